@@ -1,0 +1,104 @@
+"""The `kiln-selftest` command."""
+
+import argparse
+import io
+import json
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from kiln_selftest import kit, manifest, output
+from kiln_selftest.gate import Gate, Selection
+from kiln_selftest.report import TIERS, Report
+
+
+class UsageError(Exception):
+    def __init__(self, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.fix = fix
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="kiln-selftest", description="Test the image this runs in.")
+    add = parser.add_argument
+    add("--tier", action="append", choices=TIERS, help="run only this tier; may be repeated")
+    add("-k", dest="keyword", metavar="EXPR", help="run only matching checks, as in: -k 'matmul or pins'")
+    add("--json", action="store_true", help="print the report as JSON, and progress on stderr")
+    add("--junit", type=Path, metavar="FILE", help="also write the report as JUnit XML")
+    add("--manifest", type=Path, metavar="FILE", help=f"default: {manifest.DEFAULT_PATH}")
+    add("--require-device", action="store_true", help="fail unless the stack's chip is present")
+    add("--fragile", action="store_true", help="also run the canaries that may fault the card")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no worker is left
+    try:
+        report = _run(options)
+    except UsageError as error:
+        print(f"kiln-selftest: {error}\nFix: {error.fix}", file=sys.stderr)
+        if options.json:
+            finding = {"severity": "error", "rule": "selftest.usage", "message": str(error), "fix": error.fix}
+            print(json.dumps({"findings": [finding]}))
+        return 2
+    except KeyboardInterrupt:
+        print("kiln-selftest: interrupted", file=sys.stderr)
+        return 130
+    print(json.dumps(report.to_json(), indent=1) if options.json else output.summary(report))
+    return 1 if report.verdict == "failed" else 0
+
+
+def _run(options: argparse.Namespace) -> Report:
+    tiers = frozenset(options.tier or TIERS)
+    selection = Selection(tiers, options.keyword, options.require_device, options.fragile)
+    _check_usage(selection, options.junit)
+    stream = sys.stderr if options.json else sys.stdout
+    try:
+        gate = Gate(
+            manifest.load(options.manifest),
+            options.manifest,
+            selection,
+            progress=lambda check: print(output.line(check), file=stream, flush=True),
+        )
+    except manifest.ManifestError as error:
+        raise UsageError(str(error), "rebuild the image, or name another file with --manifest") from error
+    report = gate.run()
+    if not report.checks:
+        raise UsageError(f"no check matches -k {options.keyword!r}", "use part of an id, such as -k matmul")
+    if options.junit:
+        options.junit.write_bytes(output.junit(report))
+    return report
+
+
+def _check_usage(selection: Selection, junit: Path | None) -> None:
+    """Refuse now what would otherwise spoil the end of a long run."""
+    if selection.require_device and "device" not in selection.tiers:
+        raise UsageError("--require-device needs the device tier", "add --tier device")
+    try:
+        tempfile.gettempdir()
+    except OSError as error:
+        raise UsageError("there is no writable temporary folder", "run with --tmpfs /tmp:exec") from error
+    if selection.keyword:
+        _check_keyword(selection.keyword)
+    if junit:
+        try:
+            junit.parent.mkdir(parents=True, exist_ok=True)
+            junit.open("ab").close()
+        except OSError as error:
+            raise UsageError(
+                f"cannot write {junit}: {error.strerror}", "give --junit another path"
+            ) from error
+
+
+def _check_keyword(keyword: str) -> None:
+    with kit.own_libraries():
+        from _pytest.mark.expression import Expression
+    try:
+        Expression.compile(keyword)
+    except Exception as error:  # its type differs between pytest releases
+        fix = "join parts of ids with and, or, not and parentheses"
+        raise UsageError(f"-k {keyword!r} is not an expression: {error}", fix) from error

@@ -1,0 +1,70 @@
+"""What our own checks can ask for."""
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from kiln_selftest.jobs import Orders
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.outcomes import skip
+from kiln_selftest.vendors import package_folder
+
+
+class Fixtures:
+    def __init__(self, manifest: Manifest, orders: Orders) -> None:
+        self._manifest = manifest
+        self._orders = orders
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.addinivalue_line("markers", "for_each(argument, values): parameters from the manifest")
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if marker := metafunc.definition.get_closest_marker("for_each"):
+            argument, values_of = marker.args
+            metafunc.parametrize(argument, values_of(self._manifest))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self, obj: object) -> Any:
+        """With nothing to be run for, a `for_each` check does not exist; pytest would skip it."""
+        items = yield
+        marks = [mark for mark in getattr(obj, "pytestmark", []) if mark.name == "for_each"]
+        return [] if items and marks and not marks[0].args[1](self._manifest) else items
+
+    @pytest.fixture(scope="session")
+    def manifest(self) -> Manifest:
+        return self._manifest
+
+    @pytest.fixture(scope="session")
+    def orders(self) -> Orders:
+        return self._orders
+
+    @pytest.fixture(scope="session")
+    def tolerance(self) -> Callable[[object], float]:
+        return self._manifest.tolerance
+
+    @pytest.fixture(scope="session")
+    def device(self) -> Any:
+        """The stack's device in the device tier, and the CPU in the host tier."""
+        import torch
+
+        if self._manifest.plugin:
+            importlib.import_module(self._manifest.plugin)
+        return torch.device(self._manifest.device if self._orders.job.tier == "device" else "cpu")
+
+    @pytest.fixture(scope="session")
+    def accelerator(self, device: Any) -> Any:
+        """`torch.cuda`, `torch.musa` or `torch.npu`."""
+        import torch
+
+        if device.type == "cpu":
+            skip("a CPU stack has no accelerator")
+        return getattr(torch, device.type)
+
+    @pytest.fixture(scope="session")
+    def compat(self, device: Any) -> ModuleType:
+        if self._manifest.foreign and not package_folder("kiln_compat"):
+            skip("kiln_compat is not in this image")
+        return importlib.import_module("kiln_compat")

@@ -1,0 +1,153 @@
+"""One run of the self-test: which jobs, in what environment, side by side or in turn."""
+
+import importlib.metadata
+import os
+import platform
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from kiln_selftest import card, jobs, report
+from kiln_selftest.inspection import loader
+from kiln_selftest.manifest import Manifest, read_json
+from kiln_selftest.report import CARD, TIERS, Check, Report
+from kiln_selftest.supervisor import Supervisor
+
+Lane = Callable[[Supervisor], None]
+
+_MOST_WORKERS = 4  # each holds a torch of its own
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+@dataclass(frozen=True)
+class Selection:
+    tiers: frozenset[str] = frozenset(TIERS)
+    keyword: str | None = None
+    require_device: bool = False
+    fragile: bool = False
+
+    @property
+    def narrowed(self) -> bool:
+        return bool(self.keyword) or self.tiers != frozenset(TIERS)
+
+
+class Gate:
+    def __init__(
+        self,
+        manifest: Manifest,
+        manifest_path: Path | None,
+        selection: Selection,
+        progress: Callable[[Check], None],
+    ) -> None:
+        self._manifest = manifest
+        self._manifest_path = str(manifest_path.resolve()) if manifest_path else None
+        self._selection = selection
+        self._progress = progress
+        self._base_faults = _base_faults(manifest)
+        self._env = dict(os.environ)
+        self._stubs = loader.stubs_needed(manifest.driver_stubs, manifest.driver_libraries, self._env)
+        self._environment = _environment()
+        self._checks: list[Check] = []
+        self._lock = threading.Lock()
+
+    def run(self) -> Report:
+        started, stop = time.monotonic(), threading.Event()
+        workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        with (
+            tempfile.TemporaryDirectory(prefix="kiln-", ignore_cleanup_errors=True) as scratch,
+            ThreadPoolExecutor(workers) as pool,
+        ):
+            timeout = self._manifest.timeout
+            supervisor = Supervisor(Path(scratch), timeout, stop, self._add, self._environment.update)
+            try:
+                for future in [pool.submit(lane, supervisor) for lane in self._lanes()]:
+                    future.result()
+            finally:
+                stop.set()
+                pool.shutdown(cancel_futures=True)
+        checks = sorted(self._checks, key=lambda check: (TIERS.index(check.tier), check.id))
+        verdict = report.verdict_of(checks, narrowed=self._selection.narrowed)
+        return Report(verdict, checks, self._environment, time.monotonic() - started)
+
+    def _lanes(self) -> list[Lane]:
+        """Lanes run side by side. Whatever may use an accelerator shares one lane."""
+        tiers = self._selection.tiers
+        ours = [partial(self._run_job, job) for job in jobs.built_in() if job.tier in tiers]
+        users = [partial(self._run_job, job) for job in jobs.from_user(self._manifest) if job.tier in tiers]
+        device = [self._run_device_tier] if "device" in tiers else []
+        if self._manifest.device == "cpu":
+            return [*ours, *users, *device]
+
+        def in_turn(supervisor: Supervisor) -> None:
+            steps: list[Lane] = [*device, *users]
+            for step in steps:
+                step(supervisor)
+
+        return [in_turn, *ours]
+
+    def _run_job(self, job: jobs.Job, supervisor: Supervisor) -> None:
+        env = self._env
+        if self._stubs and (job.tier == "host" or job.absent):
+            entries = [env.get("LD_LIBRARY_PATH"), *self._stubs]
+            env = {**env, "LD_LIBRARY_PATH": ":".join(filter(None, entries))}
+        orders = jobs.Orders(
+            job, self._manifest_path, self._selection.keyword, self._selection.fragile, self._env
+        )
+        # After a fault on a card, every later call in that process may fail too.
+        on_card = job.tier == "device" and self._manifest.device != "cpu" and not job.absent
+        supervisor.run(orders, env, restart_after_failure=on_card)
+
+    def _run_device_tier(self, supervisor: Supervisor) -> None:
+        absent, cards = "", list[str]()
+        if self._manifest.device == "cpu":
+            check = Check(CARD, "passed", "the host is the device")
+        elif self._stubs:
+            check = Check(CARD, "not-run", f"no {self._manifest.device} driver is in the container")
+            absent = check.detail
+        else:
+            check, cards = card.find(self._manifest, supervisor, self._env)
+            if not cards:
+                absent = check.detail if check.outcome == "not-run" else f"{CARD} failed"
+        self._environment["cards"] = cards
+        if self._selection.require_device and check.outcome != "passed":
+            detail = f"{check.detail}\n--require-device was given, so this is a failure."
+            self._add(replace(check, outcome="failed", detail=detail), excusable=False)
+        elif not self._selection.keyword or self._selection.keyword in CARD or check.outcome == "failed":
+            self._add(check)
+        self._run_job(replace(jobs.on_device(), absent=absent), supervisor)
+
+    def _add(self, check: Check, *, excusable: bool = True) -> None:
+        if excusable:
+            check = report.waive(report.set_apart_inherited(check, self._base_faults), self._manifest.waive)
+        with self._lock:
+            self._checks.append(check)
+            self._progress(check)
+
+
+def _base_faults(manifest: Manifest) -> set[str]:
+    baseline = manifest.beside("baseline.json") if manifest.adopt else None
+    checks = read_json(baseline)["checks"] if baseline else []
+    return {fault for check in checks for fault in check.get("faults", [])}
+
+
+def _environment() -> dict[str, object]:
+    packages: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions():
+        metadata = distribution.metadata
+        if metadata and "Name" in metadata:
+            packages.setdefault(canonicalize_name(metadata["Name"]), metadata["Version"])
+    return {
+        "python": platform.python_version(),
+        "platform": f"linux/{_ARCHITECTURES.get(platform.machine(), platform.machine())}",
+        "torch": packages.get("torch"),
+        "packages": dict(sorted(packages.items())),
+        "cards": [],
+        "compat": [],
+    }

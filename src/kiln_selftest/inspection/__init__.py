@@ -1,0 +1,1 @@
+"""Reads what is installed, without importing or running any of it."""

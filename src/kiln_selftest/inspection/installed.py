@@ -1,0 +1,94 @@
+"""The installed distributions, and the files that they record."""
+
+import base64
+import csv
+import hashlib
+import importlib.metadata
+import os
+from dataclasses import dataclass
+from functools import cache
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+
+@dataclass(frozen=True)
+class RecordedFile:
+    path: str  # absolute
+    name: str  # as RECORD has it
+    digest: str  # "sha256=...", or empty
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    site: str
+    requires: list[Requirement]
+    files: list[RecordedFile]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+@cache
+def every_copy() -> list[Package]:
+    """All distributions in import order, those that an earlier one hides included."""
+    found: dict[tuple[str, str, str], Package] = {}
+    for distribution in importlib.metadata.distributions():
+        metadata = distribution.metadata
+        if not metadata or "Name" not in metadata:
+            continue
+        name, version = canonicalize_name(metadata["Name"]), metadata["Version"]
+        site = os.path.realpath(str(distribution.locate_file("")))
+        if (name, version, site) not in found:
+            files = _recorded_files(distribution.read_text("RECORD") or "", site)
+            requires = _requirements(distribution.requires or [])
+            found[name, version, site] = Package(name, version, site, requires, files)
+    return list(found.values())
+
+
+@cache
+def packages() -> dict[str, Package]:
+    """The copy of each distribution that Python uses."""
+    return {package.name: package for package in reversed(every_copy())}
+
+
+def _recorded_files(record: str, site: str) -> list[RecordedFile]:
+    return [
+        RecordedFile(os.path.normpath(os.path.join(site, row[0])), row[0], row[1])
+        for row in csv.reader(record.splitlines())
+        if len(row) >= 2 and not row[0].endswith((".pyc", "/"))  # bytecode is rewritten at will
+    ]
+
+
+def _requirements(lines: list[str]) -> list[Requirement]:
+    parsed = []
+    for line in lines:
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:  # old wheels have these, and no installer holds anyone to them
+            continue
+        requirement.name = canonicalize_name(requirement.name)
+        parsed.append(requirement)
+    return parsed
+
+
+def satisfies(version: str, specifier: SpecifierSet | str) -> bool:
+    try:
+        return SpecifierSet(str(specifier)).contains(Version(version), prereleases=True)
+    except (InvalidSpecifier, InvalidVersion):
+        return str(specifier) in ("", f"=={version}")
+
+
+def has_digest(path: str, digest: str) -> bool:
+    algorithm, _, expected = digest.partition("=")
+    hasher = hashlib.new(algorithm)
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    # Some vendors' packaging writes hexadecimal, or pads the base64.
+    spellings = base64.urlsafe_b64encode(hasher.digest()).decode().rstrip("="), hasher.hexdigest()
+    return expected.rstrip("=") in spellings

@@ -1,0 +1,71 @@
+"""How the checks are dealt out to processes."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from kiln_selftest.kit import SUITES
+from kiln_selftest.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Job:
+    """What one pytest process runs. It is sent to that process as JSON."""
+
+    tier: str
+    name: str
+    paths: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    user: bool = False  # the stack author's tests, not ours
+    absent: str = ""  # why the checks cannot run; they are only listed
+
+
+@dataclass(frozen=True)
+class Orders:
+    """A job, and what its process must know of the run as a whole."""
+
+    job: Job
+    manifest: str | None
+    keyword: str | None
+    fragile: bool
+    image_env: dict[str, str]  # the environment before caches and driver stubs were changed
+    finished: list[str] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        path.touch(mode=0o600)  # the environment may hold secrets
+        path.write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, path: Path) -> "Orders":
+        values = json.loads(path.read_text())
+        return cls(**{**values, "job": Job(**values["job"])})
+
+
+def _suite(tier: str, name: str, *paths: str, **env: str) -> Job:
+    return Job(tier, name, [str(SUITES / path) for path in paths], env)
+
+
+def built_in() -> list[Job]:
+    """The image and host tiers, longest first."""
+    return [
+        _suite("host", "inductor", "host/test_inductor.py"),
+        _suite("image", "inspection", "image"),
+        _suite("host", "imports", "host/test_imports.py"),
+        _suite("host", "numerics", "host/test_numerics.py", "host/test_compat.py"),
+    ]
+
+
+def on_device() -> Job:
+    return _suite("device", "suite", "device", "test_device_imports.py", TRITON_INTERPRET="0")
+
+
+def from_user(manifest: Manifest) -> list[Job]:
+    """A job for each `tests` entry, named without its number unless two would then be alike."""
+    folder = manifest.beside("tests")
+    entries = sorted(folder.iterdir()) if folder else []
+    entries = [entry for entry in entries if entry.name != "__pycache__"]
+    names = [entry.name.partition("-")[2] or entry.name for entry in entries]
+    return [
+        Job("host", f"user.{name if names.count(name) == 1 else entry.name}", [str(entry)], user=True)
+        for entry, name in zip(entries, names, strict=True)
+    ]

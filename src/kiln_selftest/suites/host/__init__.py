@@ -1,0 +1,1 @@
+"""The host tier: what a CPU can show."""

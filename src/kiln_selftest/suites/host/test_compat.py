@@ -1,0 +1,74 @@
+"""kiln_compat: are its patches in place, and do its compiled ops get called?"""
+
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.outcomes import note, record, require_none, skip
+from kiln_selftest.suites import references
+
+_SAMPLE = "kiln::sample"
+
+
+def test_compat(compat: ModuleType) -> None:
+    rows = [dict(row) for row in compat.status()]
+    record(compat=rows)
+    require_none(
+        (f"{row['name']}: {row['reason']}" for row in rows if row["state"] == "failed"),
+        fix="switch the patch off with KILN_COMPAT=-name in the stack's env, and report it",
+    )
+    note(", ".join(f"{row['name']} {row['state']}" for row in rows if row["state"] != "skipped"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_ops_sample(compat: ModuleType, dtype: str) -> None:
+    weights = [0.0, 3.0, 1.0, 0.0, 0.25, 8.0, 2.0, 0.5, 0.0]
+    rows = torch.tensor(weights, dtype=getattr(torch, dtype)).repeat(20_000, 1)
+    draws, again = (compat.ops.sample(rows, generator=torch.Generator().manual_seed(7)) for _ in range(2))
+    references.assert_drawn_from(draws.tolist(), weights)
+    assert torch.equal(draws, again), "one seed gave two results"
+
+
+class _Calls(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.names.add(str(func).removesuffix(".default").replace(".", "::"))
+        return func(*args, **(kwargs or {}))
+
+
+def test_ops_dispatch(compat: ModuleType, manifest: Manifest) -> None:
+    """A library built for another torch can load without complaint, and register under the wrong key."""
+    if manifest.foreign and manifest.ops_build is None:
+        skip("the image has no compiled ops")
+    compat.ops.sample(torch.ones(2, 8))  # loads the libraries
+    build = manifest.ops_build or {}
+    keys = ["CPU"]
+    if manifest.ops_folder and (build.get("gpu") or {}).get("built"):
+        torch.ops.load_library(str(manifest.ops_folder / f"libkiln_{build['gpu']['kind']}.so"))
+        keys.append(torch._C._dispatch_key_for_device(manifest.device))
+
+    registered = re.findall(r"^(\w+): registered at", torch._C._dispatch_dump(_SAMPLE), re.MULTILINE)
+    kernels = [key for key in registered if key != "debug"]
+    faults = [
+        f"{_SAMPLE} has no {key} kernel; it has {', '.join(kernels) or 'none'}"
+        for key in keys
+        if key not in kernels
+    ]
+    with _Calls() as calls:
+        compat.ops.sample(torch.ones(2, 8))
+    if _SAMPLE not in calls.names:
+        faults.append(f"kiln_compat.ops.sample does not call {_SAMPLE}")
+    fix = f"rebuild the ops: they were built for torch {build.get('torch')}, and this is {torch.__version__}"
+    require_none(faults, fix=fix if build else "rebuild the image: it has no compiled ops")
+    note(" and ".join(keys))

@@ -1,0 +1,83 @@
+"""torch.compile from a cold cache, down to the C++ compiler and back."""
+
+from collections.abc import Iterator
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.utils import counters
+from torch._inductor import config, metrics
+
+from kiln_selftest.inspection import toolchain
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.outcomes import note, require_none
+from kiln_selftest.suites.closeness import require_close
+
+_VOCABULARY, _WIDTH, _HEADS, _CONTEXT, _PROMPT = 64, 32, 2, 16, 4
+
+
+@pytest.fixture(autouse=True)
+def really_compiles() -> Iterator[None]:
+    require_none(toolchain.faults(), fix=toolchain.FIX)
+    metrics.reset()
+    counters.clear()
+    with torch.no_grad(), config.patch(compile_threads=1):  # a pool of workers costs more than it saves
+        yield
+
+
+def _require_kernels() -> None:
+    assert not counters["inductor"]["fxgraph_cache_hit"], "the result came from a cache"
+    assert metrics.generated_kernel_count, "torch.compile generated no kernel: is it switched off?"
+    note(f"kernels generated: {metrics.generated_kernel_count}")
+
+
+def test_compile(manifest: Manifest) -> None:
+    def gated_norm(x: torch.Tensor, gate: torch.Tensor) -> torch.Tensor:
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * gate * gate.sigmoid()
+
+    x, gate = torch.randn(2, 7, 133, generator=torch.Generator().manual_seed(0))
+    actual = torch.compile(gated_norm, fullgraph=True)(x, gate)
+    require_close(actual, gated_norm(x.double(), gate.double()), manifest.tolerance("float32"), "the result")
+    _require_kernels()
+
+
+class _Transformer(nn.Module):
+    """One decoder step over a key-value cache, with fixed shapes, as a server runs it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(_VOCABULARY, _WIDTH)
+        self.positions = nn.Embedding(_CONTEXT, _WIDTH)
+        self.norm = nn.LayerNorm(_WIDTH)
+        self.qkv = nn.Linear(_WIDTH, 3 * _WIDTH)
+        self.mlp = nn.Sequential(nn.Linear(_WIDTH, 2 * _WIDTH), nn.SiLU(), nn.Linear(2 * _WIDTH, _WIDTH))
+        self.head = nn.Linear(_WIDTH, _VOCABULARY)
+
+    def forward(self, token: torch.Tensor, position: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
+        x = self.tokens(token) + self.positions(position)
+        qkv = self.qkv(self.norm(x)).view(3, 1, _HEADS, 1, -1)
+        cache.index_copy_(3, position, qkv[1:])
+        seen = (torch.arange(_CONTEXT) <= position).view(1, 1, 1, -1)
+        x = x + nn.functional.scaled_dot_product_attention(qkv[0], cache[0], cache[1], seen).reshape(1, -1)
+        return self.head(x + self.mlp(x))
+
+
+def _decode(model: nn.Module) -> tuple[list[int], torch.Tensor]:
+    cache = torch.zeros(2, 1, _HEADS, _CONTEXT, _WIDTH // _HEADS)
+    tokens, logits = list(range(1, _PROMPT + 1)), []
+    for position in range(_CONTEXT):
+        logits.append(model(torch.tensor([tokens[position]]), torch.tensor([position]), cache))
+        if position + 1 >= _PROMPT:
+            tokens.append(int(logits[-1].argmax()))
+    return tokens[_PROMPT:], torch.cat(logits)
+
+
+def test_decode(manifest: Manifest) -> None:
+    torch.default_generator.manual_seed(0)
+    model = _Transformer()
+    expected_tokens, expected_logits = _decode(model)
+    tokens, logits = _decode(torch.compile(model, fullgraph=True))
+    assert tokens == expected_tokens, "compiled and eager greedy decoding chose different tokens"
+    require_close(logits, expected_logits, manifest.tolerance("float32"), "the compiled model's output")
+    note(f"{len(tokens)} tokens")
+    _require_kernels()

@@ -1,0 +1,1 @@
+"""The image tier: what the files say. Nothing here imports torch."""

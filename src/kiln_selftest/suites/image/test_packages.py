@@ -1,0 +1,95 @@
+"""Is what is installed what the stack asked for?"""
+
+import platform
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from kiln_selftest.inspection import installed
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.outcomes import note, require_none, skip
+from kiln_selftest.vendors import package_folder
+
+_NOT_LOCKED = {"kiln-compat"}
+
+
+def test_pins(manifest: Manifest) -> None:
+    if manifest.foreign:
+        skip("a foreign image has no pins")
+    faults = list(_differences(manifest.pins, "pinned"))
+    if manifest.python and not f"{platform.python_version()}.".startswith(f"{manifest.python}."):
+        faults.append(f"Python is {platform.python_version()}, but {manifest.python} is pinned")
+    for provider, replaced in manifest.provides.items():
+        if present := installed.packages().get(replaced):
+            faults.append(f"{present} is installed, but {provider} stands in for it")
+    require_none(faults, fix="find the step that replaced the package, or change the pin")
+    note(", ".join(str(installed.packages()[canonicalize_name(name)]) for name in manifest.pins))
+
+
+def test_lock(manifest: Manifest) -> None:
+    if manifest.locked is None:
+        skip("the image has no lock")
+    faults = list(_differences(manifest.locked, "locked"))
+    if not manifest.adopt:
+        packages = installed.packages()
+        # An SDK puts Python packages of its own on PYTHONPATH.
+        sites = {packages[name].site for name in manifest.locked if name in packages}
+        faults += [
+            f"{package} is installed, but not locked"
+            for name, package in packages.items()
+            if package.site in sites and name not in manifest.locked and name not in _NOT_LOCKED
+        ]
+    require_none(faults, fix="add packages through the stack's requirements, and rebuild")
+    note(f"{len(manifest.locked)} packages")
+
+
+def _differences(wanted: dict[str, str], how: str) -> Iterator[str]:
+    for name, version in wanted.items():
+        package = installed.packages().get(canonicalize_name(name))
+        if package is None:
+            yield f"{name} is not installed, but {version} is {how}"
+        elif not installed.satisfies(package.version, f"=={version}"):
+            yield f"{package} is installed in {package.site}, but {version} is {how}"
+
+
+def test_requirements(manifest: Manifest) -> None:
+    """`pip check`, extras included, and knowing what the stack declares."""
+    packages = installed.packages()
+    overrides = {canonicalize_name(r.name): r for r in map(Requirement, manifest.overrides) if _applies(r)}
+    provided = {replaced for provider, replaced in manifest.provides.items() if provider in packages}
+    owned = manifest.locked is not None and not manifest.adopt
+    pending = [(name, "") for name in packages if not owned or name in (manifest.locked or {})]
+    seen, faults = set(pending), []
+    while pending:
+        name, extra = pending.pop()
+        for stated in packages[name].requires:
+            if stated.name in provided or not _applies(stated, extra):
+                continue
+            specifier = overrides.get(canonicalize_name(stated.name), stated).specifier
+            found = packages.get(stated.name)
+            if found is None or not installed.satisfies(found.version, specifier):
+                state = f"{found.version} is installed" if found else "it is not installed"
+                faults.append(f"{packages[name]} requires {stated.name}{specifier}, but {state}")
+                continue
+            extras = {(stated.name, wanted) for wanted in stated.extras} - seen
+            seen |= extras
+            pending += extras
+    require_none(faults, fix="install a version that fits, or declare an override in the stack")
+
+
+def _applies(requirement: Requirement, extra: str = "") -> bool:
+    return requirement.marker is None or requirement.marker.evaluate({"extra": extra})
+
+
+def test_triton_backend(manifest: Manifest) -> None:
+    """A vendor's Triton can have upstream's name and version. Only its backend tells them apart."""
+    triton = package_folder("triton")
+    if not manifest.triton_backend or (manifest.foreign and not triton):
+        skip("the stack has no Triton")
+    backends = sorted(path.parent.name for path in triton.glob("backends/*/compiler.py")) if triton else []
+    if manifest.triton_backend not in backends:
+        state = f"it has {', '.join(backends) or 'none'}" if triton else "it is not installed"
+        fault = f"Triton lacks the {manifest.triton_backend} backend: {state}"
+        require_none([fault], fix="install the vendor's Triton, from the vendor's index")
+    note(", ".join(backends))

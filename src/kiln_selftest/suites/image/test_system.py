@@ -1,0 +1,69 @@
+"""What the image offers a process that starts with no shell and no entrypoint."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from kiln_selftest.inspection import loader, toolchain
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.outcomes import require_none, skip, warn
+
+_EXPORT = re.compile(r"^\s*(?:export\s+)?LD_LIBRARY_PATH=(\S+)", re.MULTILINE)
+
+
+def test_toolchain(manifest: Manifest) -> None:
+    require_none(toolchain.faults(), fix=toolchain.FIX)
+    if not manifest.foreign:
+        require_none(
+            (f"{program} is not on PATH" for program in manifest.programs if not shutil.which(program)),
+            fix="add the SDK's bin folder to PATH in the stack's env",
+        )
+
+
+def test_environment(manifest: Manifest) -> None:
+    if manifest.foreign:
+        skip("a foreign image declares no environment")
+    # Values stay out of the report: they may be secrets.
+    faults = [
+        f"{name} {'differs from the stack file' if name in os.environ else 'is not set'}"
+        for name, value in manifest.env.items()
+        if not _is_kept(name, value)
+    ]
+    python = shutil.which("python")
+    if python is None:
+        faults.append("python is not on PATH")
+    elif not os.path.samefile(python, sys.executable) or (
+        not manifest.adopt and not os.path.samefile(Path(python).parent, Path(sys.executable).parent)
+    ):
+        faults.append(f"python on PATH is {python}, not the stack's {sys.executable}")
+    require_none(faults, fix="set it with ENV: `docker exec` and Kubernetes skip .bashrc and the entrypoint")
+
+
+def _is_kept(name: str, value: str) -> bool:
+    """Whoever starts the container chooses the cards, and a runtime may add to search paths."""
+    actual = os.environ.get(name)
+    if actual is None or name.endswith("_VISIBLE_DEVICES"):
+        return actual is not None
+    if name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
+        return set(value.split(":")) <= set(actual.split(":"))
+    return actual == value
+
+
+def test_shell_only_paths() -> None:
+    """Libraries that are opened by name at run time leave no trace for image.libraries to follow."""
+    known = {*loader.environment_folders(os.environ), *map(os.path.dirname, loader.cached_libraries())}
+    known = set(map(os.path.realpath, [*known, *loader.trusted_folders()]))
+    home = Path(os.path.expanduser("~"))
+    scripts = [home / ".bashrc", home / ".profile", Path("/etc/profile"), Path("/etc/bash.bashrc")]
+    faults = [
+        f"only {script} puts {folder} on LD_LIBRARY_PATH"
+        for script in [*scripts, *sorted(Path("/etc/profile.d").glob("*.sh"))]
+        if os.access(script, os.R_OK)
+        for value in _EXPORT.findall(script.read_text(errors="replace"))
+        for folder in re.findall(r"(?:^|[:\"'])(/[^:\"'$;]+)", value)
+        if os.path.realpath(folder) not in known and any(Path(folder).glob("*.so*"))
+    ]
+    if faults:
+        warn("\n".join([*faults, "Set it with ENV, or start the server through `bash -ic`."]))

@@ -1,0 +1,10 @@
+"""Modules that raise at import unless a device is present."""
+
+import pytest
+
+from kiln_selftest import fresh
+
+
+@pytest.mark.for_each("module", lambda manifest: manifest.if_present(manifest.device_imports))
+def test_import(module: str) -> None:
+    fresh.run(f"import {module}")

@@ -1,0 +1,44 @@
+"""The least that must be known to test an image with no manifest. `kiln test` passes in fuller data."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+_BY_PLUGIN: dict[str, dict[str, Any]] = {
+    "torch_musa": {
+        "vendor": "musa",
+        "device": "musa",
+        "driver_libraries": ["libmusa.so*"],
+        "triton_backend": "mtgpu",
+        "collective_backend": "mccl",
+    },
+    "torch_npu": {
+        "vendor": "ascend",
+        "device": "npu",
+        "driver_libraries": ["libascend_hal.so"],
+        "triton_backend": "ascend",
+        "collective_backend": "hccl",
+    },
+}
+_CUDA = {
+    "vendor": "cuda",
+    "device": "cuda",
+    "driver_libraries": ["libcuda.so*", "libnvidia-ml.so*"],
+    "triton_backend": "nvidia",
+    "collective_backend": "nccl",
+}
+
+
+def detect() -> dict[str, Any]:
+    """Manifest fields for the installed torch, found without importing it."""
+    for plugin, data in _BY_PLUGIN.items():
+        if package_folder(plugin):
+            return {**data, "plugin": plugin}
+    torch = package_folder("torch")
+    return _CUDA if torch and (torch / "lib" / "libtorch_cuda.so").exists() else {}
+
+
+def package_folder(name: str) -> Path | None:
+    """Where `import name` would find a top-level package."""
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None

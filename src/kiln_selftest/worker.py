@@ -1,0 +1,159 @@
+"""One pytest process. It tells the supervisor what it is about to do, so that its death has a name."""
+
+import faulthandler
+import importlib
+import json
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Generator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+import pytest
+from _pytest.config import default_plugins
+
+from kiln_selftest import explain, fixtures, kit, manifest, outcomes
+from kiln_selftest.jobs import Orders
+from kiln_selftest.report import Check
+
+for _plugin in default_plugins:  # now, while the kit's libraries can still be imported
+    importlib.import_module(f"_pytest.{_plugin}")
+
+_BY_SEVERITY = ("passed", "skipped", "not-run", "warned", "failed")
+
+
+class Reporter:
+    """The pytest plugin that turns tests into checks."""
+
+    def __init__(self, orders: Orders, channel: TextIO) -> None:
+        self._orders = orders
+        self._job = orders.job
+        self._channel = channel
+        self._ids: dict[str, str] = {}
+        self._current = Check("", "passed")
+        self._started = 0.0
+
+    def send(self, event: str, **values: object) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        printed = os.fstat(2).st_size
+        print(json.dumps({"event": event, "printed": printed, **values}), file=self._channel, flush=True)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        for item in items:
+            check_id = self._name(item)
+            while check_id in self._ids.values():  # a result must never stand in for another
+                check_id += "'"
+            self._ids[item.nodeid] = check_id
+            item.extra_keyword_matches.add(check_id)
+        if not items and self._job.user:
+            self.send("empty")
+        yield
+        items[:] = [item for item in items if self._ids[item.nodeid] not in self._orders.finished]
+        self.send("collected", ids=[self._ids[item.nodeid] for item in items])
+
+    def _name(self, node: pytest.Item | pytest.Collector) -> str:
+        tier, entry = self._job.tier, Path(self._job.paths[0])
+        if self._job.user:
+            inside = f"/{node.path.relative_to(entry)}" if entry in node.path.parents else ""
+            _, separator, test = node.nodeid.partition("::")
+            return f"{tier}.{self._job.name}{inside}{separator}{test}"
+        name, bracket, parameters = node.name.removeprefix("test_").partition("[")
+        return f"{tier}.{name.replace('_', '-')}{bracket}{parameters}"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        report = yield
+        if not report.passed and self._name(collector) not in self._orders.finished:
+            check = self._judge(self._name(collector), report.call.excinfo.value)
+            self.send("result", check=asdict(check))
+        return report
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._current = Check(self._ids[nodeid], "passed")
+        self._started = time.monotonic()
+        self.send("started", id=self._current.id)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if self._job.absent:
+            outcomes.not_run(self._job.absent)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        report = yield
+        if self._job.user and report.skipped and hasattr(report, "wasxfail"):
+            phase = replace(self._current, outcome="warned", detail=f"Expected to fail: {report.wasxfail}")
+        elif call.excinfo is not None:
+            phase = self._judge(self._current.id, call.excinfo.value)
+        elif report.failed:  # a strict xfail that passed
+            phase = replace(self._current, outcome="failed", detail=str(report.longrepr))
+        else:
+            return report
+        self._current = max(self._current, phase, key=lambda check: _BY_SEVERITY.index(check.outcome))
+        return report
+
+    def _judge(self, check_id: str, error: BaseException) -> Check:
+        if isinstance(error, outcomes.Declared):
+            return Check(check_id, error.outcome, error.detail, faults=error.faults, fix=error.fix)
+        if isinstance(error, pytest.skip.Exception):
+            if self._job.user:
+                return Check(check_id, "skipped", str(error))
+            return Check(check_id, "failed", f"Skipped, which the suite did not declare: {error}")
+        if isinstance(error, pytest.FixtureLookupError):
+            return Check(check_id, "failed", f"There is no fixture {error.argname!r}; no plugins are loaded")
+        return Check(check_id, "failed", explain.exception(error))
+
+    def pytest_runtest_logfinish(self) -> None:
+        notes, facts = outcomes.take_remarks()
+        seconds = time.monotonic() - self._started
+        check = replace(self._current, detail=self._current.detail or notes, seconds=seconds)
+        self.send("result", check=asdict(check), facts=facts)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self) -> tuple[str, str, str]:
+        return "", "", ""  # no progress dots in the output that failures quote
+
+
+def _pytest_arguments(orders: Orders) -> list[str]:
+    first = Path(orders.job.paths[0])
+    arguments = [
+        *("-c", os.devnull, "-p", "no:cacheprovider", "-p", "no:faulthandler", "-qq", "--no-summary"),
+        *("--capture=no", "--color=no", "--tb=native", "--continue-on-collection-errors"),
+    ]
+    if orders.job.user:
+        root = first if first.is_dir() else first.parent
+        arguments += [f"--rootdir={root}", f"--confcutdir={root}"]
+    else:
+        arguments += [f"--rootdir={kit.SUITES}", "--noconftest", "--import-mode=importlib"]
+    if orders.keyword:
+        arguments.append(f"-k={orders.keyword}")
+    return [*arguments, *orders.job.paths]
+
+
+def main(arguments: list[str]) -> NoReturn:
+    # Events go to the original stdout; whatever the checks print joins stderr.
+    channel = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1)
+
+    orders = Orders.load(Path(arguments[0]))
+    stack = manifest.load(Path(orders.manifest) if orders.manifest else None)
+    reporter = Reporter(orders, channel)
+    plugins: list[object] = [reporter] if orders.job.user else [reporter, fixtures.Fixtures(stack, orders)]
+    if orders.job.tier == "image":  # no code under test runs here, and the checks need the kit's libraries
+        with kit.own_libraries():
+            status = pytest.main(_pytest_arguments(orders), plugins)
+    else:
+        status = pytest.main(_pytest_arguments(orders), plugins)
+    ended = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+    if status in ended:
+        reporter.send("finished")
+    sys.exit(status)
