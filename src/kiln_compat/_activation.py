@@ -87,6 +87,10 @@ def is_forced(name: str) -> bool:
     return _switches.get(name, False)
 
 
+def switches() -> dict[str, bool]:
+    return dict(sorted(_switches.items()))
+
+
 def _read_switches(text: str) -> None:
     """Later words win, so `off,+name` leaves one patch on."""
     names = sorted({patch.name for patch in _patches})

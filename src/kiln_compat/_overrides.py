@@ -22,7 +22,7 @@ _slots: dict[tuple[str, str], list[Shim]] = {}
 
 
 def override_multinomial(vendor: Vendor) -> str:
-    _claim(vendor, _multinomial_shims(_sampling.race, max_samples=None))
+    _claim(vendor, _multinomial_shims(_sampling.race, max_samples=torch.inf))
     done = f"torch.multinomial on {vendor.device} is an exponential race of ATen operators"
     if vendor.assert_async_waits and not has_kernel("require", vendor.device):
         return f"{done}; without compiled kernels, weights are not checked during graph capture"
@@ -59,13 +59,11 @@ def override_log(vendor: Vendor) -> str:
     return f"torch.log and log_ on {vendor.device} run the compiled kernel"
 
 
-def _multinomial_shims(draw: Draw, max_samples: int | None) -> dict[str, Shim]:
+def _multinomial_shims(draw: Draw, max_samples: float) -> dict[str, Shim]:
     def multinomial(
         self: torch.Tensor, num_samples: int, replacement: bool = False, *, generator: Any = None
     ) -> torch.Tensor | None:
-        covered = _sampling.can_race(self, num_samples, replacement) and num_samples <= (
-            max_samples or num_samples
-        )
+        covered = _sampling.can_race(self, num_samples, replacement) and num_samples <= max_samples
         return draw(self, num_samples, generator) if covered else None
 
     def multinomial_out(
@@ -96,14 +94,14 @@ def _write(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
 def _claim(vendor: Vendor, shims: dict[str, Shim], *, first: bool = False) -> None:
     """Put every shim in front of its operator, or none of them."""
     if not hasattr(torch.library, "get_kernel"):
-        raise NotApplicable(
-            f"torch {torch.__version__} cannot hand a call on to the vendor's kernel; 2.9 can"
-        )
+        raise NotApplicable(f"torch {torch.__version__} cannot pass a call on to the vendor; 2.9 can")
     key = vendor.dispatch_key
     for operator, shim in shims.items():
         name, _, overload = operator.partition(".")
         schema = torch._C._get_schema(f"aten::{name}", overload)
         require_parameters(f"aten::{operator}", [argument.name for argument in schema.arguments], shim)
+        if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{operator}", key):
+            raise NotApplicable(f"this torch has no aten::{operator} for {vendor.device}")
         if (operator, key) not in _slots and (owner := _overrider_of(operator, key)):
             raise NotApplicable(f"aten::{operator} is already overridden, by the kernel {owner}")
 

@@ -43,7 +43,7 @@ def inverse_cdf(probs: torch.Tensor, uniform: torch.Tensor) -> torch.Tensor:
     highest = weights.amax(-1, keepdim=True)
     require(
         ((weights.amin(-1, keepdim=True) >= 0) & (highest > 0) & (highest < torch.inf)).all(),
-        "kiln_compat.ops.sample: every row needs finite, non-negative weights, at least one of them above zero",
+        "kiln_compat.ops.sample: every row needs finite, non-negative weights, not all zero",
     )
     weights = weights / highest  # so that the total can neither overflow nor be subnormal
     ends = weights.cumsum(-1)

@@ -38,9 +38,7 @@ def sample(probs: _torch.Tensor, *, generator: _torch.Generator | None = None) -
         raise TypeError(f"sample takes floating-point weights, not {probs.dtype}. Pass probs.float().")
     shape = probs.shape
     if len(shape) == 0 or shape[-1] == 0:
-        raise ValueError(
-            f"sample needs a last dimension with at least one category, not shape {tuple(shape)}"
-        )
+        raise ValueError(f"sample needs a last dimension with a category in it, not shape {tuple(shape)}")
 
     rows = probs if len(shape) == 2 else probs.reshape(-1, shape[-1])
     device = probs.device

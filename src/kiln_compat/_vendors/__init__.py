@@ -5,4 +5,5 @@ Each folder's __init__ is read at start-up, so it only declares; what needs torc
 
 from kiln_compat._vendors import ascend, cpu, cuda, musa
 
-VENDORS = (cpu.VENDOR, cuda.VENDOR, musa.VENDOR, ascend.VENDOR)
+ADAPTERS = (cpu, cuda, musa, ascend)
+VENDORS = [adapter.VENDOR for adapter in ADAPTERS]
