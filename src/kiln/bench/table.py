@@ -1,0 +1,104 @@
+"""Results as plain text, and the wording that the HTML page shares with it."""
+
+from __future__ import annotations
+
+from kiln.bench.results import Measurement, Results, Row
+from kiln.files import human_size
+
+
+def duration(seconds: float) -> str:
+    value, unit = next(
+        ((seconds / scale, unit) for scale, unit in ((1, "s"), (1e-3, "ms")) if seconds >= scale),
+        (seconds * 1e6, "us"),
+    )
+    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def headings(results: Results) -> list[str]:
+    if len(results.images) == 1:
+        return ["workload", "mode", "size", "through", "time", "noise", "memory", ""]
+    return [
+        "workload",
+        "mode",
+        "size",
+        "through",
+        "old",
+        "new",
+        "new/old",
+        "noise",
+        "old memory",
+        "new memory",
+        "",
+    ]
+
+
+def cells(row: Row, threshold: float) -> list[str]:
+    case, measurements = row.case, row.measurements
+    providers = " > ".join(dict.fromkeys(each.provider for each in measurements if each.provider))
+    if len(measurements) == 1:
+        spread = ["" if measurements[0].noise is None else f"{measurements[0].noise:.1%}"]
+    else:
+        spread = [f"{row.time.ratio:.2f}", f"{row.time.noise:.1%}"] if row.time else ["", ""]
+    return [
+        case.workload,
+        *([case.mode, f"{case.size} {case.unit}"] if case.unit else ["", ""]),
+        providers,
+        *(_time(each) for each in measurements),
+        *spread,
+        *("" if each.peak_bytes is None else human_size(each.peak_bytes) for each in measurements),
+        remark(row, threshold),
+    ]
+
+
+def _time(measurement: Measurement) -> str:
+    return "failed" if measurement.seconds is None else duration(measurement.seconds)
+
+
+def remark(row: Row, threshold: float) -> str:
+    if regressions := row.regressions(threshold):
+        return f"REGRESSION: {', '.join(regressions)}"
+    return {"faster": "faster", "unsure": "too noisy to tell"}.get(row.time.change, "") if row.time else ""
+
+
+def conclusion(results: Results) -> str:
+    count = len(results.rows)
+    if len(results.images) == 1:
+        parts = [f"{count - len(results.broken)} of {count} cases measured"]
+    else:
+        regressed = sum(bool(row.regressions(results.threshold)) for row in results.rows)
+        changes = [row.time.change for row in results.rows if row.time]
+        parts = [f"{regressed or 'None'} of {count} cases regressed by more than {results.threshold * 100:g}%"]
+        parts += [f"{changes.count('faster')} got faster"] * ("faster" in changes)
+        parts += [f"{changes.count('unsure')} too noisy to tell"] * ("unsure" in changes)
+    parts += [f"{len(results.broken)} failed to run"] * bool(results.broken)
+    return "; ".join(parts) + "."
+
+
+def errors(results: Results) -> list[tuple[str, str]]:
+    """Each distinct error of each image, with the first case that met it."""
+    found: dict[tuple[str, str], str] = {}
+    for row in results.rows:
+        for image, measurement in zip(results.images, row.measurements, strict=True):
+            if measurement.error:
+                found.setdefault((image.name, measurement.error), f"{row.case} in {image.name}")
+    return [(where, error) for (_, error), where in found.items()]
+
+
+def render(results: Results) -> str:
+    roles = ["image"] if len(results.images) == 1 else ["old", "new"]
+    lines = [
+        f"{role}: {image.name} ({', '.join(f'{name} {version}' for name, version in image.packages.items())})"
+        for role, image in zip(roles, results.images, strict=True)
+    ]
+    lines += [f"on {results.images[0].hardware}; {results.images[0].model}", ""]
+    grid = [headings(results), *(cells(row, results.threshold) for row in results.rows)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    text_columns = {0, 1, 3, len(widths) - 1}
+    for row in grid:
+        padded = [
+            cell.ljust(width) if column in text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        lines.append("  ".join(padded).rstrip())
+    lines += [f"\n{where} failed: {error}" for where, error in errors(results)]
+    return "\n".join([*lines, "", conclusion(results)])

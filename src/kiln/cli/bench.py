@@ -1,0 +1,70 @@
+"""kiln bench"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+
+from kiln import progress
+from kiln.bench import launchers, measure, page, table
+from kiln.bench.session import Session
+from kiln.cli.result import Result
+from kiln.files import write_atomically
+from kiln.findings import BadInput, Finding
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("image", metavar="IMAGE", help="an image, or the path of a Python on this host")
+    parser.add_argument("new", metavar="IMAGE2", nargs="?", help="its successor, to be compared with it")
+    parser.add_argument(
+        "-k",
+        dest="workloads",
+        metavar="WORKLOAD",
+        action="append",
+        default=[],
+        help="only this; may be repeated",
+    )
+    parser.add_argument(
+        "--threshold", type=float, default=10, metavar="PERCENT", help="the growth that is a regression (10)"
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with plots")
+    parser.add_argument("--no-device", action="store_true", help="run on the CPU")
+
+
+def run(args: Namespace) -> Result:
+    if not 0 < args.threshold < float("inf"):
+        raise BadInput("usage", "--threshold must be above zero", "Give a percentage, such as 10.")
+    if args.html and (args.html.is_dir() or not args.html.absolute().parent.is_dir()):
+        raise BadInput("usage", f"--html cannot write {args.html}", "Name a file in a folder that exists.")
+    with ExitStack() as cleanup:
+        sessions = _sessions([name for name in (args.image, args.new) if name is not None], args, cleanup)
+        for session in sessions:
+            cleanup.callback(session.close)
+        with progress.step("bench") as now:
+            results = measure.run(sessions, args.workloads, args.threshold / 100, now)
+    if args.html:
+        write_atomically(args.html, page.render(results).encode())
+        progress.say(f"wrote {args.html}")
+    findings = [Finding("error", "bench.regression", text) for text in results.regressions]
+    if results.broken:
+        findings.append(Finding("error", "bench.failed", f"{len(results.broken)} cases failed to run"))
+    return Result(msgspec.to_builtins(results), table.render(results), findings, int(bool(findings)))
+
+
+def _sessions(names: list[str], args: Namespace, cleanup: ExitStack) -> list[Session]:
+    use_device, engine, sessions = not args.no_device, None, []
+    for name in names:
+        if name.startswith(("/", ".")):  # no image's name can
+            sessions.append(Session(name, launchers.on_host(name, use_device=use_device)))
+            continue
+        if engine is None:
+            from kiln.pipeline.session import open_session
+
+            engine = cleanup.enter_context(open_session()).engine()
+        image = engine.require_image(name)
+        launcher = launchers.in_container(engine, image, use_device=use_device, env={}, host_config={})
+        sessions.append(Session(name, launcher, engine.config_digest(image)))
+    return sessions

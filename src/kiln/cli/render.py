@@ -1,0 +1,28 @@
+"""kiln render"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from kiln import render
+from kiln.cli import stack_options
+from kiln.cli.result import Result
+from kiln.findings import Refused, has_errors
+from kiln.lock import projects, state
+from kiln.plan import Plan
+from kiln.stack import rules
+
+
+def configure(parser: ArgumentParser) -> None:
+    stack_options.add(parser)
+
+
+def run(args: Namespace) -> Result:
+    stack = stack_options.stack(args)
+    findings = rules.check(stack)
+    if has_errors(findings):
+        raise Refused.of(findings)
+    target = state.locked_target(stack)
+    base = target.base if target and target.inputs["base"] == state.inputs_of(stack)["base"] else None
+    text = render.dockerfile(Plan(stack, base, len(projects.of(stack))))
+    return Result({"stack": stack.id, "dockerfile": text}, text, findings)

@@ -1,0 +1,1 @@
+"""Container engines: Docker, the host's Podman, and a private Podman, behind one class."""

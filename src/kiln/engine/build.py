@@ -1,0 +1,154 @@
+"""Running one Dockerfile build: through buildx for Docker, and `podman build` for Podman."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kiln import home, processes, progress, tools
+from kiln.engine import podman
+from kiln.engine.client import Engine, Image, fix_for, stopped_answering
+from kiln.findings import KilnError, Refused, Unavailable
+from kiln.platforms import Platform
+from kiln.site import Site
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_LINES_SHOWN = 25
+# Printed by the build scripts in templates/scripts.
+_NEWS = re.compile(r"(?:#\d+ [\d.]+ )?kiln: (.*)")
+_UNREACHABLE = "kiln: cannot reach"
+
+
+@dataclass(frozen=True)
+class Request:
+    context: Path
+    platform: Platform
+    log: Path
+    target: str | None = None
+    tag: str | None = None
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, bytes] = field(default_factory=dict)
+    network: bool = False
+    use_cache: bool = True
+
+
+def require_builder(engine: Engine) -> None:
+    oldest = (4, 3) if engine.podman else (20, 10)
+    if tuple(map(int, re.findall(r"\d+", engine.version)[:2])) < oldest:
+        raise Unavailable(
+            "engine.too-old",
+            f"{engine} is too old to build; that takes {oldest[0]}.{oldest[1]}",
+            "Upgrade it, or set KILN_ENGINE=embedded. It can still test and run images.",
+        )
+
+
+def buildx(site: Site) -> list[str]:
+    """The command for buildx: Docker's plugin if it is installed."""
+    config = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    roots = ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec")
+    folders = [config, *(Path(root, "docker") for root in roots)]
+    if shutil.which("docker") and any((folder / "cli-plugins/docker-buildx").exists() for folder in folders):
+        return ["docker", "buildx"]
+    return [str(tools.program("docker-buildx", site))]
+
+
+def build(engine: Engine, request: Request, title: str) -> Image:
+    require_builder(engine)
+    command = _podman_command(engine) if engine.podman else _docker_command(engine)
+    with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
+        id_file = Path(scratch, "id")
+        command += [f"--iidfile={id_file}", *options(request, Path(scratch))]
+        status, tail = follow(command, _environment(engine), request.log, report)
+        if status:
+            engine_is_up = _answers(engine)
+            raise failure(request, tail) if engine_is_up else stopped_answering(str(engine))
+        return engine.require_image(request.tag or id_file.read_text().strip())
+
+
+def options(request: Request, scratch: Path) -> list[str]:
+    """The arguments that both engines spell alike. Secrets are written to `scratch`, a private folder."""
+    words = [f"--platform={request.platform}", f"--network={'host' if request.network else 'none'}"]
+    words += [f"--build-arg={name}={value}" for name, value in request.arguments.items()]
+    # By name only: the value may hold a password. Engines keep these arguments out of the history.
+    words += [f"--build-arg={name}" for name in _PROXY_VARIABLES if request.network and name in os.environ]
+    for name, content in request.secrets.items():
+        (scratch / name).write_bytes(content)
+        words.append(f"--secret=id={name},src={scratch / name}")
+    words += [f"--target={request.target}"] if request.target else []
+    words += [f"--tag={request.tag}"] if request.tag else []
+    words += [] if request.use_cache else ["--no-cache"]
+    return [*words, str(request.context)]
+
+
+def follow(
+    command: list[str], environment: Mapping[str, str], log: Path, report: Callable[[str], None]
+) -> tuple[int, list[str]]:
+    """Run a build, keeping all of its output in `log`. Returns its exit status and last lines."""
+    tail: deque[str] = deque(maxlen=4 * _LINES_SHOWN)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with log.open("w", buffering=1) as file, processes.child(command, env=environment, **pipes) as process:
+        for raw in process.stdout or ():
+            line = progress.redact(raw.rstrip())
+            print(line, file=file)
+            tail.append(line)
+            if progress.verbose:
+                progress.say(line)
+            elif news := _NEWS.fullmatch(line):
+                report(news[1])
+        return process.wait(), list(tail)
+
+
+def failure(request: Request, tail: list[str]) -> KilnError:
+    # BuildKit ends with the Dockerfile's own lines and the whole command again; the cause comes before.
+    cause = [line for line in tail if line.strip() and not re.match(r"\s*(\d+ \||-{6,}$|Dockerfile:\d)", line)]
+    excerpt = "\n".join(f"  | {line[:300]}" for line in cause[-_LINES_SHOWN:])
+    message = f"the build failed; its whole log is {request.log}\n{excerpt}"
+    if "no space left" in excerpt.lower():
+        return Unavailable("disk.full", message, fix_for(excerpt))
+    if any(_UNREACHABLE in line for line in tail):
+        return Unavailable("apt.unreachable", message, "Name a mirror under [apt] in kiln.toml.")
+    return Refused("build.failed", message, f"The Dockerfile is in {request.context}.")
+
+
+def _docker_command(engine: Engine) -> list[str]:
+    return [
+        *buildx(engine.site),
+        "build",
+        "--builder=default",
+        "--progress=plain",
+        "--provenance=false",
+        "--load",
+    ]
+
+
+def _podman_command(engine: Engine) -> list[str]:
+    command = [*engine.podman, "build", "--layers", "--format=docker", "--pull=never", "--force-rm"]
+    command += [f"--ulimit={limit}" for limit in podman.ulimits()]
+    return command
+
+
+def _environment(engine: Engine) -> dict[str, str]:
+    environment = {key: value for key, value in os.environ.items() if key != "SOURCE_DATE_EPOCH"}
+    if engine.podman:
+        # Podman builds under TMPDIR, and a killed build leaves its files there.
+        return environment | {"TMPDIR": str(home.folder("podman", "scratch"))}
+    environment.pop("DOCKER_CONTEXT", None)
+    return environment | {
+        "DOCKER_HOST": engine.address,
+        "BUILDX_CONFIG": str(home.folder("cache", "buildx")),
+        "BUILDX_GIT_INFO": "false",
+    }
+
+
+def _answers(engine: Engine) -> bool:
+    try:
+        return bool(engine.api.ping())
+    except OSError:
+        return False

@@ -1,0 +1,144 @@
+"""An engine that answers, and what kiln asks of it about images."""
+
+from __future__ import annotations
+
+import json
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import docker
+import docker.errors
+import requests
+import urllib3
+
+from kiln import home, platforms, progress
+from kiln.files import write_atomically
+from kiln.findings import BadInput, Unavailable
+from kiln.platforms import Platform
+from kiln.site import Site
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    details: dict[str, Any]  # the engine's own description
+
+    @property
+    def tags(self) -> list[str]:
+        return [tag.removeprefix("localhost/") for tag in self.details.get("RepoTags") or []]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.details.get("Config") or {}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.config.get("Labels") or {}
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self.config.get("Env") or [])
+
+    @property
+    def layers(self) -> list[str]:
+        return list(self.details["RootFS"].get("Layers") or [])
+
+    @property
+    def platform(self) -> Platform:
+        return platforms.parse(self.details["Architecture"])
+
+
+@dataclass
+class Engine:
+    kind: str  # docker, podman or embedded, as KILN_ENGINE spells it
+    api: docker.APIClient
+    address: str  # as DOCKER_HOST spells it
+    site: Site
+    podman: list[str] = field(default_factory=list)  # the command line client; empty for Docker
+
+    @cached_property
+    def version(self) -> str:
+        return str(self.api.version()["Version"])
+
+    def __str__(self) -> str:
+        title = {"docker": "Docker", "podman": "Podman", "embedded": "kiln's embedded Podman"}[self.kind]
+        return f"{title} {self.version}" + (f" at {self.address}" if self.kind == "docker" else "")
+
+    @property
+    def client_command(self) -> list[str]:
+        """What a user types to reach this engine's images."""
+        return self.podman or ["docker"]
+
+    def image(self, name: str) -> Image | None:
+        try:
+            details = self.api.inspect_image(name)
+        except docker.errors.APIError as error:
+            if error.is_client_error() or "reference" in str(error.explanation):
+                return None
+            raise
+        return Image(details["Id"], details)
+
+    def require_image(self, name: str) -> Image:
+        if found := self.image(name):
+            return found
+        raise BadInput(
+            "image.unknown",
+            f"{self} has no image {name}",
+            "Build or pull it first, or choose the engine that has it with KILN_ENGINE.",
+        )
+
+    def tag(self, image: str, name: str) -> None:
+        repository, _, tag = name.rpartition(":")
+        self.api.tag(image, repository, tag, force=True)
+
+    def config_digest(self, image: Image) -> str:
+        """What reports bind to. Docker's containerd store calls a manifest's digest the id instead."""
+        if not image.details.get("Descriptor"):
+            return image.id
+        remembered: Path = home.folder("cache", "config-digests") / image.id.removeprefix("sha256:")
+        if not remembered.exists():
+            write_atomically(remembered, self._exported_config_digest(image).encode())
+        return remembered.read_text()
+
+    def _exported_config_digest(self, image: Image) -> str:
+        url = f"{self.api.base_url}/images/{image.id}/get"
+        with (
+            self.api.get(url, stream=True) as response,
+            tarfile.open(fileobj=response.raw, mode="r|") as archive,
+        ):
+            for member in archive:
+                if member.name == "manifest.json" and (content := archive.extractfile(member)):
+                    return f"sha256:{json.load(content)[0]['Config'].rpartition('/')[2].removesuffix('.json')}"
+        raise Unavailable("engine.failed", f"{self} exported {image.id} without a manifest", "Check its log.")
+
+
+@contextmanager
+def explaining_failures(engine: Engine) -> Iterator[None]:
+    """Turn an engine that dies or objects part-way into a finding."""
+    title = str(engine)
+    try:
+        yield
+    except docker.errors.APIError as error:
+        cause = progress.redact(str(error.explanation or error))
+        raise Unavailable("engine.failed", f"{title} failed: {cause}", fix_for(cause)) from error
+    except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError) as error:
+        raise stopped_answering(title) from error
+
+
+def stopped_answering(title: str) -> Unavailable:
+    return Unavailable(
+        "engine.lost", f"{title} stopped answering", "Start it again and rerun; finished steps are kept."
+    )
+
+
+def fix_for(cause: str) -> str:
+    if "no space left" in cause.lower():
+        return "The disk is full. `kiln clean` frees what no tag needs."
+    return "See the engine's log."

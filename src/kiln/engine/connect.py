@@ -1,0 +1,93 @@
+"""Choosing the engine: Docker if it answers, else the host's Podman, else a private one."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import docker
+import docker.errors
+import docker.utils
+
+from kiln import progress, tools
+from kiln.engine import podman
+from kiln.engine.client import Engine, explaining_failures
+from kiln.findings import BadInput, Unavailable, nearest
+from kiln.site import Site
+
+KINDS = ("docker", "podman", "embedded")
+_ANSWER_SECONDS = 10
+
+
+@contextmanager
+def connect(site: Site) -> Iterator[Engine]:
+    with ExitStack() as cleanup:
+        engine = _choose(site, cleanup)
+        cleanup.callback(engine.api.close)
+        progress.say(f"engine: {engine}")
+        with explaining_failures(engine):
+            yield engine
+
+
+def _choose(site: Site, cleanup: ExitStack) -> Engine:
+    wanted = os.environ.get("KILN_ENGINE", "").strip().lower()
+    if wanted not in (*KINDS, ""):
+        raise BadInput("engine.unknown", f"KILN_ENGINE cannot be `{wanted}`", nearest(wanted, KINDS))
+    if wanted in ("docker", "") and (engine := _docker(site, required=wanted == "docker")):
+        return engine
+    if wanted in ("podman", ""):
+        try:
+            return cleanup.enter_context(podman.of_host(site))
+        except Unavailable as error:
+            if wanted:
+                raise
+            if shutil.which("podman"):
+                progress.say(f"not using the host's Podman: {error}")
+    return cleanup.enter_context(podman.embedded(site))
+
+
+def _docker(site: Site, *, required: bool) -> Engine | None:
+    options = _docker_options()
+    address = options["base_url"]
+    try:
+        api = docker.APIClient(**options, version="auto", timeout=_ANSWER_SECONDS)
+    except (docker.errors.DockerException, OSError) as error:
+        if "Permission denied" in str(error):
+            raise Unavailable(
+                "engine.permission",
+                f"Docker at {address} denies this user",
+                "Join the `docker` group and log in again, or set KILN_ENGINE=embedded to do without it.",
+            ) from error
+        # An engine that the user named is not swapped for one on this machine.
+        if required or os.environ.get("DOCKER_HOST"):
+            raise Unavailable(
+                "engine.missing",
+                f"Docker does not answer at {address}",
+                "Start it, or unset DOCKER_HOST and KILN_ENGINE to let kiln choose an engine.",
+            ) from error
+        return None
+    api.timeout = None  # type: ignore[assignment]
+    if any("Podman" in part["Name"] for part in api.version().get("Components") or []):
+        return Engine("podman", api, address, site, [str(tools.program("podman", site)), "--url", address])
+    return Engine("docker", api, address, site)
+
+
+def _docker_options() -> dict[str, Any]:
+    options: dict[str, Any] = docker.utils.kwargs_from_env()
+    if "base_url" not in options:
+        contexts = docker.ContextAPI
+        context = contexts.get_context(os.environ.get("DOCKER_CONTEXT"))
+        if context and context.name != "default":
+            options = {"base_url": context.Host, "tls": context.TLSConfig}
+        else:
+            sockets = [
+                Path("/var/run/docker.sock"),
+                Path(os.environ.get("XDG_RUNTIME_DIR", "/run"), "docker.sock"),
+            ]
+            options = {"base_url": f"unix://{next((path for path in sockets if path.exists()), sockets[0])}"}
+    # The user's ssh, with their keys, agent and jump hosts.
+    return options | {"use_ssh_client": options["base_url"].startswith("ssh://")}

@@ -1,0 +1,143 @@
+"""Running one container to its end, and removing it however that end comes."""
+
+from __future__ import annotations
+
+import io
+import os
+import socket
+import tarfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import docker.errors
+from docker.utils.socket import STDERR, frames_iter
+
+from kiln import home
+from kiln.engine.client import Engine, Image
+from kiln.findings import KilnError
+
+HOME_LABEL = "io.torchkiln.home"
+Sink = Callable[[bytes], object]
+
+
+class CannotStart(KilnError):
+    """The engine made the container but could not start its command."""
+
+    exit_status = 1
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    command: Sequence[str]  # run as it is: no entrypoint and no shell come before it
+    network: str | None = "none"  # None is the engine's default
+    env: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = None
+    files: Mapping[str, Path | bytes] = field(default_factory=dict)  # copied in, so a remote engine works too
+    host_config: Mapping[str, Any] = field(default_factory=dict)  # as the docker SDK's create_host_config takes it
+    stdin: int | None = None  # a descriptor to feed it from
+    tty: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+
+def run(engine: Engine, container: Container, stdout: Sink, stderr: Sink) -> int:
+    """Pass on the container's output as it comes, and return its exit status."""
+    with created(engine, container) as container_id:
+        streams = {"stdout": 1, "stderr": 1, "stream": 1, "stdin": int(container.stdin is not None)}
+        connection = engine.api.attach_socket(container_id, params=streams)
+        try:
+            start(engine, container_id)
+            if container.stdin is not None:
+                threading.Thread(target=_feed, args=(container.stdin, connection), daemon=True).start()
+            for stream, data in frames_iter(connection, container.tty):
+                (stderr if stream == STDERR else stdout)(data)
+        finally:
+            connection._response.close()
+        return int(engine.api.wait(container_id)["StatusCode"])
+
+
+def capture(engine: Engine, container: Container) -> Outcome:
+    stdout, stderr = io.BytesIO(), io.BytesIO()
+    return Outcome(run(engine, container, stdout.write, stderr.write), stdout.getvalue(), stderr.getvalue())
+
+
+def start(engine: Engine, container_id: str) -> None:
+    try:
+        engine.api.start(container_id)
+    except docker.errors.APIError as error:
+        raise CannotStart(
+            "container.start",
+            f"{engine} cannot start the container: {error.explanation}",
+            "Check that the command exists in the image, and that the image is for this platform.",
+        ) from error
+
+
+@contextmanager
+def created(engine: Engine, container: Container) -> Iterator[str]:
+    # Named beforehand, so that it can be removed even if Ctrl-C comes while it is being made.
+    name = f"kiln-{os.urandom(6).hex()}"
+    try:
+        engine.api.create_container(
+            container.image,
+            name=name,
+            entrypoint=list(container.command[:1]),
+            command=list(container.command[1:]),
+            environment=dict(container.env),
+            user=container.user,
+            labels={HOME_LABEL: home.identity()},
+            stdin_open=container.stdin is not None,
+            tty=container.tty,
+            use_config_proxy=False,
+            host_config=engine.api.create_host_config(**{"network_mode": container.network, **container.host_config}),
+        )
+        if container.files:
+            engine.api.put_archive(name, "/", _archive(container.files))
+        yield name
+    finally:
+        with suppress(OSError):  # the SDK's errors, and those of an engine that has gone
+            if engine.podman:  # whose forced removal would wait ten seconds
+                with suppress(OSError):
+                    engine.api.kill(name)
+            engine.api.remove_container(name, v=True, force=True)
+
+
+def read_file(engine: Engine, image: Image, path: str) -> bytes | None:
+    """A file of the image, without running anything in it."""
+    with created(engine, Container(image.id, ["true"])) as container_id:
+        try:
+            chunks, _ = engine.api.get_archive(container_id, path)
+        except docker.errors.NotFound:
+            return None
+        with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+            member = archive.getmembers()[0]
+            content = archive.extractfile(member) if member.isfile() else None
+            return content.read() if content else None
+
+
+def _archive(files: Mapping[str, Path | bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, source in files.items():
+            data = source if isinstance(source, bytes) else source.read_bytes()
+            member = tarfile.TarInfo(name.lstrip("/"))
+            member.size, member.mode = len(data), 0o755
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _feed(descriptor: int, connection: Any) -> None:
+    channel = getattr(connection, "_sock", connection)
+    with suppress(OSError):  # the container may end without reading it all
+        while data := os.read(descriptor, 65536):
+            channel.sendall(data)
+        channel.shutdown(socket.SHUT_WR)

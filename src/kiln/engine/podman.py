@@ -1,0 +1,179 @@
+"""Podman as an engine: the host's, or a private one under KILN_HOME. Each run serves its own socket."""
+
+from __future__ import annotations
+
+import os
+import resource
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import docker
+import docker.errors
+import tomli_w
+
+from kiln import home, processes, tools
+from kiln.engine.client import Engine
+from kiln.files import replacing, write_atomically
+from kiln.findings import Unavailable
+from kiln.site import Site
+
+_START_SECONDS = 60
+_WAY_OUT = (
+    "Run as root, or have an administrator install Docker or rootless Podman (newuidmap, and a range in "
+    "/etc/subuid), or point DOCKER_HOST at an engine elsewhere. `kiln check` and `render` need no engine."
+)
+
+
+def ulimits() -> list[str]:
+    """Podman's defaults can exceed this process's hard limits, and a container then cannot start."""
+    limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    hard = {name: resource.getrlimit(limit)[1] for name, limit in limits.items()}
+    return [f"{name}={value}:{value}" for name, value in hard.items() if value != resource.RLIM_INFINITY]
+
+
+@contextmanager
+def of_host(site: Site) -> Iterator[Engine]:
+    program = shutil.which("podman")
+    if program is None:
+        raise Unavailable("engine.missing", "there is no `podman` on PATH", "Install it, or unset KILN_ENGINE.")
+    with _served("podman", program, site) as engine:
+        yield engine
+
+
+@contextmanager
+def embedded(site: Site) -> Iterator[Engine]:
+    if obstacle := _obstacle():
+        raise Unavailable("engine.missing", f"no engine answers, and kiln's own cannot run: {obstacle}", _WAY_OUT)
+    launcher = _configure(tools.private_prefix("podman", site))
+    try:
+        with home.locked("podman-users", shared=True), _served("embedded", str(launcher), site) as engine:
+            yield engine
+    finally:
+        _end_pause_process()
+
+
+def _obstacle() -> str | None:
+    if sys.platform != "linux":
+        return "it needs Linux"
+    if os.geteuid() != 0 and not shutil.which("newuidmap"):
+        return "this user is not root, and newuidmap is not installed"
+    return None
+
+
+@contextmanager
+def _served(kind: str, program: str, site: Site) -> Iterator[Engine]:
+    # Not under KILN_HOME or TMPDIR, whose paths may be too long for a socket.
+    with (
+        tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as folder,
+        open(f"{folder}/log", "w+") as log,
+    ):
+        address = f"unix://{folder}/podman.sock"
+        command = [program, "system", "service", "--time=0", address]
+        with processes.child(command, stdout=log, stderr=log) as service:
+            api = _await_answer(address, service)
+            if api is None:
+                log.seek(0)
+                cause = (log.read().strip().splitlines() or ["it did not answer"])[-1]
+                raise Unavailable("engine.missing", f"Podman cannot start here: {cause}", _WAY_OUT)
+            yield Engine(kind, api, address, site, [program])
+
+
+def _await_answer(address: str, service: subprocess.Popen[str]) -> docker.APIClient | None:
+    deadline = time.monotonic() + _START_SECONDS
+    while service.poll() is None and time.monotonic() < deadline:
+        try:
+            return docker.APIClient(address, version="auto", timeout=None)  # type: ignore[arg-type]
+        except docker.errors.DockerException:
+            time.sleep(0.02)
+    return None
+
+
+def _configure(prefix: Path) -> Path:
+    """Write the private Podman's settings, and a launcher with which users reach it too."""
+    state = home.folder("podman")
+    run = _runtime_folder(state)
+    settings = {
+        "containers.conf": {
+            "containers": {
+                "default_ulimits": ulimits(),
+                "log_driver": "k8s-file",
+                "netns": "host",  # a bridge would need the host's firewall tools
+                "seccomp_profile": str(prefix / "share/containers/seccomp.json"),
+            },
+            "engine": {
+                "runtime": "runc",  # crun refuses hybrid cgroups
+                "runtimes": {"runc": [str(prefix / "bin/runc")]},
+                "conmon_path": [str(prefix / "bin/conmon")],
+                "helper_binaries_dir": [str(prefix / "libexec/podman"), str(prefix / "bin")],
+                "cgroup_manager": "cgroupfs",
+                "events_logger": "file",
+                "lock_type": "file",  # the default is shared with every other Podman on the host
+                "tmp_dir": str(run / "tmp"),
+                "image_copy_tmp_dir": str(home.folder("podman", "scratch")),
+                "exit_command_delay": 0,  # or conmon outlives kiln by five minutes
+            },
+            "network": {"network_config_dir": str(home.folder("podman", "networks"))},
+        },
+        "storage.conf": {
+            "storage": {
+                "driver": "overlay",
+                "graphroot": str(state / "storage"),
+                "rootless_storage_path": str(state / "storage"),
+                "runroot": str(run / "storage"),
+                "options": {"overlay": {"skip_mount_home": "true"}},  # or a mount is left behind
+            }
+        },
+    }
+    for name, content in settings.items():
+        _write_if_changed(state / name, tomli_w.dumps(content))
+    variables = {
+        "CONTAINERS_CONF": state / "containers.conf",
+        "CONTAINERS_STORAGE_CONF": state / "storage.conf",
+        "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
+    }
+    lines = [
+        "#!/bin/sh",
+        "# Runs kiln's embedded Podman on its own storage.",
+        *(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()),
+        f'export PATH="$PATH":{shlex.quote(str(prefix / "bin"))}',
+        f'exec {shlex.quote(str(prefix / "bin/podman"))} "$@"',
+    ]
+    launcher = home.root() / "bin" / "podman"
+    text = "\n".join(lines) + "\n"
+    if not launcher.exists() or launcher.read_text() != text:
+        with replacing(launcher) as scratch:
+            scratch.write_text(text)
+            scratch.chmod(0o755)
+    return launcher
+
+
+def _write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text() != text:
+        write_atomically(path, text.encode())
+
+
+def _runtime_folder(state: Path) -> Path:
+    """Podman expects this folder to be empty after a boot, as /run is."""
+    run, boot = state / "run", Path("/proc/sys/kernel/random/boot_id").read_text()
+    with home.locked("podman-boot"):
+        marker = run / "boot-id"
+        if not marker.exists() or marker.read_text() != boot:
+            shutil.rmtree(run, ignore_errors=True)
+            write_atomically(marker, boot.encode())
+    return run
+
+
+def _end_pause_process() -> None:
+    """Rootless Podman keeps a process to hold its user namespace. The last kiln to leave ends it."""
+    if os.geteuid() != 0:
+        with home.if_free("podman-users") as alone:
+            launcher = str(home.root() / "bin" / "podman")
+            if alone and not processes.run([launcher, "ps", "--quiet"]).stdout.strip():
+                processes.run([launcher, "system", "migrate"])

@@ -1,0 +1,1 @@
+"""The gate: the self-test run in a container, its report, and the tags that the verdict earns."""

@@ -1,0 +1,113 @@
+"""What changed between two self-test reports. Pure: no engine and no files.
+
+A verdict can stay the same while what it rests on changes. A check that was always skipped may begin to
+run after an upgrade, and one that used to run may quietly stop, so both are called out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+Kind = Literal["broke", "stopped-running", "started-running", "recovered", "added", "removed", "changed"]
+
+_RAN = ("passed", "warned", "failed")  # best first
+_TITLES: dict[Kind, str] = {
+    "broke": "Got worse",
+    "stopped-running": "No longer run, so they prove nothing now",
+    "started-running": "Run now, and did not before",
+    "recovered": "Got better",
+    "added": "New checks",
+    "removed": "Gone, and did not run before either",
+    "changed": "Not run, for another reason",
+}
+
+
+class CheckChange(Struct, frozen=True):
+    id: str
+    kind: Kind
+    old: str | None  # an outcome; None if the report has no such check
+    new: str | None
+    detail: str  # the first line of the newer detail
+
+
+class FactChange(Struct, frozen=True):
+    name: str
+    old: str | None
+    new: str | None
+
+
+class Comparison(Struct, frozen=True):
+    old_verdict: str
+    new_verdict: str
+    checks: list[CheckChange]  # the most worrying first
+    environment: list[FactChange]
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.checks or self.environment) or self.old_verdict != self.new_verdict
+
+
+def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> Comparison:
+    before, after = ({check["id"]: check for check in report["checks"]} for report in (old, new))
+    checks = []
+    for check_id in sorted({*before, *after}):
+        was, now = (checks_of.get(check_id, {}).get("outcome") for checks_of in (before, after))
+        if was != now:
+            detail = after.get(check_id, {}).get("detail", "").partition("\n")[0]
+            checks.append(CheckChange(check_id, _kind(was, now), was, now, detail))
+    checks.sort(key=lambda change: get_args(Kind).index(change.kind))
+    old_facts, new_facts = _facts(old), _facts(new)
+    facts = [
+        FactChange(name, old_facts.get(name), new_facts.get(name))
+        for name in sorted({*old_facts, *new_facts})
+        if old_facts.get(name) != new_facts.get(name)
+    ]
+    return Comparison(old["verdict"], new["verdict"], checks, facts)
+
+
+def _kind(old: str | None, new: str | None) -> Kind:
+    if old in _RAN and new in _RAN:
+        return "broke" if _RAN.index(new) > _RAN.index(old) else "recovered"
+    if old in _RAN:
+        return "stopped-running"
+    if old is None:
+        return "broke" if new == "failed" else "added"
+    if new in _RAN:
+        return "started-running"
+    return "removed" if new is None else "changed"
+
+
+def _facts(report: Mapping[str, Any]) -> dict[str, str]:
+    """The environment, flattened. Any part may be absent: a self-test that died leaves none."""
+    environment = report.get("environment") or {}
+    facts = {
+        "python": environment.get("python"),
+        "platform": environment.get("platform"),
+        "cards": ", ".join(environment.get("cards") or []),
+        "driver": (report.get("host") or {}).get("driver"),
+        **{f"package {name}": version for name, version in (environment.get("packages") or {}).items()},
+        **{f"patch {row['name']}": row["state"] for row in environment.get("compat") or []},
+        **{f"heuristic {key}": state for state, keys in (environment.get("heuristics") or {}).items() for key in keys},
+    }
+    return {name: str(value) for name, value in facts.items() if value}
+
+
+def describe(comparison: Comparison) -> str:
+    if not comparison.differs:
+        return f"No difference: both are {comparison.new_verdict}."
+    lines = [f"Verdict: {comparison.old_verdict} -> {comparison.new_verdict}"]
+    for kind, title in _TITLES.items():
+        if changes := [change for change in comparison.checks if change.kind == kind]:
+            lines += ["", f"{title}:"]
+            lines += [
+                f"  {change.id}: {change.old or 'absent'} -> {change.new or 'absent'}"
+                + (f" ({change.detail})" if change.detail else "")
+                for change in changes
+            ]
+    if comparison.environment:
+        lines += ["", "Environment:"]
+        lines += [f"  {fact.name}: {fact.old or 'absent'} -> {fact.new or 'absent'}" for fact in comparison.environment]
+    return "\n".join(lines)

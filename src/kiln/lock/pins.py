@@ -1,0 +1,50 @@
+"""Choosing each pin's file from the one index that it is bound to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from kiln.findings import Refused, Unavailable
+from kiln.lock.compatibility import Interpreter, version_of
+from kiln.stack.model import PUBLIC
+from kiln.store.download import Source
+from kiln.store.sources import WHEEL_FOLDERS, Sources
+
+
+def locate(name: str, interpreter: Interpreter, sources: Sources) -> tuple[Source, str]:
+    """The pin's file, and the logical index to lock for it."""
+    version, bound = sources.stack.pins[name], sources.stack.index_of(name)
+    seen: list[Source] = []
+    for offers, index in _places(name, version, bound, sources):
+        seen += offers
+        # `==2.10.0` also matches 2.10.0+cpu, which serves only where there is no plain one.
+        exact = [source for source in offers if version_of(source.file) == Version(version)]
+        wanted = SpecifierSet(f"=={version}")
+        if found := interpreter.best(exact, wanted) or interpreter.best(offers, wanted):
+            return found, index
+    if sources.site.offline:
+        raise Unavailable(
+            "fetch.missing",
+            f"no local folder has {name} {version}, and --offline was given",
+            f'Map its index to a folder in {sources.site.file_name}: [indexes] {bound} = "...".',
+        )
+    usable = sorted({version_of(source.file) for source in seen if interpreter.accepts(source.file)})
+    offered = ", ".join(map(str, usable[-8:])) or "none"
+    raise Refused(
+        "lock.pin-missing",
+        f"the `{bound}` index has no wheel of {name} {version} for {interpreter}; it offers {offered}",
+        f"Pin one of those, or map [indexes] {bound} in {sources.site.file_name} to a source that has it.",
+    )
+
+
+def _places(name: str, version: str, bound: str, sources: Sources) -> Iterator[tuple[list[Source], str]]:
+    if bound == PUBLIC:
+        yield sources.in_stack_folders(name), WHEEL_FOLDERS
+    # A local version such as +cpu names its build. Without one, a folder's file could be anybody's.
+    if Version(version).local:
+        yield sources.in_local_folders(name), bound
+    for offers in sources.on_index(bound, name):
+        yield offers, bound

@@ -1,0 +1,158 @@
+"""Local projects and sdists: which ones a stack has, their files, and what they require."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
+from packaging.version import Version
+
+from kiln import decode, files, home
+from kiln.findings import BadInput, Refused
+from kiln.stack.model import Stack
+
+_METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
+_NEVER_SOURCE = {".git", ".hg", ".tox", ".nox", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
+# The first setuptools that builds a wheel without asking for another package.
+_DEFAULT_BUILD_REQUIRES = ["setuptools>=70.1"]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str
+    version: str
+    requires: list[str]
+    build_requires: list[str]
+
+
+def of(stack: Stack) -> list[Path]:
+    """The stack's `projects`, and each requirement that its wheel folders hold only as an sdist."""
+    found = [Path(path) for path in stack.settings.projects]
+    if not stack.settings.wheels:
+        return found
+    present = [path for folder in stack.settings.wheels for path in sorted(Path(folder).iterdir())]
+    built = {canonicalize_name(path.name.partition("-")[0]) for path in present if path.suffix == ".whl"}
+    for requirement in map(Requirement, stack.requirements["user"]):
+        sdists = {}
+        for path in present:
+            with suppress(InvalidSdistFilename):
+                name, version = parse_sdist_filename(path.name)
+                if name == canonicalize_name(requirement.name) and name not in built:
+                    sdists[version] = path
+        if allowed := list(requirement.specifier.filter(sdists)):
+            found.append(sdists[max(allowed)])
+    return list(dict.fromkeys(found))
+
+
+def metadata_fingerprint(project: Path) -> list[str]:
+    paths = [project] if project.is_file() else sorted(p for name in _METADATA_FILES for p in project.glob(name))
+    return [files.sha256_file(path) for path in paths]
+
+
+def source_files(project: Path) -> dict[str, Path]:
+    """What of a project is sent to the build: not its history, environments, outputs or kiln's own files."""
+    if project.is_file():
+        return {project.name: project}
+    state = home.root()
+
+    def skip(path: Path) -> bool:
+        if path.is_dir():
+            is_output = path.parent == project and path.name in ("build", "dist")
+            is_environment = (path / "pyvenv.cfg").exists() or path == state
+            return is_output or is_environment or path.name in _NEVER_SOURCE or path.suffix == ".egg-info"
+        return path.name == "kiln.toml" or (path.suffix == ".lock" and path.with_suffix(".toml").exists())
+
+    return files.tree(project, skip)
+
+
+def read_metadata(project: Path) -> Metadata:
+    with _scratch_copy(project) as folder:
+        pyproject = folder / "pyproject.toml"
+        if not pyproject.exists() and not (folder / "setup.py").exists():
+            raise BadInput(
+                "project.invalid",
+                f"{project} has neither pyproject.toml nor setup.py",
+                "List the root folder of a Python project, or an sdist, in `projects`.",
+            )
+        data = decode.read_toml(pyproject) if pyproject.exists() else {}
+        name, version, requires = _declared(data.get("project", {})) or _asked_of_backend(folder, project)
+    build_requires = data.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIRES)
+    return Metadata(canonicalize_name(name), str(Version(version)), requires, build_requires)
+
+
+def _declared(table: dict[str, Any]) -> tuple[str, str, list[str]] | None:
+    if not {"name", "version"} <= table.keys() or {"dependencies", "optional-dependencies"} & {
+        *table.get("dynamic", [])
+    }:
+        return None
+    requires = list(table.get("dependencies", []))
+    for extra, lines in table.get("optional-dependencies", {}).items():
+        for line in lines:
+            requirement, _, marker = line.partition(";")
+            requires.append(f"{requirement}; {f'({marker}) and ' if marker else ''}extra == '{extra}'")
+    return table["name"], table["version"], requires
+
+
+def _asked_of_backend(folder: Path, project: Path) -> tuple[str, str, list[str]]:
+    """Run the project's own build backend, as pip would, for metadata that it computes."""
+    import subprocess
+
+    import build.util
+
+    try:
+        metadata = build.util.project_wheel_metadata(folder)
+    except (build.BuildException, build.BuildBackendException, subprocess.CalledProcessError) as error:
+        output = getattr(getattr(error, "exception", error), "output", None) or str(error).encode()
+        raise Refused(
+            "project.metadata",
+            f"cannot read the metadata of {project}:\n{output.decode(errors='replace')[-1500:]}",
+            "Declare name, version and dependencies under [project] in its pyproject.toml; "
+            "then none of its code runs on the host.",
+        ) from error
+    return metadata["Name"], metadata["Version"], metadata.get_all("Requires-Dist") or []
+
+
+@contextmanager
+def _scratch_copy(project: Path) -> Iterator[Path]:
+    """Backends leave files behind, so they never see the user's own folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if project.is_file():
+            _unpack(project, folder)
+            yield next((path for path in folder.iterdir() if path.is_dir()), folder)
+            return
+        for name, path in source_files(project).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, folder / name)
+        if (project / ".git").exists():
+            (folder / ".git").symlink_to(project / ".git")  # for versions taken from tags
+        yield folder
+
+
+def _unpack(sdist: Path, folder: Path) -> None:
+    import tarfile
+    import zipfile
+
+    try:
+        if sdist.suffix == ".zip":
+            with zipfile.ZipFile(sdist) as zipped:
+                zipped.extractall(folder)  # zipfile keeps every member inside the folder
+            return
+        with tarfile.open(sdist) as archive:
+            for member in archive:
+                target = Path(os.path.normpath(folder / member.name))
+                if not target.is_relative_to(folder):
+                    raise tarfile.TarError(f"{member.name!r} leaves its folder")
+                if member.isfile() and (content := archive.extractfile(member)):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    target.write_bytes(content.read())
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise BadInput("project.invalid", f"{sdist} is not a usable sdist: {error}", "Rebuild it.") from error

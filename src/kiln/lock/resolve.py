@@ -1,0 +1,242 @@
+"""From a stack and its base's facts to a locked target, keeping every earlier version that still fits."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from kiln import store
+from kiln.findings import Finding, Refused
+from kiln.lock import layers, pins, projects, state, uv
+from kiln.lock.compatibility import Interpreter, version_of
+from kiln.lock.model import Base, Package, Project, Target
+from kiln.site import Site
+from kiln.stack.model import PUBLIC, Stack
+from kiln.store import download, locked, wheels
+from kiln.store.download import Source
+from kiln.store.sources import WHEEL_FOLDERS, Sources, project_of
+
+_INSTALLER = "uv>=0.9.8"
+
+
+def resolve(stack: Stack, site: Site, read_base: Callable[[], Base], previous: Target | None) -> Target:
+    sources = Sources(stack, site)
+    kept = []
+    if previous:
+        rebuilt = state.rebuilt_wheels(stack, previous)
+        kept = [package for package in (*previous.tools, *previous.packages) if package.file not in rebuilt]
+    _probe_indexes(stack, sources, kept)
+    base = read_base()
+    with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
+        return _Resolver(sources, base, kept, Path(scratch)).target()
+
+
+def _probe_indexes(stack: Stack, sources: Sources, kept: list[Package]) -> None:
+    """Learning a base's facts means pulling it, so a dead index is found first."""
+    known = {package.name for package in kept}
+    for name, version in stack.pins.items():
+        is_local = Version(version).local and sources.in_local_folders(name)
+        if not (stack.settings.adopt or is_local or name in known or sources.in_stack_folders(name)):
+            any(sources.on_index(stack.index_of(name), name))
+
+
+class _Resolver:
+    def __init__(self, sources: Sources, base: Base, kept: list[Package], scratch: Path) -> None:
+        self.sources, self.stack, self.site = sources, sources.stack, sources.site
+        self.base = base
+        self.interpreter = Interpreter(self.stack.python, self.stack.platform, base.glibc)
+        self.kept = [package for package in kept if self.interpreter.accepts(package.file)]
+        self.scratch = scratch
+        # An adopted image's packages are fixed, and their own requirements are not ours to judge.
+        self.installed = {name: self._stand_in(name, version) for name, version in base.installed.items()}
+
+    def target(self) -> Target:
+        self._assert_adopted_pins()
+        metadata = [projects.read_metadata(path) for path in projects.of(self.stack)]
+        self._refuse_projects_over_pins(metadata)
+        packages = self._runtime_packages(metadata)
+        present = [*self.installed, *(package.name for package in packages)]
+        tools = self._tools("installer", [_INSTALLER]) + self._tools("ops", self.stack.settings.ops.requirements)
+        for number, project in enumerate(metadata):
+            # A project builds on top of the image's packages, against the very torch it will run with.
+            protected = [name for name in present if name in self.stack.pins or name == "numpy"]
+            tools += self._tools(f"project-{number}", project.build_requires, excluded=protected)
+        return Target(
+            platform=self.stack.platform.name,
+            chip=state.chip_key(self.stack),
+            inputs=state.inputs_of(self.stack),
+            base=self.base,
+            projects=[Project(project.name, project.version) for project in metadata],
+            packages=packages,
+            tools=tools,
+        )
+
+    def _runtime_packages(self, metadata: list[projects.Metadata]) -> list[Package]:
+        stack = self.stack
+        lines = [line for layer in stack.requirements.values() for line in layer]
+        pinned = self._pinned_packages()
+        handed = pinned | self._from_wheel_folders(lines, taken={*pinned, *(each.name for each in metadata)})
+        files = self.installed | {
+            name: f"{name} @ {store.path_of(package.sha256, package.file).as_uri()}" for name, package in handed.items()
+        }
+        question = uv.Question(
+            requirements=[
+                *(files[name] for name in stack.pins),
+                *lines,
+                *(self._stand_in(each.name, each.version, each.requires) for each in metadata),
+            ],
+            constraints=[*stack.settings.constraints, *files.values()],
+            overrides=[self._override(line, files) for line in stack.settings.overrides],
+            excluded=list(stack.provides.values()),
+        )
+        answer = self._solve(question)
+        layer_of = layers.assign(stack, answer)
+        chosen = [*self._files_for(answer), *(handed[name] for name in answer if name in handed)]
+        self._refuse_public_namesakes(chosen, answer)
+        placed = [msgspec.structs.replace(package, layer=layer_of[package.name]) for package in chosen]
+        return sorted(placed, key=lambda package: (layers.ORDER.index(package.layer), package.name))
+
+    def _tools(self, layer: str, requirements: list[str], excluded: Iterable[str] = ()) -> list[Package]:
+        if not requirements:
+            return []
+        answer = self._solve(uv.Question(requirements, excluded=list(excluded)))
+        return [msgspec.structs.replace(package, layer=layer) for package in self._files_for(answer)]
+
+    def _solve(self, question: uv.Question) -> dict[str, uv.Choice]:
+        folders = [Path(folder) for folder in self.stack.settings.wheels]
+        own = (path.name for folder in folders for path in sorted(folder.glob("*.whl")))
+        preferred = {name: str(version_of(file)) for file in own if (name := self._usable_project(file))}
+        preferred |= {package.name: package.version for package in self.kept}
+        if self.site.offline:
+            stored = (store.path_of(package.sha256, package.file) for package in self.kept)
+            folders += [path.parent for path in stored if path.exists()]
+        question = replace(question, preferred=preferred, folders=folders)
+        return uv.solve(question, self.interpreter, self.site, self.scratch)
+
+    def _usable_project(self, file: str) -> str | None:
+        name = project_of(file)
+        return name if name and self.interpreter.accepts(file) else None
+
+    def _pinned_packages(self) -> dict[str, Package]:
+        """uv's own binding of a name to an index can be overridden, so it is handed each pin as a file."""
+        reused = {
+            package.name: package
+            for package in self.kept
+            if package.name in self.stack.pins
+            and package.name not in self.installed
+            and package.index in (self.stack.index_of(package.name), WHEEL_FOLDERS)
+            and SpecifierSet(f"=={self.stack.pins[package.name]}").contains(package.version, prereleases=True)
+        }
+        wanted = [name for name in self.stack.pins if name not in reused and name not in self.installed]
+        located = download.in_parallel(lambda name: pins.locate(name, self.interpreter, self.sources), wanted)
+        locked.fetch(locked.locate(reused.values(), self.sources), self.sources)
+        fetched = download.in_parallel(lambda found: self._fetched(*found), located)
+        return reused | {package.name: package for package in fetched}
+
+    def _from_wheel_folders(self, lines: list[str], taken: set[str]) -> dict[str, Package]:
+        """A requirement that the stack's own folders can meet is never met by a public namesake."""
+        allowed: dict[str, SpecifierSet] = {}
+        for requirement in map(Requirement, lines):
+            name = canonicalize_name(requirement.name)
+            if name not in taken and name not in self.installed:
+                allowed[name] = allowed.get(name, SpecifierSet()) & requirement.specifier
+        best = (self.interpreter.best(self.sources.in_stack_folders(name), allowed[name]) for name in allowed)
+        packages = [self._fetched(source, WHEEL_FOLDERS) for source in best if source]
+        return {package.name: package for package in packages}
+
+    def _files_for(self, answer: Mapping[str, uv.Choice]) -> list[Package]:
+        chosen = [(name, choice.version) for name, choice in answer.items() if choice.version]
+        return download.in_parallel(lambda pair: self._file_for(*pair), chosen)
+
+    def _file_for(self, name: str, version: str) -> Package:
+        exactly = SpecifierSet(f"=={version}")
+        if own := self.interpreter.best(self.sources.in_stack_folders(name), exactly):
+            return self._fetched(own, WHEEL_FOLDERS)
+        for package in self.kept:
+            if (package.name, package.index) == (name, PUBLIC) and Version(package.version) == Version(version):
+                return package
+        for offers in self.sources.on_index(PUBLIC, name):
+            same = [source for source in offers if version_of(source.file) == Version(version)]
+            if source := self.interpreter.best(same, exactly):
+                if source.sha256:
+                    return Package(name, version, source.file, source.sha256, PUBLIC)
+                return self._fetched(source, PUBLIC)
+        raise Refused(
+            "lock.no-wheel",
+            f"{name} {version} has no wheel for {self.interpreter}",
+            "Require another version, or build its sdist through `projects`.",
+        )
+
+    def _fetched(self, source: Source, index: str) -> Package:
+        path = download.fetch(source, self.site)
+        name = project_of(source.file) or ""
+        return Package(name, str(version_of(source.file)), source.file, path.parent.name, index)
+
+    def _stand_in(self, name: str, version: str, requires: Iterable[str] = ()) -> str:
+        """A wheel of metadata alone, for a package that resolution must count on but not fetch."""
+        file, data = wheels.make(name, version, requires=requires)
+        (self.scratch / file).write_bytes(data)
+        return f"{name} @ {(self.scratch / file).as_uri()}"
+
+    def _override(self, line: str, files: Mapping[str, str]) -> str:
+        """An override silences what others ask of a pin, and never moves it."""
+        requirement = Requirement(line)
+        name = canonicalize_name(requirement.name)
+        fixed = self.base.installed.get(name) or self.stack.pins.get(name)
+        if fixed is None:
+            return line
+        if not requirement.specifier.contains(fixed, prereleases=True):
+            raise Refused(
+                "lock.override",
+                f"the override {line} would move {name} from {fixed}",
+                "Change the pin instead.",
+            )
+        return files[name]
+
+    def _assert_adopted_pins(self) -> None:
+        wrong = [
+            Finding(
+                "error",
+                "adopt.pin",
+                f"{self.stack.base} has {name} {have or 'not installed'}, and the stack pins {version}",
+                "An adopted image's packages are not reinstalled. Pin what it has, or adopt another image.",
+            )
+            for name, version in self.stack.pins.items()
+            if self.stack.settings.adopt
+            and not ((have := self.base.installed.get(name)) and SpecifierSet(f"=={version}").contains(have, True))
+        ]
+        if wrong:
+            raise Refused.of(wrong)
+
+    def _refuse_projects_over_pins(self, metadata: list[projects.Metadata]) -> None:
+        for project in metadata:
+            if project.name in self.stack.pins or project.name in self.installed:
+                raise Refused(
+                    "lock.project",
+                    f"the project {project.name} would replace a pinned or adopted package of that name",
+                    "Remove the project, or the pin.",
+                )
+
+    def _refuse_public_namesakes(self, chosen: list[Package], answer: Mapping[str, uv.Choice]) -> None:
+        never_public = {canonicalize_name(name) for name in self.stack.vendor.never_public}
+        wrong = [
+            Finding(
+                "error",
+                "lock.never-public",
+                f"{package.name} would come from the public index, where that name is not "
+                f"{self.stack.vendor.title}'s build. It is required by: {layers.chain_to(package.name, answer)}",
+                f"Pin {package.name} and name its index in [pin_index], or declare in [provides] what replaces it.",
+            )
+            for package in chosen
+            if package.index == PUBLIC and package.name in never_public
+        ]
+        if wrong:
+            raise Refused.of(wrong)

@@ -1,0 +1,117 @@
+"""One run of uv's resolver, which sees the site's indexes and none of the user's other uv settings."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from kiln import home, processes
+from kiln.findings import KilnError, Refused, Unavailable
+from kiln.lock.compatibility import Interpreter
+from kiln.site import Site
+from kiln.site.locations import local_path
+
+_INHERITED = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_KEYRING_PROVIDER")
+
+
+@dataclass(frozen=True)
+class Question:
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    excluded: Sequence[str] = ()
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    folders: Sequence[Path] = ()
+
+
+@dataclass
+class Choice:
+    version: str | None  # None for a package that was handed over as a file
+    required_by: list[str] = field(default_factory=list)
+
+
+def solve(question: Question, interpreter: Interpreter, site: Site, scratch: Path) -> dict[str, Choice]:
+    lists = {
+        "requirements.in": question.requirements,
+        "constraints.txt": question.constraints,
+        "overrides.txt": question.overrides,
+        "excludes.txt": question.excluded,
+        # uv keeps the versions that it finds in its output file wherever it can.
+        "answer.txt": [f"{name}=={version}" for name, version in question.preferred.items()],
+    }
+    for name, lines in lists.items():
+        (scratch / name).write_text("".join(f"{line}\n" for line in lines))
+    command = [
+        *(find_uv_bin(), "pip", "compile", "requirements.in", "--output-file=answer.txt"),
+        *("--constraints=constraints.txt", "--overrides=overrides.txt", "--excludes=excludes.txt"),
+        *(f"--python-version={interpreter.python}", f"--python-platform={interpreter.uv_platform}"),
+        *("--python", sys.executable, "--no-python-downloads", "--no-config", "--only-binary=:all:"),
+        *("--no-header", "--quiet", "--color=never"),
+        *(["--no-index"] if site.python.no_index or site.offline else []),
+    ]
+    result = processes.run(command, cwd=scratch, env=_environment(site, question.folders))
+    if result.returncode:
+        raise _failure(result.stderr, interpreter, site)
+    return _read_answer((scratch / "answer.txt").read_text())
+
+
+def _environment(site: Site, folders: Sequence[Path]) -> dict[str, str]:
+    """Addresses travel here and not on the command line, where their passwords would show."""
+    python = site.python
+    links = [folder.as_uri() for folder in folders] + python.find_links
+    indexes = list(python.extras)
+    default = python.default
+    # uv wants a folder of wheels as find-links, where kiln.toml allows it as an index.
+    if default and (folder := local_path(default)) and any(folder.glob("*.whl")):
+        links.append(default)
+    reachable = [link for link in links if (path.exists() if (path := local_path(link)) else not site.offline)]
+    own = {
+        "UV_CACHE_DIR": str(home.folder("cache", "uv")),
+        "UV_INDEX_URL": default,
+        "UV_EXTRA_INDEX_URL": " ".join(indexes),
+        "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in reachable),
+        "UV_INDEX_STRATEGY": "unsafe-best-match" if python.merge_indexes else "first-index",
+        "UV_INSECURE_HOST": " ".join(python.trusted_hosts),
+        "UV_NO_WRAP": "1",
+        "SSL_CERT_FILE": str(site.ca_bundle),
+        "HTTP_PROXY": python.proxy,
+        "HTTPS_PROXY": python.proxy,
+    }
+    ambient = {key: value for key, value in os.environ.items() if not key.startswith("UV_") or key in _INHERITED}
+    return ambient | {key: value for key, value in own.items() if value}
+
+
+def _failure(stderr: str, interpreter: Interpreter, site: Site) -> KilnError:
+    text = " ".join(re.sub("[×╰─▶├│]", " ", stderr).split())  # noqa: RUF001
+    if "No solution found" in text and "could not be queried" not in text and not site.offline:
+        cause = re.sub(r"^.*No solution found when resolving dependencies:? ?(cause: |Caused by: )?", "", text)
+        return Refused(
+            "lock.unsatisfiable",
+            f"the requirements cannot be met for {interpreter}: {cause}",
+            "Pins do not give way. Relax the requirement, pin a set that suits it, or declare an entry in "
+            "`overrides`. A package with no wheel can be built from its sdist through `projects`.",
+        )
+    return Unavailable(
+        "index.unreachable",
+        f"cannot resolve against the `public` index{' with --offline' * site.offline}: {text}",
+        f'Name a mirror or a folder in {site.file_name}: [indexes] public = "...".',
+    )
+
+
+def _read_answer(text: str) -> dict[str, Choice]:
+    """Lines such as `name==1.0` or `name @ file`, each followed by comments that say who required it."""
+    answer: dict[str, Choice] = {}
+    current = Choice(None)
+    for line in text.splitlines():
+        if entry := re.match(r"([\w.-]+)(?:==(\S+)| @ )", line):
+            current = answer[canonicalize_name(entry[1])] = Choice(entry[2])
+        elif via := re.match(r"\s+#\s+(?:via )?(?!via$)(\w[\w.-]*)$", line):
+            current.required_by.append(canonicalize_name(via[1]))
+    return answer

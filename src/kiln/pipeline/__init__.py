@@ -1,0 +1,1 @@
+"""The one place that chains the steps: check, lock, fetch, render, build, self-test, tag."""

@@ -1,0 +1,57 @@
+"""The whole way through, from a stack to a tag."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kiln import home, progress, render
+from kiln.engine.client import Image
+from kiln.files import write_atomically
+from kiln.findings import Finding, Unavailable
+from kiln.gate import run as gate
+from kiln.gate import tags
+from kiln.gate.reports import Report
+from kiln.lock import projects
+from kiln.pipeline import locking, stages
+from kiln.pipeline.session import Session
+from kiln.plan import Plan
+from kiln.stack.model import Stack
+
+
+@dataclass(frozen=True)
+class Options:
+    locked: bool = False
+    use_cache: bool = True
+    gate: gate.Options = field(default_factory=gate.Options)
+
+
+@dataclass(frozen=True)
+class Built:
+    image: Image
+    report: Report
+    tags: list[str]
+    findings: list[Finding]  # the rules' warnings and notes
+
+
+def build(stack: Stack, session: Session, options: Options) -> Built:
+    progress.say(f"stack: {stack.id} for {stack.chip} ({stack.chip_origin}) on {stack.platform}")
+    locking.checked(stack)
+    try:
+        target = locking.ensure(stack, session, locked=options.locked)
+        findings = locking.checked(stack, target.versions)
+        engine = session.engine()
+        prepared = stages.prepare(stack, target, engine, locked=options.locked, use_cache=options.use_cache)
+        image = stages.build(prepared, engine, use_cache=options.use_cache)
+    except Unavailable as error:
+        error.findings.append(_leave_dockerfile(stack))
+        raise
+    with home.locked(f"gate-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
+        report = gate.judge(engine, image, options.gate)
+    return Built(image, report, tags.apply(engine, image, report), findings)
+
+
+def _leave_dockerfile(stack: Stack) -> Finding:
+    """Somebody who cannot build here can still read what would have been built."""
+    path = home.folder("dockerfiles") / f"{stages.work_name(stack)}.Dockerfile"
+    write_atomically(path, render.dockerfile(Plan(stack, None, len(projects.of(stack)))).encode())
+    return Finding("note", "build.dockerfile", f"the Dockerfile is at {path}")

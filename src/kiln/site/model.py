@@ -1,0 +1,26 @@
+"""The keys of kiln.toml. docs/site.md describes them."""
+
+from __future__ import annotations
+
+from kiln.decode import Table
+
+FORMAT = 1
+
+
+class SiteFile(Table):
+    format: int = FORMAT
+    ca_bundle: str | None = None
+    wheels: list[str] = []
+    conda_forge: str | None = None
+    insecure_registries: list[str] = []
+    images: dict[str, str] = {}
+    indexes: dict[str, str] = {}
+    apt: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        for name in (*self.images, *self.images.values(), *self.insecure_registries):
+            if "://" in name or "@" in name:
+                raise ValueError(
+                    "registries are written host[:port][/path], with no scheme or password; "
+                    "plain HTTP goes in insecure_registries, and passwords in `docker login`"
+                )

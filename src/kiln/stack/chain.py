@@ -1,0 +1,98 @@
+"""From the name of a stack to its files: the stack, each parent in turn, and the vendor's defaults."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kiln import decode, resources
+from kiln.findings import BadInput, nearest
+from kiln.stack import vendor as vendors
+from kiln.stack.model import FORMAT, StackFile
+from kiln.stack.values import normalised
+
+MAX_DEPTH = 16
+
+
+@dataclass(frozen=True)
+class Link:
+    path: Path
+    data: dict[str, Any]  # checked and normalised; holds only the keys that the file sets
+
+    @property
+    def shipped(self) -> bool:
+        return self.path.is_relative_to(resources.IMAGES)
+
+    @property
+    def is_defaults(self) -> bool:
+        return self.shipped and self.path.stem in ("common", "vendor")
+
+
+def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
+    """The vendor, and the files from the common defaults down to the stack itself."""
+    links: list[Link] = []
+    path = locate(spec, Path.cwd(), "")
+    while True:
+        _refuse_endless(path, [link.path for link in links])
+        link = _link(path, decode.read_toml(path))
+        links.append(link)
+        if "extends" in link.data:
+            path = locate(link.data["extends"], path.parent, f"{path}: `extends`: ")
+        elif link.shipped:
+            vendor = vendors.load(path.parent.name)
+            common = resources.IMAGES / "common.toml"
+            links += [
+                _link(vendor.folder / "vendor.toml", vendor.defaults),
+                _link(common, decode.read_toml(common)),
+            ]
+            return vendor, links[::-1]
+        else:
+            raise BadInput(
+                "stack.extends",
+                f"{path}: `extends` is missing",
+                f'Start the file with extends = "cpu", or another of: {", ".join(vendors.names())}.',
+            )
+
+
+def locate(spec: str, folder: Path, where: str) -> Path:
+    vendor_name, _, name = spec.strip().lower().rstrip("/").partition("/")
+    path = folder / Path(spec).expanduser()
+    if vendor_name in vendors.names() and not name.endswith(".toml"):
+        vendor = vendors.load(vendor_name)
+        if found := vendor.stacks().get(name or vendor.default_stack):
+            return found
+        choices = [f"{vendor_name}/{stack}" for stack in vendor.stacks()]
+        raise BadInput("stack.unknown", f"{where}there is no stack `{spec}`", nearest(spec, choices))
+    if path.is_file():
+        return path.resolve()
+    if spec.lower().endswith(".toml"):
+        raise BadInput("stack.unknown", f"{where}there is no file {path}", "Check the path.")
+    choices = list(vendors.shipped_stacks()) if name else vendors.names()
+    raise BadInput(
+        "stack.unknown",
+        f"{where}`{spec}` is not a vendor, a shipped stack or a file",
+        nearest(spec, choices),
+    )
+
+
+def _link(path: Path, data: dict[str, Any]) -> Link:
+    decode.require_format(data, FORMAT, path)
+    decode.convert(data, StackFile, path)
+    return Link(path, normalised(data, path))
+
+
+def _refuse_endless(path: Path, children: list[Path]) -> None:
+    if path in children:
+        cycle = " -> ".join(each.name for each in [*children[children.index(path) :], path])
+        raise BadInput(
+            "stack.extends",
+            f"{children[-1]}: `extends` makes a cycle: {cycle}",
+            'Let one of these files extend a shipped stack, as in extends = "cpu".',
+        )
+    if len(children) >= MAX_DEPTH:
+        raise BadInput(
+            "stack.extends",
+            f"{children[0]}: `extends` goes more than {MAX_DEPTH} files deep",
+            "Merge some of the files.",
+        )

@@ -1,0 +1,129 @@
+"""Merging a chain of stack files into one stack, for one chip and one platform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kiln import decode, platforms
+from kiln.findings import BadInput
+from kiln.platforms import Platform
+from kiln.stack import bootstrap, chain
+from kiln.stack.chain import Link
+from kiln.stack.model import Settings, Stack
+from kiln.stack.vendor import Vendor
+
+# Lists add to the parent's, except these, which mean something only as a whole.
+_REPLACED = {"command"}
+
+
+def load(
+    spec: str,
+    *,
+    chip: str | None = None,
+    platform: Platform | None = None,
+    host_chip: Callable[[Vendor], str | None] = lambda vendor: None,
+) -> Stack:
+    vendor, links = chain.read(spec)
+    own = links[-1]
+    platform = platform or platforms.native()
+    chips = [vendor.chip_named(each, "`chips`") for each in _last(links, "chips") or vendor.chips]
+    chip, chip_origin = _choose_chip(vendor, links, chips, chip, host_chip)
+
+    merged: dict[str, Any] = {"env": dict(vendor.chips[chip].env)}
+    sdk_variables = set(merged["env"])
+    requirements: dict[str, list[str]] = {"pins": [], "framework": [], "user": []}
+    for link in links:
+        layer = "pins" if link.is_defaults else "framework" if link.shipped else "user"
+        for table in _applicable(link, vendor, chip, platform):
+            if "base" in table:
+                merged.pop("bootstrap", None)  # it stood in for the parent's base, not this one
+            merged = merge(merged, table)
+            requirements[layer] += table["requirements"]
+            if link.shipped:
+                sdk_variables.update(table.get("env", {}))
+
+    settings = decode.convert(merged, Settings, own.path)
+    if settings.base is None or settings.python is None:
+        raise BadInput("stack.incomplete", f"{own.path}: `base` and `python` must be set", "Add them.")
+    env = _texts(settings.env)
+    return Stack(
+        path=own.path,
+        lineage=[link.path for link in reversed(links[:-1]) if not link.is_defaults],
+        shipped=own.shipped,
+        name=own.data.get("name", own.path.stem),
+        description=own.data.get("description", ""),
+        tested=own.data.get("tested", "untested"),
+        vendor=vendor,
+        chip=chip,
+        chip_origin=chip_origin,
+        chips=chips,
+        varies_by_chip="{chip}" in settings.base
+        or any("chips" in table for link in links for table in link.data.get("when", [])),
+        platform=platform,
+        platforms=[str(platforms.parse(each)) for each in _last(links, "platforms") or ["amd64", "arm64"]],
+        base=settings.base.format(sdk=settings.sdk, python=settings.python, chip=vendor.chips[chip].base_word or chip),
+        bootstrap=bootstrap.named(settings.bootstrap, own.path) if settings.bootstrap else None,
+        python=settings.python,
+        pins=_texts(settings.pins),
+        pin_index=_texts(settings.pin_index),
+        provides=_texts(settings.provides),
+        overlays=_texts(settings.overlays),
+        requirements={layer: list(dict.fromkeys(lines)) for layer, lines in requirements.items()},
+        sdk_env={name: value for name, value in env.items() if name in sdk_variables},
+        user_env={name: value for name, value in env.items() if name not in sdk_variables},
+        settings=settings,
+    )
+
+
+def merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge over the parent's, lists add to it, and anything else replaces it."""
+    result = dict(parent)
+    for key, value in child.items():
+        inherited = result.get(key)
+        if isinstance(value, dict) and isinstance(inherited, dict):
+            result[key] = merge(inherited, value)
+        elif isinstance(value, list) and isinstance(inherited, list) and key not in _REPLACED:
+            result[key] = inherited + [item for item in value if item not in inherited]
+        else:
+            result[key] = value
+    return result
+
+
+def _applicable(link: Link, vendor: Vendor, chip: str, platform: Platform) -> Iterator[dict[str, Any]]:
+    """The file's settings, then those of each [[when]] table that holds."""
+    tables = [link.data]
+    for table in link.data.get("when", []):
+        chips = [vendor.chip_named(each, f"{link.path}: `when.chips`") for each in table.get("chips", [chip])]
+        if chip in chips and platform in map(platforms.parse, table.get("platforms", [platform.name])):
+            tables.append(table)
+    for table in tables:
+        yield {key: value for key, value in table.items() if key in Settings.__struct_fields__}
+
+
+def _choose_chip(
+    vendor: Vendor,
+    links: list[Link],
+    chips: list[str],
+    asked: str | None,
+    host_chip: Callable[[Vendor], str | None],
+) -> tuple[str, str]:
+    named = [
+        (vendor.chip_named(link.data["chip"], f"{link.path}: `chip`"), link) for link in links if "chip" in link.data
+    ]
+    if asked:
+        return vendor.chip_named(asked, "--chip"), "as asked"
+    if named and not named[-1][1].shipped:
+        return named[-1][0], f"from {named[-1][1].path.name}"
+    if len(chips) > 1 and (found := host_chip(vendor)):
+        return found, "this host's"
+    default = named[-1][0] if named else vendor.default_chip
+    return default if default in chips else chips[0], "the stack's default"
+
+
+def _last(links: list[Link], key: str) -> Any:
+    return next((link.data[key] for link in reversed(links) if key in link.data), None)
+
+
+def _texts(table: dict[str, str | bool]) -> dict[str, str]:
+    return {key: value for key, value in table.items() if isinstance(value, str)}

@@ -1,0 +1,109 @@
+"""Requirement lines, from a stack's list or from a requirements.txt as pip would read it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from kiln.files import read_text
+from kiln.findings import BadInput
+
+SDIST_SUFFIXES = (".tar.gz", ".zip")
+MAX_NESTING = 16
+_OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
+_INDEX_OPTIONS = {"-i", "--index-url", "--extra-index-url", "--trusted-host", "--no-index"}
+# kiln installs wheels only, and by the hashes in its own lock.
+_ALREADY_SO = {"--prefer-binary", "--only-binary", "--require-hashes"}
+
+
+def parse(line: str, where: str) -> Requirement:
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement as error:
+        raise BadInput(
+            "stack.requirement",
+            f"{where}: {line!r} is not a requirement: {str(error).splitlines()[0]}",
+            'Write it as in "soundfile>=0.12". Local sources go in `projects`, and wheel folders in `wheels`.',
+        ) from error
+    if requirement.url:
+        raise BadInput(
+            "stack.requirement",
+            f"{where}: {requirement.name} is given by URL, and a stack does not say where bytes come from",
+            "Download it, then list its folder in `wheels` or its source in `projects`.",
+        )
+    return requirement
+
+
+@dataclass
+class Listed:
+    """What the lines add to the stack, under the stack's own keys."""
+
+    requirements: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    projects: list[str] = field(default_factory=list)
+    wheels: list[str] = field(default_factory=list)
+
+    def add_file(self, path: Path, *, constraints: bool = False, depth: int = 0) -> None:
+        if depth > MAX_NESTING:
+            raise BadInput(
+                "stack.requirement",
+                f"{path} includes itself, or files nest more than {MAX_NESTING} deep",
+                "Remove the -r line that closes the loop.",
+            )
+        pending = ""
+        for number, physical in enumerate([*read_text(path).split("\n"), ""], start=1):
+            line = re.sub(r"(^|\s)#.*", "", physical)
+            if line.endswith("\\"):
+                pending += line[:-1]
+                continue
+            line, pending = re.sub(r"\s--hash[= ]\S+", "", pending + line).strip(), ""
+            if line:
+                self.add(line, path.parent, f"{path}, line {number}", constraints=constraints, depth=depth)
+
+    def add(self, line: str, folder: Path, where: str, *, constraints: bool = False, depth: int = 0) -> None:
+        line = line.strip()
+        if option := _OPTION.fullmatch(line):
+            self._add_option(option[1], option[2].strip("\"'"), folder, where, depth)
+        elif line.startswith((".", "/")) or line.endswith((*SDIST_SUFFIXES, ".whl")) and "://" not in line:  # noqa: RUF021
+            self._add_path(line, folder, where)
+        else:
+            (self.constraints if constraints else self.requirements).append(str(parse(line, where)))
+
+    def _add_option(self, flag: str, value: str, folder: Path, where: str, depth: int) -> None:
+        if flag in ("-r", "--requirement", "-c", "--constraint"):
+            self.add_file(_existing(value, folder, where), constraints=flag.lstrip("-")[0] == "c", depth=depth + 1)
+        elif flag in ("-e", "--editable"):
+            self._add_path(value, folder, where)
+        elif flag in ("-f", "--find-links") and "://" not in value:
+            self.wheels.append(str(_existing(value, folder, where)))
+        elif flag not in _ALREADY_SO:
+            about_sources = flag in _INDEX_OPTIONS or "://" in value
+            raise BadInput(
+                "stack.requirement",
+                f"{where}: kiln does not take {flag} from a requirements list",
+                "Move it to [indexes] in kiln.toml or to pip's settings." if about_sources else "Remove the line.",
+            )
+
+    def _add_path(self, line: str, folder: Path, where: str) -> None:
+        path = _existing(line, folder, where)
+        if path.suffix == ".whl":
+            name, version, *_ = [*path.stem.split("-"), ""]
+            self.requirements.append(str(parse(f"{name}=={version}", where)))
+            self.wheels.append(str(path.parent))
+        else:
+            self.projects.append(str(path))
+
+
+def _existing(entry: str, folder: Path, where: str) -> Path:
+    path = Path(os.path.normpath(folder / entry))
+    if not path.exists():
+        raise BadInput(
+            "stack.requirement",
+            f"{where}: there is no local file or folder {entry}",
+            "Paths are relative to the file that names them; download remote sources first.",
+        )
+    return path

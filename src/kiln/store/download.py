@@ -1,0 +1,142 @@
+"""Bringing one file into the store: resumed where it broke off, and kept only if its hash is right."""
+
+from __future__ import annotations
+
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import requests
+
+from kiln import home, progress, store
+from kiln.files import human_size, sha256_file, short_hash
+from kiln.findings import Refused, Unavailable
+from kiln.site import Site, http
+from kiln.site.locations import local_path
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_FRUITLESS_ATTEMPTS = 4
+_BLOCK = 64 * 1024
+_WORTH_A_LINE = 20_000_000
+_abandon = threading.Event()
+
+
+@dataclass(frozen=True)
+class Source:
+    """One place that offers one file."""
+
+    file: str
+    url: str
+    sha256: str | None = None
+    requires_python: str | None = None
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map in threads. The first failure, or Ctrl-C, stops the downloads that are still running."""
+    with ThreadPoolExecutor(http.PARALLEL_DOWNLOADS) as pool:
+        futures = [pool.submit(function, item) for item in items]
+        try:
+            for future in as_completed(futures):
+                future.result()
+        except BaseException:
+            _abandon.set()
+            pool.shutdown(cancel_futures=True)
+            _abandon.clear()
+            raise
+    return [future.result() for future in futures]
+
+
+def is_stored(sha256: str, file: str) -> bool:
+    """Whether the store holds the file intact. A damaged copy is dropped, to be fetched again."""
+    path = store.path_of(sha256, file)
+    if not path.exists():
+        return False
+    if sha256_file(path) == sha256:
+        return True
+    progress.say(f"{file} is damaged in the store; fetching it again")
+    path.unlink(missing_ok=True)
+    return False
+
+
+def fetch(source: Source, site: Site) -> Path:
+    """The file's path in the store, whose folder is named for its hash."""
+    key = source.sha256 or short_hash(source.url)
+    with home.locked(f"fetch-{key}"):
+        if source.sha256 and is_stored(source.sha256, source.file):
+            return store.path_of(source.sha256, source.file)
+        partial = home.folder("partial") / key
+        if not source.sha256:
+            partial.unlink(missing_ok=True)  # nothing could show that an earlier part belongs to this file
+        resumed = partial.exists()
+        actual = _receive(source, partial, site)
+        if resumed and actual != source.sha256:
+            partial.unlink()
+            actual = _receive(source, partial, site)
+        if source.sha256 not in (None, actual):
+            partial.unlink()
+            raise Refused(
+                "fetch.hash",
+                f"{source.url} has sha256 {actual}, and {source.sha256} was expected",
+                "That source serves other bytes. Use another; if the change is meant, run `kiln lock --upgrade`.",
+            )
+        path = store.path_of(actual, source.file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return partial.replace(path)
+
+
+def _receive(source: Source, partial: Path, site: Site) -> str:
+    if local := local_path(source.url):
+        shutil.copyfile(local, partial)
+    else:
+        _download(source, partial, site)
+    return sha256_file(partial)
+
+
+def _download(source: Source, partial: Path, site: Site) -> None:
+    partial.touch()
+    furthest, fruitless = partial.stat().st_size, 0
+    while True:
+        try:
+            return _continue(source, partial, site)
+        except requests.RequestException as error:
+            size = partial.stat().st_size
+            fruitless = 0 if size > furthest else fruitless + 1
+            furthest = max(size, furthest)
+            if error.response is not None or fruitless >= _FRUITLESS_ATTEMPTS:
+                raise Unavailable(
+                    "fetch.failed",
+                    f"cannot download {source.url}: {http.explain(error)}",
+                    f"Run again to resume, or name a mirror in {site.file_name}.",
+                ) from error
+            progress.say(f"  {source.file} broke off at {human_size(size)}; resuming")
+            time.sleep(0.3 * fruitless)
+
+
+def _continue(source: Source, partial: Path, site: Site) -> None:
+    done = partial.stat().st_size
+    headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={done}-"} if done else {})}
+    with site.session.get(source.url, headers=headers, stream=True) as response:
+        if response.status_code == requests.codes.range_not_satisfiable:
+            return  # nothing is left to send; the hash decides
+        response.raise_for_status()
+        if response.status_code != requests.codes.partial_content:
+            done = 0
+        total = done + int(response.headers.get("Content-Length", 0))
+        with (
+            partial.open("ab" if done else "wb") as file,
+            progress.transfer(source.file, total or None) as report,
+        ):
+            for block in response.iter_content(_BLOCK):
+                if _abandon.is_set():
+                    raise InterruptedError
+                done += file.write(block)
+                report(done)
+    if done >= _WORTH_A_LINE:
+        progress.say(f"  fetched {source.file} ({human_size(done)})")

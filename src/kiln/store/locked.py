@@ -1,0 +1,51 @@
+"""Bringing a lock's wheels into the store, in two steps: find them all, then download."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from kiln import progress
+from kiln.files import sha256_file
+from kiln.findings import Unavailable
+from kiln.lock.model import Package
+from kiln.site.locations import local_path
+from kiln.store import download
+from kiln.store.download import Source
+from kiln.store.sources import Sources
+
+
+def locate(packages: Iterable[Package], sources: Sources) -> list[Source]:
+    """A source for each wheel that the store lacks. Fails before anything is downloaded if one has none."""
+    unique = list({package.sha256: package for package in packages}.values())
+    stored = download.in_parallel(lambda package: download.is_stored(package.sha256, package.file), unique)
+    needed = [package for package, present in zip(unique, stored, strict=True) if not present]
+    found = download.in_parallel(lambda package: _source_of(package, sources), needed)
+    missing = [package for package, source in zip(needed, found, strict=True) if source is None]
+    if missing:
+        where = "the store and local folders lack" if sources.site.offline else "no source offers"
+        listing = "".join(f"\n  {package.file} (index `{package.index}`)" for package in missing)
+        raise Unavailable(
+            "fetch.missing",
+            f"{where} these locked files:{listing}",
+            f"Put them in a folder listed under `wheels` in {sources.site.file_name}, "
+            "or map their index to a mirror that has them.",
+        )
+    return [source for source in found if source]
+
+
+def fetch(needed: list[Source], sources: Sources) -> None:
+    if needed:
+        with progress.step(f"fetch {len(needed)} wheels"):
+            download.in_parallel(lambda source: download.fetch(source, sources.site), needed)
+
+
+def _source_of(package: Package, sources: Sources) -> Source | None:
+    namesake = None
+    for source in sources.of_locked_file(package.name, package.file, package.sha256, package.index):
+        # A folder may hold another index's file of the same name; it is refused only if nothing else serves.
+        local = local_path(source.url)
+        if local is None or (local.is_file() and sha256_file(local) == package.sha256):
+            return source
+        if local.is_file():
+            namesake = source
+    return namesake
