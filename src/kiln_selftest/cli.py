@@ -89,9 +89,7 @@ def _check_usage(selection: Selection, junit: Path | None) -> None:
             junit.parent.mkdir(parents=True, exist_ok=True)
             junit.open("ab").close()
         except OSError as error:
-            raise UsageError(
-                f"cannot write {junit}: {error.strerror}", "give --junit another path"
-            ) from error
+            raise UsageError(f"cannot write {junit}: {error.strerror}", "give --junit another path") from error
 
 
 def _check_keyword(keyword: str) -> None:

@@ -65,9 +65,7 @@ def _illegal_instruction(cpuinfo: Path) -> str:
     lacking = [flag for flag in _OPTIONAL_FLAGS.get(platform.machine(), "").split() if flag not in present]
     if not lacking:
         return "This host lacks none of the common CPU flags, so a binary probably trapped on purpose."
-    return (
-        f"A binary used an instruction that this CPU lacks. Missing CPU flags: {' '.join(lacking)}. {advice}"
-    )
+    return f"A binary used an instruction that this CPU lacks. Missing CPU flags: {' '.join(lacking)}. {advice}"
 
 
 def with_output(detail: str, output: str, limit: int = 25) -> str:

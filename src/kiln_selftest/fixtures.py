@@ -20,6 +20,7 @@ class Fixtures:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "for_each(argument, values): parameters from the manifest")
+        config.addinivalue_line("markers", "fragile(way_round): failing, even by a crash, only warns")
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if marker := metafunc.definition.get_closest_marker("for_each"):
@@ -50,9 +51,11 @@ class Fixtures:
         """The stack's device in the device tier, and the CPU in the host tier."""
         import torch
 
+        if self._orders.job.tier != "device":
+            return torch.device("cpu")
         if self._manifest.plugin:
             importlib.import_module(self._manifest.plugin)
-        return torch.device(self._manifest.device if self._orders.job.tier == "device" else "cpu")
+        return torch.device(self._manifest.device)
 
     @pytest.fixture(scope="session")
     def accelerator(self, device: Any) -> Any:

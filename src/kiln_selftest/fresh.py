@@ -37,7 +37,5 @@ def run(code: str, **options: Any) -> None:
     if done.returncode != 0 or not finished:
         status = explain.exit_status(done.returncode)
         if finished:
-            status = f"finished its work, then on its way out {status}".removesuffix(
-                " before it gave a result"
-            )
+            status = f"finished its work, then on its way out {status}".removesuffix(" before it gave a result")
         fail(explain.with_output(f"The interpreter {status}", done.stderr))

@@ -79,7 +79,7 @@ class Gate:
     def _lanes(self) -> list[Lane]:
         """Lanes run side by side. Whatever may use an accelerator shares one lane."""
         tiers = self._selection.tiers
-        ours = [partial(self._run_job, job) for job in jobs.built_in() if job.tier in tiers]
+        ours = [partial(self._run_job, job) for job in jobs.built_in(self._manifest) if job.tier in tiers]
         users = [partial(self._run_job, job) for job in jobs.from_user(self._manifest) if job.tier in tiers]
         device = [self._run_device_tier] if "device" in tiers else []
         if self._manifest.device == "cpu":
@@ -97,9 +97,7 @@ class Gate:
         if self._stubs and (job.tier == "host" or job.absent):
             entries = [env.get("LD_LIBRARY_PATH"), *self._stubs]
             env = {**env, "LD_LIBRARY_PATH": ":".join(filter(None, entries))}
-        orders = jobs.Orders(
-            job, self._manifest_path, self._selection.keyword, self._selection.fragile, self._env
-        )
+        orders = jobs.Orders(job, self._manifest_path, self._selection.keyword, self._selection.fragile, self._env)
         # After a fault on a card, every later call in that process may fail too.
         on_card = job.tier == "device" and self._manifest.device != "cpu" and not job.absent
         supervisor.run(orders, env, restart_after_failure=on_card)
@@ -121,7 +119,7 @@ class Gate:
             self._add(replace(check, outcome="failed", detail=detail), excusable=False)
         elif not self._selection.keyword or self._selection.keyword in CARD or check.outcome == "failed":
             self._add(check)
-        self._run_job(replace(jobs.on_device(), absent=absent), supervisor)
+        self._run_job(replace(jobs.on_device(self._manifest), absent=absent), supervisor)
 
     def _add(self, check: Check, *, excusable: bool = True) -> None:
         if excusable:

@@ -7,6 +7,11 @@ from pathlib import Path
 from kiln_selftest.kit import SUITES
 from kiln_selftest.manifest import Manifest
 
+_CANARIES = "triton/test_canaries.py"
+_ONE_CONFIG = {"LIGER_FUSED_MOE_AUTOTUNE": "0"}
+# A vendor's plugin patches torch.compile to ask its device for properties, whatever is being compiled.
+_WITHOUT_PLUGIN = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -45,18 +50,25 @@ def _suite(tier: str, name: str, *paths: str, **env: str) -> Job:
     return Job(tier, name, [str(SUITES / path) for path in paths], env)
 
 
-def built_in() -> list[Job]:
+def built_in(manifest: Manifest) -> list[Job]:
     """The image and host tiers, longest first."""
-    return [
-        _suite("host", "inductor", "host/test_inductor.py"),
+    jobs = [
+        _suite("host", "inductor", "host/test_inductor.py", **_WITHOUT_PLUGIN),
         _suite("image", "inspection", "image"),
         _suite("host", "imports", "host/test_imports.py"),
         _suite("host", "numerics", "host/test_numerics.py", "host/test_compat.py"),
     ]
+    if manifest.has_triton:
+        jobs.append(_suite("host", "canaries", _CANARIES, TRITON_INTERPRET="1", **_ONE_CONFIG, **_WITHOUT_PLUGIN))
+    if manifest.kernels or "compile_target" in manifest.chip:
+        jobs.append(_suite("host", "planning", "triton/test_planning.py", TRITON_INTERPRET="0"))
+    return jobs
 
 
-def on_device() -> Job:
-    return _suite("device", "suite", "device", "test_device_imports.py", TRITON_INTERPRET="0")
+def on_device(manifest: Manifest) -> Job:
+    canaries = [] if manifest.device == "cpu" else [_CANARIES]
+    paths = ["test_device_imports.py", "device", *canaries]
+    return _suite("device", "suite", *paths, TRITON_INTERPRET="0", **_ONE_CONFIG)
 
 
 def from_user(manifest: Manifest) -> list[Job]:

@@ -65,6 +65,10 @@ class Manifest:
         return self.folder / name
 
     @property
+    def has_triton(self) -> bool:
+        return bool(self.triton_backend and self.if_present(["triton"]))
+
+    @property
     def ops_folder(self) -> Path | None:
         chosen = os.environ.get("KILN_OPS_DIR")
         return Path(chosen) if chosen else self.beside("ops")

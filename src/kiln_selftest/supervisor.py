@@ -125,7 +125,7 @@ class Supervisor:
         job_id = f"{job.tier}.{job.name}"
         orders.save(folder / "orders.json")
         command = kit.child_command("worker", str(folder / "orders.json"))
-        running, started, printed, reported = None, time.monotonic(), 0, False
+        running, started, printed, way_round, reported = None, time.monotonic(), 0, "", False
 
         def patience() -> float:
             return self.timeout if running else self.startup_timeout
@@ -133,6 +133,8 @@ class Supervisor:
         def finish(check: Check) -> None:
             if check.outcome == "failed" and not check.faults:
                 check = replace(check, detail=explain.with_output(check.detail, child.output(printed)))
+            if check.outcome == "failed" and running and way_round:
+                check = replace(check, outcome="warned", detail=f"{check.detail}\nThe way round: {way_round}.")
             orders.finished.append(check.id)
             self.on_check(check)
 
@@ -141,7 +143,8 @@ class Supervisor:
                 if event["event"] == "collected":
                     expected.extend(check_id for check_id in event["ids"] if check_id not in expected)
                 elif event["event"] == "started":
-                    running, started, printed = event["id"], time.monotonic(), event["printed"]
+                    running, printed, way_round = event["id"], event["printed"], event["way_round"]
+                    started = time.monotonic()
                 elif event["event"] == "result":
                     check = Check(**event["check"])
                     finish(check)

@@ -74,10 +74,12 @@ class Reporter:
             self.send("result", check=asdict(check))
         return report
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._current = Check(self._ids[nodeid], "passed")
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        fragile = None if self._job.user else item.get_closest_marker("fragile")
+        self._current = Check(self._ids[item.nodeid], "passed")
         self._started = time.monotonic()
-        self.send("started", id=self._current.id)
+        self.send("started", id=self._current.id, way_round=fragile.args[0] if fragile else "")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:

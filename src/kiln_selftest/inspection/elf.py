@@ -54,9 +54,7 @@ def _parse(path: str, elf: Any) -> Binary:
             _read_symbols(binary, section.data(), elf.get_section(section["sh_link"]).data())
         elif section["sh_type"] == "SHT_GNU_verneed":
             for library, versions in section.iter_versions():
-                binary.versions_needed[library.name] = [
-                    v.name for v in versions if not v["vna_flags"] & _WEAK
-                ]
+                binary.versions_needed[library.name] = [v.name for v in versions if not v["vna_flags"] & _WEAK]
         elif section["sh_type"] == "SHT_GNU_verdef":
             binary.versions = {next(names).name for _, names in section.iter_versions()}
     return binary

@@ -67,9 +67,7 @@ class Linkage:
         for needed, versions in binary.versions_needed.items():
             library = self._closures[binary].found.get(needed)
             if library and library.versions:
-                yield from (
-                    (version, library.path) for version in versions if version not in library.versions
-                )
+                yield from ((version, library.path) for version in versions if version not in library.versions)
 
     def missing_symbols(self, name: str) -> list[bytes]:
         binary = self.binaries[name]

@@ -7,9 +7,7 @@ Matrix = list[list[float]]
 
 def matmul(left: Matrix, right: Matrix) -> Matrix:
     columns = list(zip(*right, strict=True))
-    return [
-        [math.fsum(a * b for a, b in zip(row, column, strict=True)) for column in columns] for row in left
-    ]
+    return [[math.fsum(a * b for a, b in zip(row, column, strict=True)) for column in columns] for row in left]
 
 
 def softmax(row: list[float]) -> list[float]:

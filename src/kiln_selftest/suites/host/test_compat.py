@@ -1,5 +1,6 @@
 """kiln_compat: are its patches in place, and do its compiled ops get called?"""
 
+import importlib.util
 import re
 from collections.abc import Callable
 from types import ModuleType
@@ -26,6 +27,15 @@ def test_compat(compat: ModuleType) -> None:
     note(", ".join(f"{row['name']} {row['state']}" for row in rows if row["state"] != "skipped"))
 
 
+def test_heuristics(compat: ModuleType, manifest: Manifest) -> None:
+    """Record which of Inductor's matmul templates have configurations for the stack's device."""
+    if manifest.device == "cpu" or not importlib.util.find_spec("kiln_compat._heuristics"):
+        skip("there are no Triton templates to serve")
+    keys = importlib.import_module("kiln_compat._heuristics").heuristic_keys(manifest.device)
+    record(heuristics=keys)
+    note(f"{len(keys['served'])} keys served, {len(keys['missing'])} missing")
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_ops_sample(compat: ModuleType, dtype: str) -> None:
     weights = [0.0, 3.0, 1.0, 0.0, 0.25, 8.0, 2.0, 0.5, 0.0]
@@ -40,9 +50,7 @@ class _Calls(TorchFunctionMode):
         super().__init__()
         self.names: set[str] = set()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:
         self.names.add(str(func).removesuffix(".default").replace(".", "::"))
         return func(*args, **(kwargs or {}))
 
@@ -54,18 +62,15 @@ def test_ops_dispatch(compat: ModuleType, manifest: Manifest) -> None:
     compat.ops.sample(torch.ones(2, 8))  # loads the libraries
     build = manifest.ops_build or {}
     keys = ["CPU"]
-    if manifest.ops_folder and (build.get("gpu") or {}).get("built"):
-        torch.ops.load_library(str(manifest.ops_folder / f"libkiln_{build['gpu']['kind']}.so"))
+    if (build.get("gpu") or {}).get("built"):
         keys.append(torch._C._dispatch_key_for_device(manifest.device))
 
     registered = re.findall(r"^(\w+): registered at", torch._C._dispatch_dump(_SAMPLE), re.MULTILINE)
     kernels = [key for key in registered if key != "debug"]
     faults = [
-        f"{_SAMPLE} has no {key} kernel; it has {', '.join(kernels) or 'none'}"
-        for key in keys
-        if key not in kernels
+        f"{_SAMPLE} has no {key} kernel; it has {', '.join(kernels) or 'none'}" for key in keys if key not in kernels
     ]
-    with _Calls() as calls:
+    with _Calls() as calls:  # without its kernel, ops.sample falls back to ATen
         compat.ops.sample(torch.ones(2, 8))
     if _SAMPLE not in calls.names:
         faults.append(f"kiln_compat.ops.sample does not call {_SAMPLE}")

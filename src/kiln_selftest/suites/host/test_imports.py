@@ -45,7 +45,7 @@ def test_import(module: str) -> None:
 
 
 def test_triton_backend(manifest: Manifest) -> None:
-    if not manifest.triton_backend or not manifest.if_present(["triton"]):
+    if not manifest.has_triton:
         skip("the stack has no Triton")
     fresh.run(_BACKEND_IS_REGISTERED.format(backend=manifest.triton_backend))
 
@@ -56,7 +56,7 @@ def test_arbitrary_uid(manifest: Manifest, orders: Orders) -> None:
     env["HOME"] = "/"  # what engines give an unknown UID
     if "LD_LIBRARY_PATH" in os.environ:
         env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]  # with the driver stubs
-    code = _USE_CACHES.format(triton=bool(manifest.triton_backend and manifest.if_present(["triton"])))
+    code = _USE_CACHES.format(triton=manifest.has_triton)
     taken = {entry.pw_uid for entry in pwd.getpwall()}
     uid = os.geteuid() or next(uid for uid in range(54321, 65534) if uid not in taken)
     identity = {} if os.geteuid() else {"user": uid, "group": 0, "extra_groups": []}

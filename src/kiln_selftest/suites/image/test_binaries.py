@@ -46,13 +46,10 @@ def test_libraries(linkage: Linkage, manifest: Manifest) -> None:
             else:
                 indirect[library, asker].append(name)
         faults += [
-            f"{library} is too old: {name} needs {version}"
-            for version, library in linkage.missing_versions(name)
+            f"{library} is too old: {name} needs {version}" for version, library in linkage.missing_versions(name)
         ]
     reported = {linkage.binaries[name].path for name in _required(list(linkage.binaries), manifest)}
-    faults += [
-        f"{library} is not found; {asker} needs it" for library, asker in indirect if asker not in reported
-    ]
+    faults += [f"{library} is not found; {asker} needs it" for library, asker in indirect if asker not in reported]
     require_none(
         faults,
         fix="install the library, and name its folder in LD_LIBRARY_PATH as ENV (not in .bashrc or an "

@@ -89,9 +89,7 @@ def test_ownership(manifest: Manifest) -> None:
 def test_permissions(manifest: Manifest) -> None:
     """Kubernetes may run the image as any UID."""
     files = {os.path.realpath(sys.executable), *_owners()}
-    folders = {
-        str(parent) for folder in set(map(os.path.dirname, files)) for parent in Path(folder, "x").parents
-    }
+    folders = {str(parent) for folder in set(map(os.path.dirname, files)) for parent in Path(folder, "x").parents}
     closed = sorted(folder for folder in folders if _lacks(folder, stat.S_IXOTH))
     outermost = [folder for folder in closed if not any(folder.startswith(f"{other}/") for other in closed)]
     faults = [f"other users cannot enter {folder}" for folder in outermost]

@@ -85,7 +85,7 @@ def _applies(requirement: Requirement, extra: str = "") -> bool:
 def test_triton_backend(manifest: Manifest) -> None:
     """A vendor's Triton can have upstream's name and version. Only its backend tells them apart."""
     triton = package_folder("triton")
-    if not manifest.triton_backend or (manifest.foreign and not triton):
+    if not manifest.has_triton:
         skip("the stack has no Triton")
     backends = sorted(path.parent.name for path in triton.glob("backends/*/compiler.py")) if triton else []
     if manifest.triton_backend not in backends:

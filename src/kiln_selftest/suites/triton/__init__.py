@@ -1,0 +1,1 @@
+"""Triton: the canaries run in the host and device tiers, planning in the host tier."""
