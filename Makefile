@@ -1,0 +1,78 @@
+# Thin: every target makes .venv if need be, then calls kiln or pytest. `make help` lists them.
+
+PYTHON ?= python3
+VENDOR ?= cpu
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
+
+# Users' text reaches recipes through the environment, unexpanded, so that spaces and quotes stay text.
+export MAKE_VENDOR = $(value VENDOR)
+export MAKE_STACK = $(value STACK)
+export MAKE_CHIP = $(value CHIP)
+export MAKE_IMAGE = $(value IMAGE)
+unexport VENDOR STACK CHIP IMAGE
+
+# STACK is a file, a vendor, vendor/name, or a name under VENDOR.
+choose_stack = case "$$MAKE_STACK" in \
+	"") stack="$$MAKE_VENDOR" ;; \
+	*/* | *.toml) stack="$$MAKE_STACK" ;; \
+	*) stack="$$MAKE_STACK"; [ -f "$$stack" ] || [ -d "images/$$stack" ] || stack="$$MAKE_VENDOR/$$stack" ;; \
+	esac
+stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
+
+.PHONY: help setup image selftest pull rehearse lint test test-quick test-heavy test-torch bench-build bench-ops
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
+
+setup: .venv/.installed ## install kiln as .venv/bin/kiln
+
+image: setup ## build, self-test and tag: [VENDOR=cpu] [STACK=name-or-file] [CHIP=...] [ARGS=...]
+	@$(choose_stack); exec $(BIN)/kiln build $(stack_and_chip) $(ARGS)
+
+selftest: setup ## self-test an image: IMAGE=...
+	@exec $(BIN)/kiln test "$${MAKE_IMAGE:?name the image, as in make selftest IMAGE=kiln/cpu:torch-generic}" $(ARGS)
+
+pull: setup ## pull the prebuilt image that fits this host: [VENDOR=...] [STACK=...] [CHIP=...]
+ifeq ($(origin VENDOR)$(value STACK),file)
+	@exec $(BIN)/kiln pull $${MAKE_CHIP:+--chip "$$MAKE_CHIP"} $(ARGS)
+else
+	@$(choose_stack); exec $(BIN)/kiln pull $(stack_and_chip) $(ARGS)
+endif
+
+lint: .venv/.developer ## ruff on all code, mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint ## lint, then every test but the heavy ones, with real builds on both engines
+	$(PYTEST) $(ARGS)
+
+test-quick: .venv/.developer ## the tests that need no engine and little time
+	$(PYTEST) -m 'not (slow or engine or heavy)' $(ARGS)
+
+test-heavy: .venv/.developer ## the tests that download gigabytes
+	$(BIN)/pytest -m heavy $(ARGS)
+
+test-torch: .venv/.developer ## kiln_compat's tests on each supported torch: [TORCH=2.11]
+	$(BIN)/python tests/compat/matrix.py $(TORCH)
+
+bench-build: setup ## kiln against a hand-written Dockerfile, on one engine
+	$(BIN)/python benchmarks/build.py $(ARGS)
+
+bench-ops: .venv/.developer ## the compiled ops and attention against torch's own
+	$(BIN)/python benchmarks/sampling.py
+	$(BIN)/python benchmarks/ops.py
+	$(BIN)/python benchmarks/attention.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "kiln needs Python 3.10 or newer: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -qq --editable .
+	@touch $@
+
+.venv/.developer: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -qq --editable '.[dev]'
+	@touch $@ .venv/.installed
