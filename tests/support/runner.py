@@ -1,0 +1,71 @@
+"""Runs `kiln` as a user does: a real process, with an environment that the test controls."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+CACHE = CHECKOUT / ".cache"
+# Nothing listens on the discard port, so a source mapped here refuses at once.
+CLOSED = "127.0.0.1:9"
+
+
+@dataclass
+class Run:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def rules(self):
+        """The rules of the errors among the findings."""
+        return [finding["rule"] for finding in self.json["findings"] if finding["severity"] == "error"]
+
+    def ok(self):
+        assert self.status == 0, f"exit {self.status}\n{self.stderr[-6000:]}"
+        return self
+
+
+@dataclass
+class Kiln:
+    env: dict
+    cwd: Path
+    program: tuple = (sys.executable, "-m", "kiln.cli")
+
+    @classmethod
+    def at(cls, home, cwd, **env):
+        ambient = {name: value for name, value in os.environ.items() if not name.startswith(("KILN_", "DOCKER_"))}
+        own = {"KILN_HOME": str(home), "KILN_BASE": "bootstrap", "KILN_CONFIG": os.devnull}
+        return cls({**ambient, **own}, Path(cwd)).using(**env)
+
+    @property
+    def home(self):
+        return Path(self.env["KILN_HOME"])
+
+    def using(self, **env):
+        """Another runner, with these variables set, or removed where the value is None."""
+        merged = {name: str(value) for name, value in {**self.env, **env}.items() if value is not None}
+        return Kiln(merged, self.cwd, self.program)
+
+    def popen(self, *args, env=None, cwd=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        command = [*self.program, *map(str, args)]
+        return subprocess.Popen(command, env=self.using(**env or {}).env, cwd=cwd or self.cwd, **pipes | options)
+
+    def __call__(self, *args, input=None, timeout=1800, **options):
+        with self.popen(*args, **options, **({} if input is None else {"stdin": subprocess.PIPE})) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout)
+            finally:
+                process.terminate()
+        return Run(process.returncode, stdout, stderr)
+
+    def json(self, verb, *args, **options):
+        return self(verb, "--json", *args, **options)

@@ -1,0 +1,19 @@
+"""Toy wheels, and the text files that tests write."""
+
+from pathlib import Path
+
+from kiln.store import wheels
+
+
+def wheel(folder, name, version, files=None, requires=()):
+    """Write a pure wheel. Unless `files` says otherwise it holds one module, named for the project."""
+    files = {f"{name.replace('-', '_')}.py": f"__version__ = {version!r}\n"} if files is None else files
+    contents = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
+    file, data = wheels.make(name, version, contents, requires)
+    return write(Path(folder) / file, data)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
