@@ -1,0 +1,152 @@
+"""A real image registry on loopback: CNCF Distribution, plain or with TLS and a password.
+
+The host's `docker-registry` is used if there is one. Otherwise the distribution's package is unpacked under
+.cache/, which needs apt but not root.
+"""
+
+import base64
+import fcntl
+import json
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import requests
+import trustme
+
+from kiln import processes
+
+USER, PASSWORD = "shipper", "s3cret-w0rd"
+_PASSWORD_HASH = "$2b$04$H8ixY2XspcKBE9GuRezRxuTFa5UP7Ju/qkSC9pzzuzc1aITbIOVzu"  # bcrypt at its cheapest
+_CACHE = Path(__file__).parents[2] / ".cache" / "registry"
+_MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+
+
+@dataclass(frozen=True)
+class Registry:
+    host: str  # 127.0.0.1:port
+    folder: Path
+    secure: bool
+
+    @property
+    def ca(self):
+        return self.folder / "ca.pem"
+
+    @property
+    def env(self):
+        """The variables of a user who has run `docker login`."""
+        return {"DOCKER_CONFIG": str(self.folder / "docker")}
+
+    @property
+    def site(self):
+        """The top-level line of kiln.toml with which kiln trusts this registry."""
+        return f'ca_bundle = "{self.ca}"\n' if self.secure else f'insecure_registries = ["{self.host}"]\n'
+
+    def request(self, method, path, **options):
+        """One call of the registry's own API; `path` follows /v2/."""
+        access = {"auth": (USER, PASSWORD), "verify": str(self.ca)} if self.secure else {}
+        headers = {"Accept": ", ".join(_MANIFESTS), **options.pop("headers", {})}
+        url = f"{'https' if self.secure else 'http'}://{self.host}/v2/{path}"
+        return requests.request(method, url, headers=headers, timeout=60, **access, **options)
+
+    def tags(self, repository):
+        return sorted(self.request("GET", f"{repository}/tags/list").json().get("tags") or [])
+
+    def digest(self, repository, tag):
+        """None if there is no such tag."""
+        return self.request("HEAD", f"{repository}/manifests/{tag}").headers.get("Docker-Content-Digest")
+
+    def manifest(self, repository, reference):
+        response = self.request("GET", f"{repository}/manifests/{reference}")
+        response.raise_for_status()
+        return response.json()
+
+    def requests(self):
+        """(method, path) of everything that it has been asked so far."""
+        return re.findall(r'"(GET|HEAD|PUT|POST|PATCH|DELETE) (/v2/\S*) HTTP', (self.folder / "log").read_text())
+
+
+@contextmanager
+def serve(folder, *, secure=False):
+    """Serve from `folder` for the length of the block. `secure` adds TLS with an authority of its own, and a login."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        registry = Registry(f"127.0.0.1:{probe.getsockname()[1]}", folder, secure)
+    (folder / "config.yml").write_text(json.dumps(_configure(registry)))
+    command = [str(_program()), "serve", str(folder / "config.yml")]
+    with (folder / "log").open("w") as log, processes.child(command, stdout=log, stderr=log) as process:
+        deadline = time.monotonic() + 60
+        while not _answers(registry):
+            assert process.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
+            time.sleep(0.02)
+        yield registry
+
+
+def _configure(registry):
+    folder, logins = registry.folder, {}
+    settings = {
+        "version": "0.1",
+        "log": {"level": "error"},
+        "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}, "delete": {"enabled": True}},
+        "http": {"addr": registry.host, "secret": "one-process"},
+    }
+    if registry.secure:
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(registry.ca)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+        (folder / "htpasswd").write_text(f"{USER}:{_PASSWORD_HASH}\n")
+        settings["http"]["tls"] = {"certificate": str(folder / "server.pem"), "key": str(folder / "server.pem")}
+        settings["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
+        logins[registry.host] = {"auth": base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()}
+    (folder / "docker").mkdir(exist_ok=True)
+    (folder / "docker" / "config.json").write_text(json.dumps({"auths": logins}))
+    return settings
+
+
+def _answers(registry):
+    try:
+        return registry.request("GET", "").ok
+    except requests.ConnectionError:
+        return False
+
+
+def _program():
+    if found := shutil.which("docker-registry"):
+        return Path(found)
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with (_CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (_CACHE / "docker-registry").exists():
+            _unpack_package()
+    return _CACHE / "docker-registry"
+
+
+def _unpack_package():
+    if not shutil.which("apt-get"):
+        pytest.skip("needs Distribution's registry on PATH as `docker-registry`, or apt to fetch it")
+    with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
+
+        def run(*command):
+            return subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+
+        if run("apt-get", "download", "docker-registry").returncode:  # the host's lists are absent or stale
+            Path(scratch, "lists", "partial").mkdir(parents=True)
+            apt = ("apt-get", f"-oDir::State::Lists={scratch}/lists", f"-oDir::Cache={scratch}")
+            run(*apt, "update")
+            fetched = run(*apt, "download", "docker-registry")
+            assert fetched.returncode == 0, fetched.stderr
+        run("dpkg-deb", "--extract", next(Path(scratch).glob("*.deb")), "root").check_returncode()
+        Path(scratch, "root/usr/bin/docker-registry").rename(_CACHE / "docker-registry")
