@@ -29,9 +29,7 @@ def find_torch() -> Path:
 
 def uses_cxx11_abi(torch: Path) -> bool:
     """Only builds with the old ABI need to say so."""
-    return not any(
-        "_GLIBCXX_USE_CXX11_ABI=0" in path.read_text() for path in torch.glob("share/cmake/*/*.cmake")
-    )
+    return not any("_GLIBCXX_USE_CXX11_ABI=0" in path.read_text() for path in torch.glob("share/cmake/*/*.cmake"))
 
 
 def compile_library(kind: str, definitions: dict[str, object], out: Path) -> str | None:
@@ -87,9 +85,7 @@ def main() -> int:
 
     arguments.out.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
-        jobs = {
-            kind: pool.submit(compile_library, kind, libraries[kind], arguments.out) for kind in libraries
-        }
+        jobs = {kind: pool.submit(compile_library, kind, libraries[kind], arguments.out) for kind in libraries}
     failures = {kind: output for kind, job in jobs.items() if (output := job.result()) is not None}
 
     gpu = arguments.gpu and {

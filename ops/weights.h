@@ -20,8 +20,7 @@ struct Weights {
   int64_t row_stride;
 };
 
-#define KILN_INVALID_WEIGHTS \
-  "kiln_compat.ops.sample: every row needs finite, non-negative weights, not all zero"
+#define KILN_INVALID_WEIGHTS "kiln_compat.ops.sample: every row needs finite, non-negative weights, not all zero"
 
 // One step of inverse-CDF search: lay `count` weights end to end, return the one that `target` falls in, and
 // leave in `target` how far into it. Searching tile sums and then one tile takes a step each.

@@ -57,8 +57,7 @@ struct Tile {
   int64_t size;
 
   Tile(Format, const Weights& weights, int64_t row, int64_t tile)
-      : data(static_cast<const typename Format::Stored*>(weights.data) + row * weights.row_stride +
-             tile * kTile),
+      : data(static_cast<const typename Format::Stored*>(weights.data) + row * weights.row_stride + tile * kTile),
         size(std::min(kTile, weights.categories - tile * kTile)) {}
 
   float operator()(int64_t i) const { return Format::widen(data[i]); }

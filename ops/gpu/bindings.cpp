@@ -69,22 +69,19 @@ void require(const at::Tensor& condition, const std::string& text) {
   TORCH_CHECK(condition.numel() == 1, "kiln::require takes a single bool");
   Message message{};
   text.copy(message.text, sizeof message.text - 1);
-  enqueue(condition,
-          [&](void* stream) { return launch_require(condition.const_data_ptr<bool>(), message, stream); });
+  enqueue(condition, [&](void* stream) { return launch_require(condition.const_data_ptr<bool>(), message, stream); });
 }
 
 at::Tensor checked_offsets(const at::Tensor& of_queries, const at::Tensor& of_keys, int64_t query_tokens,
-                           int64_t key_tokens, int64_t max_query_length, int64_t max_key_length,
-                           bool equal_lengths) {
+                           int64_t key_tokens, int64_t max_query_length, int64_t max_key_length, bool equal_lengths) {
   TORCH_CHECK(of_queries.dim() == 1 && of_queries.numel() > 0 && of_queries.sizes() == of_keys.sizes() &&
-                  of_queries.device() == of_keys.device() && of_queries.is_contiguous() &&
-                  of_keys.is_contiguous(),
+                  of_queries.device() == of_keys.device() && of_queries.is_contiguous() && of_keys.is_contiguous(),
               "kiln::checked_offsets takes two contiguous vectors of one length, on one device");
   at::Tensor copy = at::empty(of_queries.sizes(), of_queries.options());
   enqueue(copy, [&](void* stream) {
     return launch_check_offsets({of_queries.const_data_ptr<int32_t>(), query_tokens, max_query_length},
-                                {of_keys.const_data_ptr<int32_t>(), key_tokens, max_key_length},
-                                copy.numel() - 1, equal_lengths, copy.mutable_data_ptr<int32_t>(), stream);
+                                {of_keys.const_data_ptr<int32_t>(), key_tokens, max_key_length}, copy.numel() - 1,
+                                equal_lengths, copy.mutable_data_ptr<int32_t>(), stream);
   });
   return copy;
 }

@@ -24,8 +24,7 @@ KILN_KERNEL_INLINE bool well_formed(const Offsets& offsets, int64_t sequence, in
          (sequence + 1 < sequences || end == offsets.tokens);
 }
 
-__global__ void check_offsets(Offsets queries, Offsets keys, int64_t sequences, bool equal_lengths,
-                              int32_t* copy) {
+__global__ void check_offsets(Offsets queries, Offsets keys, int64_t sequences, bool equal_lengths, int32_t* copy) {
   const int64_t i = int64_t{blockIdx.x} * kCheckThreads + threadIdx.x;
   if (i > sequences) return;
   const int32_t query_offset = queries.data[i];
@@ -41,11 +40,11 @@ __global__ void check_offsets(Offsets queries, Offsets keys, int64_t sequences, 
   copy[i] = query_offset;
 }
 
-const char* launch_check_offsets(Offsets queries, Offsets keys, int64_t sequences, bool equal_lengths,
-                                 int32_t* copy, void* stream) {
+const char* launch_check_offsets(Offsets queries, Offsets keys, int64_t sequences, bool equal_lengths, int32_t* copy,
+                                 void* stream) {
   const unsigned blocks = sequences / kCheckThreads + 1;
-  check_offsets<<<blocks, kCheckThreads, 0, static_cast<Stream>(stream)>>>(queries, keys, sequences,
-                                                                           equal_lengths, copy);
+  check_offsets<<<blocks, kCheckThreads, 0, static_cast<Stream>(stream)>>>(queries, keys, sequences, equal_lengths,
+                                                                           copy);
   return launch_error();
 }
 

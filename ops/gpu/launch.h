@@ -31,7 +31,7 @@ struct Offsets {
 };
 
 // Checks both lists of offsets and copies the queries' to `copy`.
-const char* launch_check_offsets(Offsets queries, Offsets keys, int64_t sequences, bool equal_lengths,
-                                 int32_t* copy, void* stream);
+const char* launch_check_offsets(Offsets queries, Offsets keys, int64_t sequences, bool equal_lengths, int32_t* copy,
+                                 void* stream);
 
 }  // namespace kiln::gpu

@@ -50,8 +50,7 @@ __global__ void __launch_bounds__(kLogThreads) log_elements(const T* input, T* o
 template <typename T>
 void enqueue_log(const void* input, void* output, int64_t count, Stream stream) {
   const unsigned blocks = (count + kLogBlock<T> - 1) / kLogBlock<T>;
-  log_elements<T>
-      <<<blocks, kLogThreads, 0, stream>>>(static_cast<const T*>(input), static_cast<T*>(output), count);
+  log_elements<T><<<blocks, kLogThreads, 0, stream>>>(static_cast<const T*>(input), static_cast<T*>(output), count);
 }
 
 const char* launch_log(const void* input, void* output, Dtype dtype, int64_t count, void* stream) {

@@ -155,8 +155,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename T>
-void enqueue_sample(const Weights& weights, const float* uniform, float* sums, int64_t* indices,
-                    Stream stream) {
+void enqueue_sample(const Weights& weights, const float* uniform, float* sums, int64_t* indices, Stream stream) {
   const unsigned rows = weights.rows;
   const unsigned tiles = tiles_per_row(weights);
   sum_tiles<T><<<rows * tiles, kThreads, 0, stream>>>(weights, tiles, sums);

@@ -22,9 +22,7 @@ class Patch:
     `apply` says in a sentence what it did. Patches that share a name share a switch and a row of status().
     """
 
-    def __init__(
-        self, name: str, apply: Callable[[], str], *, after: tuple[str, ...], opt_in: bool = False
-    ) -> None:
+    def __init__(self, name: str, apply: Callable[[], str], *, after: tuple[str, ...], opt_in: bool = False) -> None:
         self.name = name
         self.apply = apply
         self.after = after

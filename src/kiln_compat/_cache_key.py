@@ -27,9 +27,7 @@ def extend(vendor: Vendor) -> str:
     # Inductor's and AOTAutograd's keys both hash every attribute of this class.
     details = getattr(sys.modules["torch._inductor.codecache"], "FxGraphHashDetails", None)
     if details is None:
-        raise NotApplicable(
-            "this torch has no FxGraphHashDetails: clear Inductor's cache when patches change"
-        )
+        raise NotApplicable("this torch has no FxGraphHashDetails: clear Inductor's cache when patches change")
     original = details.__init__
     tag = fingerprint(vendor)
 

@@ -72,9 +72,7 @@ class _Pruned:
 def lend_to(device: str, limits_of: Callable[[torch.device], Limits]) -> str:
     registry = _registry()
     if registry is None:
-        raise NotApplicable(
-            f"torch {torch.__version__} is not among those tested: {', '.join(_REGISTRY_MODULES)}"
-        )
+        raise NotApplicable(f"torch {torch.__version__} is not among those tested: {', '.join(_REGISTRY_MODULES)}")
     choices: Any = sys.modules["torch._inductor.choices"]  # the only caller; it imported the function by name
     original = choices.get_template_heuristic
 

@@ -42,7 +42,9 @@ def sample(probs: _torch.Tensor, *, generator: _torch.Generator | None = None) -
 
     rows = probs if len(shape) == 2 else probs.reshape(-1, shape[-1])
     device = probs.device
-    uniform = _torch.rand(rows.shape[0], dtype=_torch.float32, device=device, generator=generator)
+    # The overload that takes a generator, even None, cannot be traced with a dynamic shape.
+    source = {} if generator is None else {"generator": generator}
+    uniform = _torch.rand(rows.shape[0], dtype=_torch.float32, device=device, **source)
     if probs.dtype in _kernels.DTYPES and _kernels.has_kernel("sample", device.type):
         indices = _torch.ops.kiln.sample.default(rows, uniform)
     else:

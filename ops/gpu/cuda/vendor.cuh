@@ -16,9 +16,7 @@ using Float16 = __half;
 using BFloat16 = __nv_bfloat16;
 
 // Prints the message and fails the stream, as torch's own device-side assertions do.
-KILN_KERNEL_INLINE void fail(const char* message) {
-  __assert_fail(message, "kiln_compat", 0, "device check");
-}
+KILN_KERNEL_INLINE void fail(const char* message) { __assert_fail(message, "kiln_compat", 0, "device check"); }
 
 inline const char* launch_error() {
   const cudaError_t error = cudaGetLastError();

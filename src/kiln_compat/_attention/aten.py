@@ -41,7 +41,5 @@ def _packed(tokens: torch.Tensor, padding: int) -> torch.Tensor:
     if padding:
         return torch.nn.functional.pad(tokens, (0, padding)).contiguous()
     token_stride, head_stride, element_stride = tokens.stride()
-    loadable = (
-        element_stride == 1 and token_stride % _HEAD_SIZE_STEP == 0 and head_stride % _HEAD_SIZE_STEP == 0
-    )
+    loadable = element_stride == 1 and token_stride % _HEAD_SIZE_STEP == 0 and head_stride % _HEAD_SIZE_STEP == 0
     return tokens if loadable else tokens.contiguous()

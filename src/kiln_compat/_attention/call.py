@@ -48,9 +48,7 @@ class Call(NamedTuple):
         return output, self.q.new_full((self.q.shape[1], self.q.shape[0]), torch.inf, dtype=torch.float32)
 
     def needs_gradients(self) -> bool:
-        return torch.is_grad_enabled() and (
-            self.q.requires_grad or self.k.requires_grad or self.v.requires_grad
-        )
+        return torch.is_grad_enabled() and (self.q.requires_grad or self.k.requires_grad or self.v.requires_grad)
 
     def options_used(self) -> list[str]:
         used = {
@@ -69,9 +67,7 @@ def malformed(problem: str) -> ValueError:
 
 
 def unsupported(call: Call, what: str, way_out: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"flash_attn_varlen_func on {call.q.device.type} does not support {what}. {way_out}"
-    )
+    return NotImplementedError(f"flash_attn_varlen_func on {call.q.device.type} does not support {what}. {way_out}")
 
 
 def check(call: Call) -> None:
@@ -85,9 +81,7 @@ def check(call: Call) -> None:
             raise malformed(f"{name} is on {offsets.device}; move it to {call.q.device}, where q is")
     sequences = call.cu_seqlens_q.shape[0] - 1
     if call.cu_seqlens_k.shape[0] - 1 != sequences:
-        raise malformed(
-            f"cu_seqlens_q has {sequences} sequences and cu_seqlens_k {call.cu_seqlens_k.shape[0] - 1}"
-        )
+        raise malformed(f"cu_seqlens_q has {sequences} sequences and cu_seqlens_k {call.cu_seqlens_k.shape[0] - 1}")
     for name, longest, tokens in (("q", call.max_seqlen_q, call.q), ("k", call.max_seqlen_k, call.k)):
         if longest * sequences < tokens.shape[0]:
             raise malformed(
@@ -108,9 +102,7 @@ def _check_tokens(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
     if k.shape != v.shape or q.shape[2] != k.shape[2] or q.shape[2] == 0:
         raise malformed(f"k and v need one shape, and the head size of q, not {_shapes(q, k, v)}")
     if q.shape[1] == 0 or k.shape[1] == 0 or q.shape[1] % k.shape[1] != 0:
-        raise malformed(
-            f"the {q.shape[1]} heads of q must be a multiple of the {k.shape[1]} heads of k and v"
-        )
+        raise malformed(f"the {q.shape[1]} heads of q must be a multiple of the {k.shape[1]} heads of k and v")
     if not (q.dtype == k.dtype == v.dtype):
         raise malformed(f"q, k and v need one dtype, not {q.dtype}, {k.dtype} and {v.dtype}")
     if not (q.device == k.device == v.device):

@@ -10,9 +10,7 @@ from kiln_compat._attention.call import Call, check, malformed, unsupported
 from kiln_compat._vendors import ADAPTERS
 
 # Each has DTYPES, the OPTIONS of Call.options_used that it honours, and attend(call).
-_ADAPTERS = {
-    adapter.VENDOR.device: importlib.import_module(f"{adapter.__name__}.attention") for adapter in ADAPTERS
-}
+_ADAPTERS = {adapter.VENDOR.device: importlib.import_module(f"{adapter.__name__}.attention") for adapter in ADAPTERS}
 
 
 def flash_attn_varlen_func(
@@ -70,9 +68,7 @@ def flash_attn_varlen_func(
         raise unsupported(call, "block_table", "Gather the pages into packed k and v.")
     for option in call.options_used():
         if option not in adapter.OPTIONS:
-            raise unsupported(
-                call, option, "Its kernel cannot honour that argument: leave it at its default."
-            )
+            raise unsupported(call, option, "Its kernel cannot honour that argument: leave it at its default.")
     if return_attn_probs and dropout_p > 0:
         raise unsupported(call, "return_attn_probs with dropout", "The dropout mask is not available.")
 

@@ -21,9 +21,7 @@ def attend(call: Call) -> Result:
     import torch_npu
 
     if is_capturing("npu"):
-        raise unsupported(
-            call, "graph capture", "npu_fusion_attention forbids it: call it outside the graph."
-        )
+        raise unsupported(call, "graph capture", "npu_fusion_attention forbids it: call it outside the graph.")
     # The operator takes its lengths on the host, and does not define the output of a query that sees no key.
     sequences = [(call.sighted(queries, keys), keys) for queries, keys in read_sequences(call)]
     sequences = [(queries, keys) for queries, keys in sequences if queries]

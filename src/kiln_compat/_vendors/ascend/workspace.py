@@ -28,9 +28,7 @@ def default_to_one_slot() -> str:
         raise NotApplicable(f"this Triton's Ascend backend has no option {_OPTION}")
     version = _triton_ascend_version()
     if not is_forced("workspace_multibuffer") and release_of("triton-ascend", version) < _FOUR_SLOTS_FROM:
-        raise NotApplicable(
-            f"triton-ascend {version} is before 3.6; KILN_COMPAT=+workspace_multibuffer opts in"
-        )
+        raise NotApplicable(f"triton-ascend {version} is before 3.6; KILN_COMPAT=+workspace_multibuffer opts in")
 
     def parse_options(self: Any, opts: dict[str, Any]) -> Any:
         if opts.get(_OPTION) is None and str(self.target.arch).startswith(_CHIPS_WITH_192_KB):

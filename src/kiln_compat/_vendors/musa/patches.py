@@ -54,9 +54,7 @@ def _limits_of(device: torch.device) -> _heuristics.Limits:
         from triton.runtime import driver
 
         try:
-            shared_memory = (
-                shared_memory or driver.active.utils.get_device_properties(index)["max_shared_mem"]
-            )
+            shared_memory = shared_memory or driver.active.utils.get_device_properties(index)["max_shared_mem"]
             warp_size = warp_size or driver.active.get_current_target().warp_size
         except (RuntimeError, AttributeError, KeyError):
             pass  # nothing is pruned by a limit we do not know; autotuning drops what does not launch

@@ -1,0 +1,1 @@
+"""What only the accelerator can show. Every check has one body for all vendors."""

@@ -1,0 +1,20 @@
+"""Graph capture, which every vendor has modelled on CUDA's."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+
+def capture(accelerator: Any, device: torch.device, work: Callable[[], Result]) -> tuple[Any, Result]:
+    """The graph, and the result into which each replay writes."""
+    accelerator.synchronize()
+    with accelerator.stream(accelerator.Stream()):
+        work()  # libraries set themselves up on first use, which a capture forbids
+    accelerator.synchronize()
+    graph = getattr(accelerator, f"{device.type.upper()}Graph")()
+    with accelerator.graph(graph):
+        result = work()
+    return graph, result

@@ -1,0 +1,83 @@
+"""torch.compile on the device. A matmul must run as a Triton template: a fallback to the vendor's BLAS
+would be right, and would hide that Inductor has no configurations for this device."""
+
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import pytest
+import torch
+
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.outcomes import note, skip
+from kiln_selftest.suites.closeness import require_close
+
+Tolerance = Callable[[object], float]
+
+_MATMULS = {
+    "mm": [(80, 96), (96, 72)],
+    "addmm": [(72,), (80, 96), (96, 72)],
+    "bmm": [(3, 80, 96), (3, 96, 72)],
+    "baddbmm": [(3, 80, 72), (3, 80, 96), (3, 96, 72)],
+}
+
+
+@pytest.fixture
+def compile_and_run(manifest: Manifest, accelerator: Any) -> Callable[..., tuple[Any, str]]:
+    """Gives the result and the code that Inductor wrote."""
+    if manifest.triton_backend is None:
+        skip("the stack has no Triton")
+    from torch._inductor.utils import run_and_get_code
+
+    def run(function: Callable[..., Any], *arguments: torch.Tensor, **options: object) -> tuple[Any, str]:
+        result, code = run_and_get_code(torch.compile(function, fullgraph=True, options=options), *arguments)
+        return result, "\n".join(code)
+
+    return run
+
+
+@pytest.mark.parametrize("name", _MATMULS)
+def test_inductor_matmul(
+    compile_and_run: Callable[..., tuple[Any, str]], device: torch.device, tolerance: Tolerance, name: str
+) -> None:
+    from torch._inductor.utils import is_big_gpu
+
+    if not is_big_gpu(torch.device(device.type, 0)):
+        skip("Inductor uses no matmul templates on a card with so few multiprocessors")
+    torch.manual_seed(0)
+    operands = [torch.randn(shape).half() for shape in _MATMULS[name]]
+    operator = getattr(torch, name)
+    result, code = compile_and_run(
+        lambda *operands: operator(*operands),
+        *(x.to(device) for x in operands),
+        max_autotune_gemm=True,
+        max_autotune_gemm_backends="TRITON",
+    )
+    fallbacks = sorted(set(re.findall(r"extern_kernels\.\w+(?=\()", code)))
+    assert not fallbacks, f"Inductor fell back to {', '.join(fallbacks)}"
+    assert "tl.dot(" in code, "Inductor wrote no Triton matmul"
+    expected = operator(*(x.double() for x in operands))
+    note(f"error {require_close(result, expected, tolerance(torch.float16), f'compiled {name}'):.1e}")
+
+
+def test_inductor_fusion(
+    compile_and_run: Callable[..., tuple[Any, str]], device: torch.device, tolerance: Tolerance
+) -> None:
+    def rms_norm(x: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
+        return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * gain
+
+    torch.manual_seed(0)
+    x, gain = torch.randn(12, 300), torch.randn(300)
+    result, code = compile_and_run(rms_norm, x.to(device), gain.to(device))
+    assert "@triton.jit" in code, "Inductor wrote no Triton kernel"
+    require_close(result, rms_norm(x.double(), gain.double()), tolerance(torch.float32), "compiled RMS norm")
+
+
+def test_inductor_sample(
+    compile_and_run: Callable[..., tuple[Any, str]], compat: ModuleType, device: torch.device
+) -> None:
+    sample = compat.ops.sample
+    logits = torch.eye(8, 300) * 1000
+    indices, _ = compile_and_run(lambda logits: sample(logits.softmax(-1)), logits.to(device))
+    assert indices.tolist() == list(range(8)), f"it drew {indices.tolist()} where only 0 to 7 have weight"
