@@ -95,11 +95,11 @@ def write(files: Files, folder: Path) -> None:
     for name, source in files.items():
         _write_one(source, folder / name)
     # Whatever the user's umask, any UID in the image must be able to read what is copied there.
-    for path, _, _ in os.walk(folder, topdown=False):
-        if os.listdir(path):
-            os.chmod(path, 0o755)
+    for subfolder, _, _ in os.walk(folder, topdown=False):
+        if os.listdir(subfolder):
+            os.chmod(subfolder, 0o755)
         else:
-            os.rmdir(path)
+            os.rmdir(subfolder)
 
 
 def _write_one(source: Path | bytes, path: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import tomli
+from typing_extensions import dataclass_transform
 
 from kiln.files import MIB, read_text
 from kiln.findings import BadInput, Finding, nearest
@@ -16,6 +17,7 @@ from kiln.findings import BadInput, Finding, nearest
 T = TypeVar("T")
 
 
+@dataclass_transform(frozen_default=True)  # type checkers do not inherit `frozen`, as msgspec does
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A table of a file that people write, in which an unknown key is a mistake."""
 

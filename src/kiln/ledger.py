@@ -9,20 +9,21 @@ import msgspec
 
 from kiln import home
 from kiln.engine.client import Engine, Image
-from kiln.files import write_atomically
+from kiln.files import short_hash, write_atomically
 from kiln.lock.model import Target
 
 
 class Entry(msgspec.Struct):
     image: str
+    engine: str
     wheels: list[str] = []  # the hashes of what it was built from
 
 
-def record(key: str, image: Image, target: Target | None = None) -> None:
+def record(engine: Engine, image: Image, key: str | None = None, target: Target | None = None) -> None:
     wheels = [package.sha256 for package in (*target.packages, *target.tools)] if target else []
-    data = msgspec.json.encode(Entry(image.id, wheels))
-    # Also by id, since a rebuild with no cache gives the same key another image.
-    for name in (image.id.removeprefix("sha256:"), key):
+    data = msgspec.json.encode(Entry(image.id, engine.identity, wheels))
+    # Always by id too, since a rebuild with no cache gives the same key another image.
+    for name in filter(None, (short_hash(engine.identity, image.id), key)):
         write_atomically(home.folder("builds") / f"{name}.json", data)
 
 

@@ -88,7 +88,8 @@ def contents(deb: Path) -> tarfile.TarFile:
 
 def _read_index(path: Path) -> dict[str, bytes]:
     """Each package's entry, unparsed: a base needs a hundred of the sixty thousand."""
-    packages, rest = {}, b""
+    packages: dict[str, bytes] = {}
+    rest = b""
     with lzma.open(path) as index:
         while block := index.read(1 << 20):
             *entries, rest = (rest + block).split(b"\n\n")

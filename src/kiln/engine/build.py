@@ -15,6 +15,7 @@ from pathlib import Path
 from kiln import home, processes, progress, tools
 from kiln.engine import podman
 from kiln.engine.client import Engine, Image, fix_for, stopped_answering
+from kiln.engine.container import HOME_LABEL
 from kiln.findings import KilnError, Refused, Unavailable
 from kiln.platforms import Platform
 from kiln.site import Site
@@ -41,7 +42,7 @@ class Request:
 
 def require_builder(engine: Engine) -> None:
     oldest = (4, 3) if engine.podman else (20, 10)
-    if tuple(map(int, re.findall(r"\d+", engine.version)[:2])) < oldest:
+    if engine.release < oldest:
         raise Unavailable(
             "engine.too-old",
             f"{engine} is too old to build; that takes {oldest[0]}.{oldest[1]}",
@@ -131,6 +132,8 @@ def _docker_command(engine: Engine) -> list[str]:
 def _podman_command(engine: Engine) -> list[str]:
     command = [*engine.podman, "build", "--layers", "--format=docker", "--pull=never", "--force-rm"]
     command += [f"--ulimit={limit}" for limit in podman.ulimits()]
+    if engine.release >= (4, 7):  # lets `kiln clean` tell our intermediate images from the user's
+        command.append(f"--layer-label={HOME_LABEL}={home.identity()}")
     return command
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import docker
 import docker.errors
@@ -20,9 +21,6 @@ from kiln.files import write_atomically
 from kiln.findings import BadInput, Unavailable
 from kiln.platforms import Platform
 from kiln.site import Site
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,15 @@ class Engine:
         return f"{title} {self.version}" + (f" at {self.address}" if self.kind == "docker" else "")
 
     @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:2]))
+
+    @property
+    def identity(self) -> str:
+        """The same from run to run, which a Podman socket is not."""
+        return " ".join(self.podman) or self.address
+
+    @property
     def client_command(self) -> list[str]:
         """What a user types to reach this engine's images."""
         return self.podman or ["docker"]
@@ -102,7 +109,7 @@ class Engine:
         """What reports bind to. Docker's containerd store calls a manifest's digest the id instead."""
         if not image.details.get("Descriptor"):
             return image.id
-        remembered: Path = home.folder("cache", "config-digests") / image.id.removeprefix("sha256:")
+        remembered = home.folder("cache", "config-digests") / image.id.removeprefix("sha256:")
         if not remembered.exists():
             write_atomically(remembered, self._exported_config_digest(image).encode())
         return remembered.read_text()

@@ -33,6 +33,14 @@ def connect(site: Site) -> Iterator[Engine]:
             yield engine
 
 
+def would_install(site: Site) -> bool:
+    """Whether connecting would first have to download the embedded Podman."""
+    if tools.prefix_of("podman").exists():
+        return False
+    wanted = os.environ.get("KILN_ENGINE", "").strip().lower()
+    return wanted == "embedded" or not (wanted or shutil.which("podman") or _docker(site, required=False))
+
+
 def _choose(site: Site, cleanup: ExitStack) -> Engine:
     wanted = os.environ.get("KILN_ENGINE", "").strip().lower()
     if wanted not in (*KINDS, ""):
@@ -77,7 +85,7 @@ def _docker(site: Site, *, required: bool) -> Engine | None:
 
 
 def _docker_options() -> dict[str, Any]:
-    options: dict[str, Any] = docker.utils.kwargs_from_env()
+    options: dict[str, Any] = dict(docker.utils.kwargs_from_env())
     if "base_url" not in options:
         contexts = docker.ContextAPI
         context = contexts.get_context(os.environ.get("DOCKER_CONTEXT"))

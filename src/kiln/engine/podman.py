@@ -99,7 +99,7 @@ def _configure(prefix: Path) -> Path:
     """Write the private Podman's settings, and a launcher with which users reach it too."""
     state = home.folder("podman")
     run = _runtime_folder(state)
-    settings = {
+    settings: dict[str, dict[str, object]] = {
         "containers.conf": {
             "containers": {
                 "default_ulimits": ulimits(),
@@ -111,7 +111,7 @@ def _configure(prefix: Path) -> Path:
                 "runtime": "runc",  # crun refuses hybrid cgroups
                 "runtimes": {"runc": [str(prefix / "bin/runc")]},
                 "conmon_path": [str(prefix / "bin/conmon")],
-                "helper_binaries_dir": [str(prefix / "libexec/podman"), str(prefix / "bin")],
+                "helper_binaries_dir": [str(prefix / folder) for folder in ("libexec/podman", "lib/podman", "bin")],
                 "cgroup_manager": "cgroupfs",
                 "events_logger": "file",
                 "lock_type": "file",  # the default is shared with every other Podman on the host

@@ -66,7 +66,7 @@ def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Imag
                 use_cache=use_cache,
             )
             image = engine_build.build(engine, request, f"build {stack.id}")
-        ledger.record(fingerprint, image, prepared.target)
+        ledger.record(engine, image, fingerprint, prepared.target)
         return image
 
 
@@ -108,6 +108,7 @@ def _os_stage(plan: Plan, dockerfile: str, base: Image, engine: Engine, use_cach
             return tag, image
         from kiln.site import apt
 
+        ledger.record(engine, base)
         with tempfile.TemporaryDirectory(prefix="os-", dir=home.folder("partial")) as folder:
             context.write(context.os_files(dockerfile), Path(folder))
             request = engine_build.Request(
@@ -131,5 +132,5 @@ def _os_stage(plan: Plan, dockerfile: str, base: Image, engine: Engine, use_cach
                         "Build once without it, or load a bundle saved with --inputs.",
                     ) from error
                 raise
-        ledger.record(key, image)
+        ledger.record(engine, image)
         return tag, image

@@ -1,0 +1,99 @@
+"""Freeing what this home made and no tag needs. The caller holds the home's lock alone."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import docker.errors
+
+from kiln import home, ledger, processes, store
+from kiln.base.images import CACHE_REPOSITORY
+from kiln.engine.client import Engine, Image
+from kiln.engine.container import HOME_LABEL
+from kiln.gate import reports
+
+_SCRATCH = ("contexts", "partial", "logs", "dockerfiles", "cache/uv", "cache/conda", "podman/scratch")
+_OUR_BUILD_STEP = re.compile(r"/(mnt|opt)/kiln/")
+
+
+@dataclass
+class Garbage:
+    containers: list[str] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)  # a cache tag, or the id of an image that has no tag
+    paths: list[Path] = field(default_factory=list)
+
+    @property
+    def file_bytes(self) -> int:
+        """Hard links count once, and not at all where one outside the garbage keeps the file."""
+        links: dict[int, list[os.stat_result]] = {}
+        for path in self.paths:
+            for file in path.rglob("*") if path.is_dir() else [path]:
+                if not file.is_dir():
+                    links.setdefault(file.lstat().st_ino, []).append(file.lstat())
+        return sum(seen[0].st_size for seen in links.values() if len(seen) == seen[0].st_nlink)
+
+
+def find(engine: Engine | None) -> Garbage:
+    garbage = Garbage(paths=[path for name in _SCRATCH if (path := home.root() / name).exists()])
+    wanted_wheels: set[str] = set()
+    tagged = list(_tagged_images(engine)) if engine else []
+    for path, entry in ledger.entries():
+        # What another engine holds cannot be judged from here.
+        if engine is None or entry.engine != engine.identity or _is_needed(engine.image(entry.image), tagged):
+            wanted_wheels.update(entry.wheels)
+            continue
+        garbage.paths.append(path)
+        if image := engine.image(entry.image):
+            garbage.images += [name for name in image.tags or [image.id] if name not in garbage.images]
+            report = reports.path_of(engine.config_digest(image))
+            garbage.paths += [report] if report.exists() and report not in garbage.paths else []
+    garbage.paths += [path for path in sorted(store.root().glob("*")) if path.name not in wanted_wheels]
+    if engine:
+        ours = engine.api.containers(all=True, filters={"label": f"{HOME_LABEL}={home.identity()}"})
+        garbage.containers = [each["Id"] for each in ours if each["State"] != "running"]
+    return garbage
+
+
+def remove(garbage: Garbage, engine: Engine | None) -> None:
+    if engine:
+        for container in garbage.containers:
+            engine.api.remove_container(container, v=True, force=True)
+        # Children go before the images that they were built on.
+        depth = {name: len(image.layers) for name in garbage.images if (image := engine.image(name))}
+        for name in sorted(depth, key=depth.__getitem__, reverse=True):
+            with suppress(docker.errors.APIError):  # gone with its child, or a container of the user's has it
+                engine.api.remove_image(name)
+        _prune_build_cache(engine)
+    for path in garbage.paths:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _tagged_images(engine: Engine) -> Iterator[Image]:
+    for summary in engine.api.images():
+        image = engine.image(summary["Id"])
+        if image and any(not tag.startswith(f"{CACHE_REPOSITORY}/") for tag in image.tags):
+            yield image
+
+
+def _is_needed(image: Image | None, tagged: list[Image]) -> bool:
+    """It has a tag of its own, or is the base or OS stage of an image that has."""
+    if image is None or not image.tags:
+        return False
+    return any(each.layers[: len(image.layers)] == image.layers for each in tagged)
+
+
+def _prune_build_cache(engine: Engine) -> None:
+    if engine.podman:
+        label = f"label={HOME_LABEL}={home.identity()}"
+        processes.run([*engine.podman, "image", "prune", "--force", f"--filter={label}"])
+        return
+    records = engine.api.df().get("BuildCache") or []
+    ours = [each["ID"] for each in records if _OUR_BUILD_STEP.search(each["Description"]) and not each["Shared"]]
+    if ours:
+        engine.api.prune_builds(filters={"id": "|".join(ours)}, all=True)  # type: ignore[arg-type]
