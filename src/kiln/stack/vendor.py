@@ -31,6 +31,7 @@ class Vendor(Table):
     gpu_compiler: str | None = None  # the --gpu of ops/build.py
     indexes: dict[str, str] = {}  # logical index to its makers' address
     never_public: list[str] = []  # names that mean something else, or another build, on the public index
+    sdk_apt: dict[str, list[str]] = {}  # by SDK release: its packages that the base image lacks
     torch_runtime: list[str] = []  # patterns of the packages that share torch's layer
     defaults: dict[str, Any] = {}  # a stack file from which all of the vendor's stacks descend
 
