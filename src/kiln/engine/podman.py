@@ -29,6 +29,26 @@ _WAY_OUT = (
     "Run as root, or have an administrator install Docker or rootless Podman (newuidmap, and a range in "
     "/etc/subuid), or point DOCKER_HOST at an engine elsewhere. `kiln check` and `render` need no engine."
 )
+_LAUNCHER = """#!/bin/sh
+# Runs kiln's embedded Podman on its own storage.
+state={state}
+prefix={prefix}
+export CONTAINERS_CONF="$state/containers.conf" CONTAINERS_STORAGE_CONF="$state/storage.conf"
+export PODMAN_IGNORE_CGROUPSV1_WARNING=1 PATH="$PATH:$prefix/bin"
+
+# Podman needs a signature policy, and looks for one only in /etc and under HOME.
+if [ ! -e /etc/containers/policy.json ] && [ ! -e "$HOME/.config/containers/policy.json" ]; then
+    case "$1" in
+    pull | push) # credential helpers need the real HOME
+        verb=$1
+        shift
+        set -- "$verb" --signature-policy="$state/home/.config/containers/policy.json" "$@"
+        ;;
+    *) export DOCKER_CONFIG="${{DOCKER_CONFIG:-$HOME/.docker}}" HOME="$state/home" ;;
+    esac
+fi
+exec "$prefix/bin/podman" "$@"
+"""
 
 
 def ulimits() -> list[str]:
@@ -133,20 +153,11 @@ def _configure(prefix: Path) -> Path:
     }
     for name, content in settings.items():
         _write_if_changed(state / name, tomli_w.dumps(content))
-    variables = {
-        "CONTAINERS_CONF": state / "containers.conf",
-        "CONTAINERS_STORAGE_CONF": state / "storage.conf",
-        "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
-    }
-    lines = [
-        "#!/bin/sh",
-        "# Runs kiln's embedded Podman on its own storage.",
-        *(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()),
-        f'export PATH="$PATH":{shlex.quote(str(prefix / "bin"))}',
-        f'exec {shlex.quote(str(prefix / "bin/podman"))} "$@"',
-    ]
+    _write_if_changed(
+        state / "home/.config/containers/policy.json", (prefix / "etc/containers/policy.json").read_text()
+    )
     launcher = home.root() / "bin" / "podman"
-    text = "\n".join(lines) + "\n"
+    text = _LAUNCHER.format(state=shlex.quote(str(state)), prefix=shlex.quote(str(prefix)))
     if not launcher.exists() or launcher.read_text() != text:
         with replacing(launcher) as scratch:
             scratch.write_text(text)
