@@ -24,6 +24,7 @@ _CUDA = {
     "vendor": "cuda",
     "device": "cuda",
     "driver_libraries": ["libcuda.so*", "libnvidia-ml.so*"],
+    "optional_binaries": {"nvidia/nvshmem/lib/nvshmem_*": "plugins", "*/libcufile_rdma.so*": "a plugin"},
     "triton_backend": "nvidia",
     "collective_backend": "nccl",
 }

@@ -38,6 +38,8 @@ class Bench:
         from kiln_selftest.bench import workloads
 
         config.donated_buffer = False  # or one graph could not be run backward twice
+        if not self._cards:  # threads that wait for each other turn any other load into huge noise
+            torch.set_num_threads(1)
         self._workloads = workloads.WORKLOADS
         self._model = workloads.Model.on(torch.device(stack.device if self._cards else "cpu"))
         self._prepared: Any = None
@@ -74,7 +76,7 @@ class Bench:
 
 def _processor() -> str:
     named = re.search(r"^model name\s*:\s*(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return f"{named[1] if named else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+    return f"{named[1] if named else platform.machine()}, one thread"
 
 
 def _keep_freed_memory() -> None:

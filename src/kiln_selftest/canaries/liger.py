@@ -47,9 +47,9 @@ def check_rope(device: torch.device, tolerance: Tolerance) -> None:
     rope.check(lambda x, cos, sin, size: rotate(x, x.clone(), cos, sin, rotary_dim=size)[0], device, tolerance)
 
 
-def check_tvd(device: torch.device, tolerance: Tolerance) -> None:
+def check_tvd(device: torch.device, tolerance: Tolerance, *, compiled: bool = False) -> None:
     distance = _op("transformers.functional", "liger_tvd", "shift_labels")
-    if not launching.interpreted():
+    if compiled:
         distance = torch.compile(distance)
 
     def loss(p: torch.Tensor, q: torch.Tensor, labels: torch.Tensor, reduction: str) -> Any:
@@ -58,6 +58,12 @@ def check_tvd(device: torch.device, tolerance: Tolerance) -> None:
         return value.detach(), torch.autograd.grad(value, p)[0]
 
     tvd.check(loss, device, tolerance)
+
+
+def check_tvd_compiled(device: torch.device, tolerance: Tolerance) -> None:
+    if launching.interpreted():
+        skip("Dynamo cannot look into an interpreted launch")
+    check_tvd(device, tolerance, compiled=True)
 
 
 def check_row_scale(device: torch.device, tolerance: Tolerance) -> None:

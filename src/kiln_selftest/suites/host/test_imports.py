@@ -52,8 +52,7 @@ def test_triton_backend(manifest: Manifest) -> None:
 
 def test_arbitrary_uid(manifest: Manifest, orders: Orders) -> None:
     """A UID with no passwd entry and no home can import torch, and write to the image's own caches."""
-    env = {name: value for name, value in orders.image_env.items() if name not in ("USER", "LOGNAME")}
-    env["HOME"] = "/"  # what engines give an unknown UID
+    env = {**orders.image_env, "HOME": "/"}  # what engines give an unknown UID
     if "LD_LIBRARY_PATH" in os.environ:
         env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]  # with the driver stubs
     code = _USE_CACHES.format(triton=manifest.has_triton)

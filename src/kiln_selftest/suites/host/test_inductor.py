@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import pytest
 import torch
 from torch import nn
-from torch._dynamo.utils import counters
-from torch._inductor import config, metrics
 
 from kiln_selftest.inspection import toolchain
 from kiln_selftest.manifest import Manifest
@@ -19,13 +17,14 @@ _VOCABULARY, _WIDTH, _HEADS, _CONTEXT, _PROMPT = 64, 32, 2, 16, 4
 @pytest.fixture(autouse=True)
 def really_compiles() -> Iterator[None]:
     require_none(toolchain.faults(), fix=toolchain.FIX)
+    # Not at the top: these take seconds, which a run narrowed to other checks should not pay.
+    from torch._dynamo.utils import counters
+    from torch._inductor import config, metrics
+
     metrics.reset()
     counters.clear()
     with torch.no_grad(), config.patch(compile_threads=1):  # a pool of workers costs more than it saves
         yield
-
-
-def _require_kernels() -> None:
     assert not counters["inductor"]["fxgraph_cache_hit"], "the result came from a cache"
     assert metrics.generated_kernel_count, "torch.compile generated no kernel: is it switched off?"
     note(f"kernels generated: {metrics.generated_kernel_count}")
@@ -38,7 +37,6 @@ def test_compile(manifest: Manifest) -> None:
     x, gate = torch.randn(2, 7, 133, generator=torch.Generator().manual_seed(0))
     actual = torch.compile(gated_norm, fullgraph=True)(x, gate)
     require_close(actual, gated_norm(x.double(), gate.double()), manifest.tolerance("float32"), "the result")
-    _require_kernels()
 
 
 class _Transformer(nn.Module):
@@ -80,4 +78,3 @@ def test_decode(manifest: Manifest) -> None:
     assert tokens == expected_tokens, "compiled and eager greedy decoding chose different tokens"
     require_close(logits, expected_logits, manifest.tolerance("float32"), "the compiled model's output")
     note(f"{len(tokens)} tokens")
-    _require_kernels()

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from kiln_selftest.inspection import loader, toolchain
+from kiln_selftest.jobs import Orders
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import require_none, skip, warn
 
@@ -22,14 +23,14 @@ def test_toolchain(manifest: Manifest) -> None:
         )
 
 
-def test_environment(manifest: Manifest) -> None:
+def test_environment(manifest: Manifest, orders: Orders) -> None:
     if manifest.foreign:
         skip("a foreign image declares no environment")
     # Values stay out of the report: they may be secrets.
     faults = [
-        f"{name} {'differs from the stack file' if name in os.environ else 'is not set'}"
+        f"{name} {'differs from the stack file' if name in orders.image_env else 'is not set'}"
         for name, value in manifest.env.items()
-        if not _is_kept(name, value)
+        if not _is_kept(name, value, orders.image_env.get(name))
     ]
     python = shutil.which("python")
     if python is None:
@@ -41,9 +42,8 @@ def test_environment(manifest: Manifest) -> None:
     require_none(faults, fix="set it with ENV: `docker exec` and Kubernetes skip .bashrc and the entrypoint")
 
 
-def _is_kept(name: str, value: str) -> bool:
+def _is_kept(name: str, value: str, actual: str | None) -> bool:
     """Whoever starts the container chooses the cards, and a runtime may add to search paths."""
-    actual = os.environ.get(name)
     if actual is None or name.endswith("_VISIBLE_DEVICES"):
         return actual is not None
     if name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):

@@ -12,7 +12,10 @@ from kiln_selftest.outcomes import Declared, not_run, note, skip
 from kiln_selftest.suites.triton.forms import in_order
 from kiln_selftest.vendors import package_folder
 
-_LIGER_CASES = ["moe", "residual", "rope", "tvd", "row-scale"]
+_LIGER_CASES = [
+    *("moe", "residual", "rope", "tvd", "row-scale"),
+    pytest.param("tvd-compiled", marks=pytest.mark.fragile("call this loss outside torch.compile")),
+]
 _LIGER_HAS_NO_BACKEND = ("NoImplAvailableError", "ImplNotAvailableError", "NotImplementedError")
 
 
