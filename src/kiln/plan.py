@@ -9,7 +9,7 @@ import msgspec
 
 from kiln import __version__
 from kiln.lock.model import Base, Target
-from kiln.stack.model import Stack
+from kiln.stack.model import CHECK_PREFIXES, Stack
 
 MANIFEST_FORMAT = 1
 ROOT = "/opt/kiln"
@@ -53,6 +53,24 @@ class Plan:
         return [layer for layer, present in possible.items() if present]
 
     @property
+    def sdk_apt(self) -> list[str]:
+        """The SDK's packages that its image lacks, but for those of which the stack names a version itself."""
+        settings = self.stack.settings
+        packages = [] if settings.adopt else self.stack.vendor.sdk_apt.get(settings.sdk or "", [])
+        named = {package.partition("=")[0] for package in settings.apt}
+        return [package for package in packages if package.partition("=")[0] not in named]
+
+    @property
+    def build_env(self) -> dict[str, str]:
+        """A vendor's container runtime gives a build step the cards that these name, so they are set last."""
+        return {name: value for name, value in self.stack.sdk_env.items() if not name.endswith("_VISIBLE_DEVICES")}
+
+    @property
+    def driver_stubs(self) -> str:
+        """A search path for the single build steps that import torch with no driver."""
+        return ":".join(self.stack.settings.selftest.driver_stubs)
+
+    @property
     def captured_env(self) -> dict[str, str]:
         return self.base.env if self.base else {}
 
@@ -66,7 +84,8 @@ class Plan:
     @property
     def run_env(self) -> dict[str, str]:
         defaults = {name: value for name, value in _RUN_ENV.items() if name not in self.stack.sdk_env}
-        return defaults | self.stack.user_env
+        visibility = {name: value for name, value in self.stack.sdk_env.items() if name not in self.build_env}
+        return defaults | visibility | self.stack.user_env
 
     @property
     def ops_arguments(self) -> list[str]:
@@ -96,14 +115,13 @@ class Plan:
 
     def expected_env(self) -> dict[str, str]:
         """Every variable whose value in the finished image is known here."""
-        early = self.captured_env | self.stack.sdk_env
+        early = self.captured_env | self.build_env
         for name in early.keys() & self.paths.keys():
             early[name] = ":".join(filter(None, [*self.paths[name], early[name]]))
         return early | self.run_env
 
     def manifest(self, target: Target, kernels: list[str]) -> dict[str, Any]:
         stack, settings = self.stack, self.stack.settings
-        tiers = ("image.", "host.", "device.", "serve.")
         return {
             "format": MANIFEST_FORMAT,
             "kiln": __version__,
@@ -116,7 +134,7 @@ class Plan:
                 "sdk": settings.sdk,
                 "python": stack.python,
                 "pins": stack.pins,
-                "apt": settings.apt,
+                "apt": [*settings.apt, *self.sdk_apt],
                 "env": self.expected_env(),
                 "overlays": stack.overlays,
                 "provides": stack.provides,
@@ -132,6 +150,6 @@ class Plan:
                 **msgspec.to_builtins(settings.selftest),
                 "chip": stack.chip_facts,
                 "kernels": kernels,
-                "waive": {check: reason for check, reason in settings.waive.items() if check.startswith(tiers)},
+                "waive": {name: reason for name, reason in settings.waive.items() if name.startswith(CHECK_PREFIXES)},
             },
         }

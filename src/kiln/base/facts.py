@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from contextlib import suppress
 
 from packaging.utils import canonicalize_name
@@ -11,14 +12,24 @@ from packaging.version import InvalidVersion, Version
 
 from kiln.engine import container
 from kiln.engine.client import Engine, Image
-from kiln.findings import Refused
+from kiln.findings import BadInput, Refused
 from kiln.lock.model import Base
 from kiln.stack.model import Stack
 
 _SYSTEM = '. /etc/os-release; echo "$ID $VERSION_ID"; getconf GNU_LIBC_VERSION'
-# The scripts are arguments. They are shifted away first, since a sourced script sees its caller's.
-_SOURCE_SCRIPTS = 'scripts=("$@"); set --; for script in "${scripts[@]}"; do . "$script" >&2 || exit; done; env -0'
-_SHELL_VARIABLES = {"_", "SHLVL", "PWD", "OLDPWD", "HOME", "HOSTNAME", "TERM", "container"}
+_SHELL_VARIABLES = {"_", "SHLVL", "PWD", "OLDPWD", "HOME", "HOSTNAME", "TERM", "PS1", "container"}
+# With no driver in sight, an SDK's script may put its link-time stubs on the path. Kept, they could hide the real one.
+_DROP_STUBS = """
+IFS=: read -ra kiln_folders <<<"${LD_LIBRARY_PATH-}"
+kiln_kept=
+for kiln_folder in "${kiln_folders[@]}"; do
+    for kiln_stubs in %s; do
+        if [ "$kiln_folder" -ef "$kiln_stubs" ]; then continue 2; fi
+    done
+    kiln_kept=${kiln_kept:+$kiln_kept:}$kiln_folder
+done
+LD_LIBRARY_PATH=$kiln_kept
+"""
 _PYTHON = """
 import importlib.metadata, json, sys
 found = [(each.metadata["Name"], each.version) for each in importlib.metadata.distributions()]
@@ -39,8 +50,8 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
 
     system, glibc = output(["sh", "-c", _SYSTEM], "find glibc").strip().splitlines()[-2:]
     env = {}
-    if scripts := stack.settings.env_scripts:
-        listing = output(["bash", "-c", _SOURCE_SCRIPTS, "bash", *scripts], "run the SDK's environment scripts")
+    if stack.settings.env_scripts:
+        listing = output(["bash", "-c", _capture_script(stack)], "run the SDK's environment scripts")
         env = _changed_variables(listing, image.env)
     python, installed = None, {}
     if stack.settings.adopt:
@@ -56,8 +67,32 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
     return Base("local", glibc.split()[-1], os=system.strip(), python=python, user=user, env=env, installed=installed)
 
 
+def _capture_script(stack: Stack) -> str:
+    """An entry is a script and its arguments. One with a * is a pattern, and may match nothing."""
+    lines = []
+    for entry in stack.settings.env_scripts:
+        try:
+            script, *arguments = shlex.split(entry)
+        except ValueError as error:
+            raise BadInput(
+                "stack.value",
+                f"{stack.path}: `env_scripts`: {entry!r} is not a script with its arguments",
+                "Close its quotes, or remove it.",
+            ) from error
+        pattern = "*".join(map(shlex.quote, script.split("*")))
+        unless_absent = '[ -e "$kiln_script" ] || continue; ' if "*" in script else ""
+        source = f'. "$kiln_script" {shlex.join(arguments)} >&2 || {{ echo "$kiln_script failed" >&2; exit 1; }}'
+        lines.append(f"for kiln_script in {pattern}; do {unless_absent}{source}; done")
+    if stubs := stack.settings.selftest.driver_stubs:
+        lines.append(_DROP_STUBS % shlex.join(stubs))
+    return "\n".join([*lines, "env -0"])
+
+
 def _changed_variables(listing: str, before: dict[str, str]) -> dict[str, str]:
     after = dict(entry.partition("=")[::2] for entry in listing.split("\0") if entry)
+    for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
+        if name in after:  # scripts repeat what ENV has, and an empty entry means the working folder
+            after[name] = ":".join(dict.fromkeys(filter(None, after[name].split(":"))))
     return {
         name: value
         for name, value in sorted(after.items())

@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from kiln import store
 from kiln.findings import Finding, Refused
-from kiln.lock import layers, pins, projects, state, uv
+from kiln.lock import layers, pins, probe, projects, state, uv
 from kiln.lock.compatibility import Interpreter, version_of
 from kiln.lock.model import Base, Package, Project, Target
 from kiln.site import Site
@@ -33,19 +33,10 @@ def resolve(stack: Stack, site: Site, read_base: Callable[[], Base], previous: T
     if previous:
         rebuilt = state.rebuilt_wheels(stack, previous)
         kept = [package for package in (*previous.tools, *previous.packages) if package.file not in rebuilt]
-    _probe_indexes(stack, sources, kept)
+    probe.require_indexes(sources, known={package.name for package in kept})
     base = read_base()
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
         return _Resolver(sources, base, kept, Path(scratch)).target()
-
-
-def _probe_indexes(stack: Stack, sources: Sources, kept: list[Package]) -> None:
-    """Learning a base's facts means pulling it, so a dead index is found first."""
-    known = {package.name for package in kept}
-    for name, version in stack.pins.items():
-        is_local = Version(version).local and sources.in_local_folders(name)
-        if not (stack.settings.adopt or is_local or name in known or sources.in_stack_folders(name)):
-            any(sources.on_index(stack.index_of(name), name))
 
 
 class _Resolver:
@@ -226,17 +217,31 @@ class _Resolver:
                 )
 
     def _refuse_public_namesakes(self, chosen: list[Package], answer: Mapping[str, uv.Choice]) -> None:
-        never_public = {canonicalize_name(name) for name in self.stack.vendor.never_public}
+        never_public: set[str] = {canonicalize_name(name) for name in self.stack.vendor.never_public}
+        # An overlay that requires what it covers was built to lie on that very release. Any other is a whole copy.
+        overlay_of = {
+            covered: overlay for overlay, covered in self.stack.overlays.items() if overlay in self.stack.pins
+        }
+        underneath = {name for name in answer if overlay_of.get(name) in answer[name].required_by}
         wrong = [
             Finding(
                 "error",
                 "lock.never-public",
                 f"{package.name} would come from the public index, where that name is not "
                 f"{self.stack.vendor.title}'s build. It is required by: {layers.chain_to(package.name, answer)}",
-                f"Pin {package.name} and name its index in [pin_index], or declare in [provides] what replaces it.",
+                self._fix_for_namesake(package.name, overlay_of.get(package.name)),
             )
             for package in chosen
-            if package.index == PUBLIC and package.name in never_public
+            if package.index == PUBLIC and package.name in never_public - underneath
         ]
         if wrong:
             raise Refused.of(wrong)
+
+    def _fix_for_namesake(self, name: str, overlay: str | None) -> str:
+        if overlay:
+            return f'Let {overlay} stand in for it: [provides] {overlay} = "{name}".'
+        if self.stack.settings.adopt:
+            return "Put the vendor's wheel in a folder under `wheels`, or declare in [provides] what replaces it."
+        if name in self.stack.pin_index:
+            return f"Give {name} a version under [pins]; it then comes from the `{self.stack.index_of(name)}` index."
+        return f"Pin {name} and name its index in [pin_index], or declare in [provides] what replaces it."

@@ -1,62 +1,71 @@
-"""What can be known before a build: known good, unlisted (a warning) or known bad (an error)."""
+"""What can be known before a build: known good, unlisted (a warning) or known bad (an error). See docs/rules.md."""
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterator, Mapping
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from msgspec.structs import replace
 
-from kiln import decode
-from kiln.findings import BadInput, Finding
-from kiln.stack.model import Stack
-from kiln.stack.rule_model import KnownSet, Rule, RuleBook
+from kiln.findings import Finding
+from kiln.stack.load import load
+from kiln.stack.model import CHECK_PREFIXES, Stack
+from kiln.stack.rule_model import Subjects
+from kiln.stack.rulebook import Judge
 from kiln.stack.vendor import Vendor
+
+_COHERENCE_RULES = ("stack.chip", "stack.platform", "stack.python")
 
 
 def check(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
     """The stack's findings. With a lock's `resolved` versions, the rules see unpinned packages too."""
-    subjects = {**resolved, **stack.pins, "python": stack.python, "chip": stack.chip}
-    subjects |= {
-        "platform": stack.platform.name,
-        **({"sdk": stack.settings.sdk} if stack.settings.sdk else {}),
-    }
-    findings = [*_coherence(stack), *judge(stack.vendor, subjects, stack.settings.rules)]
+    book = Judge.of(stack.vendor, stack.settings.rules)
+    findings = book.findings(_subjects(stack, resolved))
+    if stack.settings.adopt:
+        # What the pins alone do not break came with the base, where nothing can be moved.
+        binding = {each.rule for each in book.findings(_subjects(stack, {}))} | {r.id for r in stack.settings.rules}
+        findings = [each if each.rule in binding else replace(each, severity="warning") for each in findings]
+    findings = [*_coherence(stack), *findings, *_idle_waivers(stack, book)]
     return [_waived(finding, stack.settings.waive) for finding in findings]
 
 
-def judge(vendor: Vendor, subjects: Mapping[str, str], extra: list[Rule] | None = None) -> list[Finding]:
-    """Apply a vendor's rules to versions by name, from a stack or from what an image has installed."""
-    path = vendor.folder / "rules.toml"
-    book = decode.convert(decode.read_toml(path), RuleBook, path)
-    findings = [
-        _broken(rule, subjects, book.known) for rule in [*book.rules, *(extra or [])] if _breaks(rule, subjects)
-    ]
-    if not findings and book.known and not any(_is_within(known, subjects) for known in book.known):
-        findings.append(
-            Finding(
-                "warning",
-                f"{vendor.name}.unlisted",
-                "no source lists these versions together; the self-test will judge them",
-                f"The nearest known set is {_spell(_nearest_set(book.known, subjects).versions)}.",
-            )
-        )
-    return findings
+def judge(vendor: Vendor, subjects: Subjects) -> list[Finding]:
+    """Apply a vendor's rules to what an image has installed."""
+    return Judge.of(vendor).findings(subjects)
+
+
+def _subjects(stack: Stack, resolved: Mapping[str, str]) -> dict[str, str]:
+    subjects = {
+        **stack.pins,
+        **resolved,
+        "sdk": stack.settings.sdk,
+        "python": stack.python,
+        "chip": stack.chip,
+        "platform": stack.platform.name,
+        "triton-backend": stack.settings.selftest.triton_backend,
+    }
+    return {name: value for name, value in subjects.items() if value}
 
 
 def _coherence(stack: Stack) -> Iterator[Finding]:
-    for noun, value, supported in (
-        ("chip", stack.chip, stack.chips),
-        ("platform", stack.platform.name, stack.platforms),
-    ):
-        if value not in supported:
-            yield Finding(
-                "error",
-                f"stack.{noun}",
-                f"{stack.id} does not support the {noun} {value}",
-                f"Choose from {', '.join(supported)}, or see `kiln list` for another stack.",
-            )
+    if stack.chip not in stack.chips:
+        shipped = (load(str(path)) for path in stack.vendor.stacks().values())
+        others = " or ".join(each.id for each in shipped if stack.chip in each.chips)
+        yield Finding(
+            "error",
+            "stack.chip",
+            f"{stack.id} does not support the chip {stack.chip}, only {', '.join(stack.chips)}",
+            f"Use {others}."
+            if others
+            else f'No shipped stack does. Write one with chips = ["{stack.chip}"], and a base and pins for that chip.',
+        )
+    if stack.platform.name not in stack.platforms:
+        yield Finding(
+            "error",
+            "stack.platform",
+            f"{stack.id} does not support the platform {stack.platform}",
+            f"Choose from {', '.join(stack.platforms)}, or see `kiln list` for another stack.",
+        )
     bootstrap = stack.bootstrap
     if bootstrap and bootstrap.python != stack.python:
         yield Finding(
@@ -67,52 +76,13 @@ def _coherence(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _breaks(rule: Rule, subjects: Mapping[str, str]) -> bool:
-    def outcomes(conditions: Mapping[str, str | list[str]]) -> list[bool | None]:
-        return [_holds(rule, subjects.get(canonicalize_name(key)), wanted) for key, wanted in conditions.items()]
-
-    return all(outcomes(rule.when)) and (not rule.require or False in outcomes(rule.require))
-
-
-def _holds(rule: Rule, value: str | None, wanted: str | list[str]) -> bool | None:
-    """None where the subject is absent or its version cannot be ordered."""
-    if value is None:
-        return None
-    if isinstance(wanted, list):
-        return value in wanted
-    try:
-        return SpecifierSet(wanted).contains(Version(value), prereleases=True)
-    except InvalidVersion:
-        return None
-    except InvalidSpecifier as error:
-        raise BadInput(
-            "stack.rule",
-            f"rule {rule.id}: {wanted!r} is not a version specifier",
-            'Write it as in ">=2.9,<3".',
-        ) from error
-
-
-def _broken(rule: Rule, subjects: Mapping[str, str], known: list[KnownSet]) -> Finding:
-    keys = [canonicalize_name(key) for key in (*rule.when, *rule.require)]
-    involved = {str(key): subjects[key] for key in keys if key in subjects}
-    fix = rule.fix or (f"A known set is {_spell(_nearest_set(known, subjects).versions)}." if known else "")
-    return Finding(rule.severity, rule.id, f"{_spell(involved)}: {rule.message}", fix)
-
-
-def _agreements(known: KnownSet, subjects: Mapping[str, str]) -> list[bool]:
-    return [subjects[name] == version for name, version in known.versions.items() if name in subjects]
-
-
-def _is_within(known: KnownSet, subjects: Mapping[str, str]) -> bool:
-    return all(_agreements(known, subjects))
-
-
-def _nearest_set(known: list[KnownSet], subjects: Mapping[str, str]) -> KnownSet:
-    return max(known, key=lambda each: sum(_agreements(each, subjects)))
-
-
-def _spell(versions: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in versions.items())
+def _idle_waivers(stack: Stack, book: Judge) -> Iterator[Finding]:
+    ids = sorted({*book.ids, *_COHERENCE_RULES})
+    for waived in stack.settings.waive:
+        if waived not in ids and not waived.startswith(CHECK_PREFIXES):
+            close = difflib.get_close_matches(waived, ids, n=1)
+            fix = f"Did you mean `{close[0]}`?" if close else "Remove it."
+            yield Finding("warning", "stack.waiver", f"`{waived}` is waived, and no rule has that id", fix)
 
 
 def _waived(finding: Finding, waivers: Mapping[str, str]) -> Finding:
