@@ -10,9 +10,10 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Not find_package(Torch): a CUDA wheel's package file demands a whole toolkit, even for CPU code.
 # The second place to look is conda's layout.
-find_path(torch_headers torch/library.h PATHS "${TORCH_DIR}/include" "${PYTHON_PREFIX}/include" NO_DEFAULT_PATH REQUIRED)
-find_library(c10 c10 PATHS "${TORCH_DIR}/lib" "${PYTHON_PREFIX}/lib" NO_DEFAULT_PATH REQUIRED)
-find_library(torch_cpu torch_cpu PATHS "${TORCH_DIR}/lib" "${PYTHON_PREFIX}/lib" NO_DEFAULT_PATH REQUIRED)
+set(homes "${TORCH_DIR}" "${PYTHON_PREFIX}")
+find_path(torch_headers torch/library.h PATHS ${homes} PATH_SUFFIXES include NO_DEFAULT_PATH REQUIRED)
+find_library(c10 c10 PATHS ${homes} PATH_SUFFIXES lib NO_DEFAULT_PATH REQUIRED)
+find_library(torch_cpu torch_cpu PATHS ${homes} PATH_SUFFIXES lib NO_DEFAULT_PATH REQUIRED)
 
 function(add_op_library name)
   add_library(${name} MODULE ${ARGN})

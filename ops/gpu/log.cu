@@ -6,20 +6,19 @@
 namespace kiln::gpu {
 
 constexpr int kLogThreads = 128;
-constexpr int kPacksPerThread = 2;
-
-template <typename T>
-constexpr int kLogBlock = kLogThreads * kPacksPerThread * Pack<T>::kSize;
+constexpr int kEach = 8;
+constexpr int kLogBlock = kLogThreads * kEach;
 
 template <typename T>
 __global__ void __launch_bounds__(kLogThreads) log_elements(const T* input, T* output, int64_t count) {
-  const int64_t first = int64_t{blockIdx.x} * kLogBlock<T>;
+  const int64_t first = int64_t{blockIdx.x} * kLogBlock;
   input += first;
   output += first;
-  const int size = count - first < kLogBlock<T> ? count - first : kLogBlock<T>;
+  const int size = count - first < kLogBlock ? count - first : kLogBlock;
 
   // Both ways load everything before the first store: the output may be the input, so the compiler cannot.
-  if (size == kLogBlock<T> && starts_a_pack(input) && starts_a_pack(output)) {
+  if (size == kLogBlock && starts_a_pack(input) && starts_a_pack(output)) {
+    constexpr int kPacksPerThread = kEach / Pack<T>::kSize;
     Pack<T> packs[kPacksPerThread];
 #pragma unroll
     for (int p = 0; p < kPacksPerThread; ++p) {
@@ -32,7 +31,6 @@ __global__ void __launch_bounds__(kLogThreads) log_elements(const T* input, T* o
       reinterpret_cast<Pack<T>*>(output)[p * kLogThreads + threadIdx.x] = packs[p];
     }
   } else {
-    constexpr int kEach = kLogBlock<T> / kLogThreads;
     float values[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
@@ -49,7 +47,7 @@ __global__ void __launch_bounds__(kLogThreads) log_elements(const T* input, T* o
 
 template <typename T>
 void enqueue_log(const void* input, void* output, int64_t count, Stream stream) {
-  const unsigned blocks = (count + kLogBlock<T> - 1) / kLogBlock<T>;
+  const unsigned blocks = (count + kLogBlock - 1) / kLogBlock;
   log_elements<T><<<blocks, kLogThreads, 0, stream>>>(static_cast<const T*>(input), static_cast<T*>(output), count);
 }
 

@@ -58,7 +58,7 @@ def load(vendor: Vendor) -> str:
         raise NotApplicable(f"no kernels were built for {vendor.device}: {fallback}")
     # Dispatch keys are renumbered between releases. A library built for another one may well load, and then
     # register its kernels for some other device.
-    if build["torch"] != torch.__version__:
+    if build["torch"] != torch.version.__version__:
         raise RuntimeError(
             f"{library} was built for torch {build['torch']}, but this is {torch.__version__}. "
             "Restore that torch, or rebuild the image with this one."

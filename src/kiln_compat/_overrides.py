@@ -124,6 +124,7 @@ def _overrider_of(operator: str, key: str) -> str | None:
 def _register(operator: str, key: str, vendors_kernel: Any) -> None:
     shims = _slots[operator, key]
 
+    @torch._disable_dynamo  # or a call after a graph break would be compiled, with other random numbers
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         for shim in shims:
             if (result := shim(*args, **kwargs)) is not None:

@@ -13,9 +13,10 @@ from filelock import FileLock
 
 ROOT = Path(__file__).resolve().parents[2]
 STAND_INS = ROOT / "tests/compat/standins"
+CACHE = Path(os.environ.get("COMPAT_TEST_CACHE", ROOT / ".cache/compat"))
 DEVICE = os.environ.get("COMPAT_TEST_DEVICE", "cpu")  # see conftest.py
 # Importing torch takes half the time with bytecode, which an environment may have been installed without.
-BYTECODE = {"PYTHONPYCACHEPREFIX": ROOT / ".cache/compat/bytecode", "PYTHONDONTWRITEBYTECODE": None}
+BYTECODE = {"PYTHONPYCACHEPREFIX": CACHE / "bytecode", "PYTHONDONTWRITEBYTECODE": None}
 
 
 def run(*command, env=None, check=True):
@@ -31,7 +32,7 @@ def _cached(name, sources, make):
     for path in sorted(path for source in sources for path in (source, *source.rglob("*"))):
         if path.is_file() and path.suffix != ".pyc":
             digest.update(path.read_bytes())
-    folder = ROOT / ".cache/compat" / f"{name}-{digest.hexdigest()[:12]}"
+    folder = CACHE / f"{name}-{digest.hexdigest()[:12]}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "done").exists():
@@ -91,3 +92,11 @@ def stand_in_environment():
         "TRITON_INTERPRET": 1,
         "TORCHINDUCTOR_COMPILE_THREADS": 1,
     }
+
+
+@functools.cache
+def triton_ascend():
+    """The real wheel, with the one dependency that it forgets to declare."""
+    packages = ["triton-ascend==3.2.0", "pybind11"]
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-deps", *packages, "--target"]
+    return _cached(f"triton-ascend-3.2.0-{sys.implementation.cache_tag}", [], lambda folder: run(*install, folder))

@@ -48,7 +48,7 @@ class Call(NamedTuple):
         return output, self.q.new_full((self.q.shape[1], self.q.shape[0]), torch.inf, dtype=torch.float32)
 
     def needs_gradients(self) -> bool:
-        return torch.is_grad_enabled() and (self.q.requires_grad or self.k.requires_grad or self.v.requires_grad)
+        return bool(torch.is_grad_enabled()) and any(tokens.requires_grad for tokens in (self.q, self.k, self.v))
 
     def options_used(self) -> list[str]:
         used = {

@@ -1,4 +1,4 @@
-"""One adapter for each vendor. Nothing outside these folders names one.
+"""One adapter for each vendor. Nothing outside these folders asks which vendor it is on.
 
 Each folder's __init__ is read at start-up, so it only declares; what needs torch is imported when it runs.
 """

@@ -1,5 +1,7 @@
 """What torch_musa needs from us, release by release."""
 
+from __future__ import annotations
+
 import os
 import sys
 

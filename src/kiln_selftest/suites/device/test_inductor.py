@@ -15,7 +15,8 @@ from kiln_selftest.suites.closeness import require_close
 
 Tolerance = Callable[[object], float]
 
-_MATMULS = {
+TEMPLATES_ONLY = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
+_MATMULS: dict[str, list[tuple[int, ...]]] = {
     "mm": [(80, 96), (96, 72)],
     "addmm": [(72,), (80, 96), (96, 72)],
     "bmm": [(3, 80, 96), (3, 96, 72)],
@@ -23,24 +24,22 @@ _MATMULS = {
 }
 
 
-@pytest.fixture
-def compile_and_run(manifest: Manifest, accelerator: Any) -> Callable[..., tuple[Any, str]]:
-    """Gives the result and the code that Inductor wrote."""
+@pytest.fixture(autouse=True)
+def _triton(manifest: Manifest, accelerator: Any) -> None:
     if manifest.triton_backend is None:
         skip("the stack has no Triton")
+
+
+def compile_and_run(function: Callable[..., Any], *arguments: torch.Tensor, **options: object) -> tuple[Any, str]:
+    """The result, and the code that Inductor wrote."""
     from torch._inductor.utils import run_and_get_code
 
-    def run(function: Callable[..., Any], *arguments: torch.Tensor, **options: object) -> tuple[Any, str]:
-        result, code = run_and_get_code(torch.compile(function, fullgraph=True, options=options), *arguments)
-        return result, "\n".join(code)
-
-    return run
+    result, code = run_and_get_code(torch.compile(function, fullgraph=True, options=options), *arguments)
+    return result, "\n".join(code)
 
 
 @pytest.mark.parametrize("name", _MATMULS)
-def test_inductor_matmul(
-    compile_and_run: Callable[..., tuple[Any, str]], device: torch.device, tolerance: Tolerance, name: str
-) -> None:
+def test_inductor_matmul(device: torch.device, tolerance: Tolerance, name: str) -> None:
     from torch._inductor.utils import is_big_gpu
 
     if not is_big_gpu(torch.device(device.type, 0)):
@@ -49,10 +48,7 @@ def test_inductor_matmul(
     operands = [torch.randn(shape).half() for shape in _MATMULS[name]]
     operator = getattr(torch, name)
     result, code = compile_and_run(
-        lambda *operands: operator(*operands),
-        *(x.to(device) for x in operands),
-        max_autotune_gemm=True,
-        max_autotune_gemm_backends="TRITON",
+        lambda *operands: operator(*operands), *(x.to(device) for x in operands), **TEMPLATES_ONLY
     )
     fallbacks = sorted(set(re.findall(r"extern_kernels\.\w+(?=\()", code)))
     assert not fallbacks, f"Inductor fell back to {', '.join(fallbacks)}"
@@ -61,9 +57,7 @@ def test_inductor_matmul(
     note(f"error {require_close(result, expected, tolerance(torch.float16), f'compiled {name}'):.1e}")
 
 
-def test_inductor_fusion(
-    compile_and_run: Callable[..., tuple[Any, str]], device: torch.device, tolerance: Tolerance
-) -> None:
+def test_inductor_fusion(device: torch.device, tolerance: Tolerance) -> None:
     def rms_norm(x: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
         return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * gain
 
@@ -74,9 +68,7 @@ def test_inductor_fusion(
     require_close(result, rms_norm(x.double(), gain.double()), tolerance(torch.float32), "compiled RMS norm")
 
 
-def test_inductor_sample(
-    compile_and_run: Callable[..., tuple[Any, str]], compat: ModuleType, device: torch.device
-) -> None:
+def test_inductor_sample(compat: ModuleType, device: torch.device) -> None:
     sample = compat.ops.sample
     logits = torch.eye(8, 300) * 1000
     indices, _ = compile_and_run(lambda logits: sample(logits.softmax(-1)), logits.to(device))
