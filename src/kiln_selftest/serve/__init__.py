@@ -1,0 +1,1 @@
+"""The serve tier: start the stack's server on a model, and judge what it answers. Standard library only."""

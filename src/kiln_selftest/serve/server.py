@@ -1,0 +1,79 @@
+"""The server's process, from its start to the end of its last descendant."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kiln_selftest import explain
+from kiln_selftest.serve.client import HOST, Client, Wrong
+from kiln_selftest.serve.options import Request
+
+_GRACE_SECONDS = 10
+_HEALTH_SECONDS = 30  # SGLang generates a token to answer
+
+
+class Server:
+    def __init__(self, request: Request, process: subprocess.Popen[bytes], log: Path) -> None:
+        self._request = request
+        self._process = process
+        self._log = log
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def require_health(self) -> None:
+        if (status := self._process.poll()) is not None:
+            raise Wrong(f"the server {explain.exit_status(status)}")
+        Client(self._request.port, "", min(_HEALTH_SECONDS, self._request.startup_seconds)).get(self._request.health)
+
+    def await_health(self) -> None:
+        deadline = time.monotonic() + self._request.startup_seconds
+        while True:
+            try:
+                return self.require_health()
+            except Wrong as error:
+                if self._process.returncode is not None:
+                    raise
+                if time.monotonic() > deadline:
+                    raise Wrong(f"the server was not ready in {self._request.startup_seconds:g} s: {error}") from error
+            time.sleep(0.1)
+
+
+@contextmanager
+def running(request: Request) -> Iterator[Server]:
+    with socket.socket() as probe:
+        if probe.connect_ex((HOST, request.port)) == 0:  # its answers would be taken for our server's
+            raise Wrong(f"something already listens on port {request.port}")
+    values = {"model": request.model, "host": HOST, "port": str(request.port)}
+    command = [re.sub(r"\{(model|host|port)\}", lambda blank: values[blank[1]], word) for word in request.command]
+    # torch keeps quiet about graph breaks unless it is asked.
+    env = {"TORCH_LOGS": "graph_breaks", "HF_HUB_OFFLINE": "1", **os.environ, "PYTHONUNBUFFERED": "1"}
+    with tempfile.NamedTemporaryFile(prefix="kiln-serve-") as log:
+        try:
+            process = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        except OSError as error:
+            raise Wrong(f"cannot start {command[0]}: {error.strerror}") from error
+        try:
+            yield Server(request, process, Path(log.name))
+        finally:
+            _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(_GRACE_SECONDS)
+    finally:  # engine workers outlive their parent, and keep the card's memory
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait(_GRACE_SECONDS)

@@ -1,0 +1,101 @@
+"""The serve tier's checks, in order. One server outlives them all."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from kiln_selftest import explain, kit
+from kiln_selftest.report import Check
+from kiln_selftest.serve import answers, evaluation, log, server
+from kiln_selftest.serve.client import Client, Wrong, pick
+from kiln_selftest.serve.options import Request
+
+_START, _EVAL, _ALIVE = "serve.start", "serve.eval", "serve.alive"
+
+
+def run(request: Request, keyword: str | None, add: Callable[[Check], None]) -> dict[str, object]:
+    """Report each check through `add`, and return what joins the report's `environment`."""
+    facts: dict[str, object] = {"model": request.model}
+    asked = {name: ask for name, ask in _questions(request, facts).items() if _selected(name, keyword)}
+    scans = {f"serve.log[{name}]": sign for name, sign in log.SIGNS.items()}
+    scans = {name: sign for name, sign in scans.items() if _selected(name, keyword)}
+    if not (asked or scans or _selected(_START, keyword) or _selected(_ALIVE, keyword)):
+        return {}
+
+    with ExitStack() as cleanup:
+        started, process = time.monotonic(), None
+        try:
+            process = cleanup.enter_context(server.running(request))
+            process.await_health()
+        except Wrong as error:
+            detail = explain.with_output(str(error), process.log() if process else "")
+            add(Check(_START, "failed", detail, time.monotonic() - started))
+            for name in (*asked, _ALIVE, *scans):
+                add(Check(name, "not-run", f"{_START} failed"))
+            return {"serve": facts}
+        add(Check(_START, "passed", f"serving {request.model}", time.monotonic() - started))
+
+        client = Client(request.port, _served_name(request))
+        for name, ask in asked.items():
+            add(
+                _attempt(name, partial(ask, client), process)
+                if ask
+                else Check(name, "skipped", "the model does not offer it")
+            )
+        add(_attempt(_ALIVE, process.require_health, process))
+        printed = process.log()  # before the stop, about which servers are noisy
+        for name, sign in scans.items():
+            add(Check(name, *log.scan(printed, sign)))
+    return {"serve": facts}
+
+
+def _questions(request: Request, facts: dict[str, object]) -> dict[str, Callable[[Client], str] | None]:
+    """None stands for a kind that the model does not offer."""
+    by_kind = {
+        "completion": answers.completion,
+        "chat": answers.chat,
+        "image-chat": answers.image_chat,
+        "transcription": answers.transcription,
+        "speech": answers.speech,
+    }
+    streamed = {"chat": answers.streamed_chat, "completion": answers.streamed_completion}
+    questions: dict[str, Callable[[Client], str] | None] = {
+        f"serve.{kind}": ask if kind in request.offers else None for kind, ask in by_kind.items()
+    }
+    questions["serve.stream"] = next((ask for kind, ask in streamed.items() if kind in request.offers), None)
+    if request.exam:
+        questions[_EVAL] = partial(_evaluate, request.exam, facts)
+    return questions
+
+
+def _evaluate(exam: evaluation.Exam, facts: dict[str, object], client: Client) -> str:
+    facts["eval"] = score = evaluation.sit(client, exam)
+    if exam.floor is not None and score["accuracy"] < exam.floor:
+        raise Wrong(f"below the floor of {exam.floor:g}: {evaluation.describe(score)}")
+    return evaluation.describe(score)
+
+
+def _attempt(name: str, ask: Callable[[], str | None], process: server.Server) -> Check:
+    started, known = time.monotonic(), len(process.log())
+    try:
+        return Check(name, "passed", ask() or "", time.monotonic() - started)
+    except Wrong as error:
+        return Check(name, "failed", explain.with_output(str(error), process.log()[known:]), time.monotonic() - started)
+
+
+def _served_name(request: Request) -> str:
+    """A command may give the model another name. A server that lists just one has."""
+    with suppress(Wrong):
+        listed = Client(request.port, "", 30).get("/v1/models")
+        if pick(listed, "data", 1) is None:
+            return str(pick(listed, "data", 0, "id") or request.model)
+    return request.model
+
+
+def _selected(name: str, keyword: str | None) -> bool:
+    if not keyword:
+        return True
+    with kit.own_libraries():
+        from _pytest.mark.expression import Expression
+    return Expression.compile(keyword).evaluate(lambda word, /, **_: word.lower() in name)
