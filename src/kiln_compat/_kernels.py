@@ -30,6 +30,9 @@ _OPERATORS = [
         "SymInt max_query_length, SymInt max_key_length, bool equal_lengths) -> Tensor",
     )
 ]
+# None has a gradient, and before torch 2.10 a plugin's device has no autograd fallback to say so.
+for _name in _OPERATORS:
+    _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 # Shapes, for the two that torch.compile keeps in its graphs.
 _library.impl("sample", lambda probs, uniform: torch.empty_like(uniform, dtype=torch.long), "Meta")
 _library.impl("checked_offsets", lambda of_queries, *limits: torch.empty_like(of_queries), "Meta")

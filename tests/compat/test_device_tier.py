@@ -129,11 +129,11 @@ def test_replays_that_repeat_or_ignore_the_seed(device, accelerator):
 def test_a_matmul_that_falls_back(device, monkeypatch):
     import host_device_inductor  # noqa: F401
 
-    inductor.test_inductor_matmul(device, tolerance, "addmm")
+    inductor.test_inductor_matmul(device, tolerance, "mm")
     torch._dynamo.reset()
     monkeypatch.setitem(inductor.TEMPLATES_ONLY, "max_autotune_gemm_backends", "ATEN")
     with pytest.raises(AssertionError, match="fell back to extern_kernels"):
-        inductor.test_inductor_matmul(device, tolerance, "addmm")
+        inductor.test_inductor_matmul(device, tolerance, "mm")
 
 
 @on_cpu

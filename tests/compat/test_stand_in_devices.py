@@ -19,7 +19,7 @@ FOR_EVERY_DEVICE = ["sample", "multinomial", "log", "attention", "device_tier"]
 def test_session(device, tmp_path):
     env = {**builds.stand_in_environment(), "COMPAT_TEST_DEVICE": device, "TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache"}
     files = [*(HERE / f"test_{name}.py" for name in FOR_EVERY_DEVICE), HERE / f"on_{device}"]
-    options = ["-q", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", f"--confcutdir={HERE}"]
+    options = ["-q", "--maxfail=5", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", f"--confcutdir={HERE}"]
     builds.run(sys.executable, "-m", "pytest", *options, *files, env={**env, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1})
 
 
