@@ -10,7 +10,8 @@ from pathlib import Path
 
 from kiln_selftest import kit, manifest, output
 from kiln_selftest.gate import Gate, Selection
-from kiln_selftest.report import TIERS, Report
+from kiln_selftest.report import ALL_TIERS, TIERS, Report
+from kiln_selftest.serve import options as serve_options
 
 
 class UsageError(Exception):
@@ -22,13 +23,14 @@ class UsageError(Exception):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="kiln-selftest", description="Test the image this runs in.")
     add = parser.add_argument
-    add("--tier", action="append", choices=TIERS, help="run only this tier; may be repeated")
+    add("--tier", action="append", choices=ALL_TIERS, help="run only this tier; may be repeated")
     add("-k", dest="keyword", metavar="EXPR", help="run only matching checks, as in: -k 'matmul or pins'")
     add("--json", action="store_true", help="print the report as JSON, and progress on stderr")
     add("--junit", type=Path, metavar="FILE", help="also write the report as JUnit XML")
     add("--manifest", type=Path, metavar="FILE", help=f"default: {manifest.DEFAULT_PATH}")
     add("--require-device", action="store_true", help="fail unless the stack's chip is present")
     add("--fragile", action="store_true", help="also run the canaries that may fault the card")
+    serve_options.add(parser)
     return parser
 
 
@@ -54,19 +56,19 @@ def main(arguments: list[str]) -> int:
 
 def _run(options: argparse.Namespace) -> Report:
     tiers = frozenset(options.tier or TIERS)
-    selection = Selection(tiers, options.keyword, options.require_device, options.fragile)
-    _check_usage(selection, options.junit)
-    stream = sys.stderr if options.json else sys.stdout
     try:
-        gate = Gate(
-            manifest.load(options.manifest),
-            options.manifest,
-            selection,
-            progress=lambda check: print(output.line(check), file=stream, flush=True),
-        )
+        serve = serve_options.request(options, wanted="serve" in tiers)
+    except serve_options.BadRequest as error:
+        raise UsageError(str(error), error.fix) from error
+    selection = Selection(tiers, options.keyword, options.require_device, options.fragile, serve)
+    _check_usage(selection, options.junit)
+    progress = output.Progress(sys.stderr if options.json else sys.stdout)
+    try:
+        gate = Gate(manifest.load(options.manifest), options.manifest, selection, progress)
     except manifest.ManifestError as error:
         raise UsageError(str(error), "rebuild the image, or name another file with --manifest") from error
     report = gate.run()
+    progress.finish()
     if not report.checks:
         raise UsageError(f"no check matches -k {options.keyword!r}", "use part of an id, such as -k matmul")
     if options.junit:

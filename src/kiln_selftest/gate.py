@@ -17,7 +17,9 @@ from packaging.utils import canonicalize_name
 from kiln_selftest import card, jobs, report
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest, read_json
-from kiln_selftest.report import CARD, TIERS, Check, Report
+from kiln_selftest.report import ALL_TIERS, CARD, TIERS, Check, Report
+from kiln_selftest.serve import tier as serve_tier
+from kiln_selftest.serve.options import Request
 from kiln_selftest.supervisor import Supervisor
 
 Lane = Callable[[Supervisor], None]
@@ -32,10 +34,11 @@ class Selection:
     keyword: str | None = None
     require_device: bool = False
     fragile: bool = False
+    serve: Request | None = None
 
     @property
     def narrowed(self) -> bool:
-        return bool(self.keyword) or self.tiers != frozenset(TIERS)
+        return bool(self.keyword) or not self.tiers >= set(TIERS)
 
 
 class Gate:
@@ -72,7 +75,9 @@ class Gate:
             finally:
                 stop.set()
                 pool.shutdown(cancel_futures=True)
-        checks = sorted(self._checks, key=lambda check: (TIERS.index(check.tier), check.id))
+        if self._selection.serve:  # last, as a server wants the card to itself
+            self._environment.update(serve_tier.run(self._selection.serve, self._selection.keyword, self._add))
+        checks = sorted(self._checks, key=lambda check: (ALL_TIERS.index(check.tier), check.id))
         verdict = report.verdict_of(checks, narrowed=self._selection.narrowed)
         return Report(verdict, checks, self._environment, time.monotonic() - started)
 

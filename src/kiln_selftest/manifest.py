@@ -50,6 +50,8 @@ class Manifest:
     timeout: float = 300
     kernels: list[str] = field(default_factory=list)
     chip: dict[str, str] = field(default_factory=dict)
+    rule_errors: list[str] | None = None  # what the host's rules say of a foreign image's packages
+    rule_warnings: list[str] = field(default_factory=list)
 
     def tolerance(self, dtype: object) -> float:
         return {**_TOLERANCES, **self.tolerances}[str(dtype).removeprefix("torch.")]

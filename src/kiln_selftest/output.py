@@ -3,9 +3,10 @@
 import re
 import textwrap
 from collections import Counter
+from typing import TextIO
 from xml.etree import ElementTree
 
-from kiln_selftest.report import TIERS, Check, Report
+from kiln_selftest.report import ALL_TIERS, Check, Report
 
 _MEANINGS = {
     "verified": "nothing failed, and the device tier passed on the stack's chip",
@@ -24,6 +25,26 @@ def line(check: Check, width: int = 100) -> str:
     return f"{check.outcome:<8} {check.id:<44} {check.seconds:5.1f}s  {headline}".rstrip()
 
 
+class Progress:
+    """A line for each check as it ends. Checks that did not run for the same reason share one."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._not_run = Counter[str]()
+
+    def __call__(self, check: Check) -> None:
+        if check.outcome == "not-run":
+            self._not_run[_headline(check)] += 1
+            if self._not_run[_headline(check)] > 1:
+                return
+        print(line(check), file=self._stream, flush=True)
+
+    def finish(self) -> None:
+        for reason, count in self._not_run.items():
+            if count > 1:
+                print(f"not-run  {count - 1} more, as {reason}", file=self._stream, flush=True)
+
+
 def summary(report: Report) -> str:
     """Every warning and failure in full, worst last, then the verdict."""
     parts = [
@@ -40,7 +61,7 @@ def summary(report: Report) -> str:
 
 def junit(report: Report) -> bytes:
     root = ElementTree.Element("testsuites", _counts(report.checks), name="kiln-selftest")
-    for tier in TIERS:
+    for tier in ALL_TIERS:
         if checks := [check for check in report.checks if check.tier == tier]:
             suite = ElementTree.SubElement(root, "testsuite", _counts(checks), name=tier)
             suite.extend([_testcase(check) for check in checks])

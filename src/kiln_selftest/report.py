@@ -8,6 +8,7 @@ from kiln_selftest.outcomes import Outcome, list_faults
 Verdict = Literal["verified", "candidate", "partial", "failed"]
 
 TIERS = ("image", "host", "device")
+ALL_TIERS = (*TIERS, "serve")  # the last runs only on request
 CARD = "device.card"
 
 # What the stack itself promises. It is no excuse that the base broke the promise first.

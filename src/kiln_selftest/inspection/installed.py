@@ -13,6 +13,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from kiln_selftest.manifest import Manifest
+
 
 @dataclass(frozen=True)
 class RecordedFile:
@@ -54,6 +56,14 @@ def every_copy() -> list[Package]:
 def packages() -> dict[str, Package]:
     """The copy of each distribution that Python uses."""
     return {package.name: package for package in reversed(every_copy())}
+
+
+def of_the_stack(manifest: Manifest) -> list[Package]:
+    """Where we installed the packages, leave out those that an SDK puts on PYTHONPATH: nobody can mend them."""
+    if manifest.locked is None or manifest.adopt:
+        return list(packages().values())
+    sites = {package.site for name, package in packages().items() if name in manifest.locked}
+    return [package for package in packages().values() if package.site in sites or not sites]
 
 
 def _recorded_files(record: str, site: str) -> list[RecordedFile]:

@@ -20,7 +20,7 @@ _FOR_ANOTHER_PYTHON = re.compile(rf"\.cpython-(?!{sys.version_info[0]}{sys.versi
 def linkage(manifest: Manifest) -> Linkage:
     paths = {
         file.name: file.path
-        for package in installed.packages().values()
+        for package in installed.of_the_stack(manifest)
         for file in package.files
         if _SHARED.search(file.name) and not _FOR_ANOTHER_PYTHON.search(file.name)
     }

@@ -16,9 +16,9 @@ from kiln_selftest.outcomes import note, require_none, warn
 _BATCH = 64
 
 
-def _owners() -> dict[str, list[tuple[Package, RecordedFile]]]:
+def _owners(manifest: Manifest) -> dict[str, list[tuple[Package, RecordedFile]]]:
     owners = defaultdict(list)
-    for package in installed.packages().values():
+    for package in installed.of_the_stack(manifest):
         for file in package.files:
             if file.digest:
                 owners[file.path].append((package, file))
@@ -40,7 +40,7 @@ def _some(names: list[str]) -> str:
 def test_records(manifest: Manifest) -> None:
     expected = [
         (package, file)
-        for owners in _owners().values()
+        for owners in _owners(manifest).values()
         for package, file in owners
         if not any(other is not package and _covers(other, package, manifest) for other, _ in owners)
     ]
@@ -69,7 +69,7 @@ def _state(file: RecordedFile) -> str | None:
 
 def test_ownership(manifest: Manifest) -> None:
     contested = defaultdict(list)
-    for owners in _owners().values():
+    for owners in _owners(manifest).values():
         for (one, file), (other, other_file) in combinations(sorted(owners, key=lambda o: o[0].name), 2):
             declared = _covers(one, other, manifest) or _covers(other, one, manifest)
             if one is not other and file.digest != other_file.digest and not declared:
@@ -78,17 +78,18 @@ def test_ownership(manifest: Manifest) -> None:
         f"{one} and {other} both own, with different contents, {_some(names)}"
         for (one, other), names in contested.items()
     ]
+    sites = {package.site for package in installed.of_the_stack(manifest)}
     faults += [
         f"{one.name} is installed twice in {one.site}: {' and '.join(sorted([one.version, other.version]))}"
         for one, other in combinations(installed.every_copy(), 2)
-        if (one.name, one.site) == (other.name, other.site)
+        if (one.name, one.site) == (other.name, other.site) and one.site in sites
     ]
     require_none(faults, fix="keep only one, or declare an overlay in the stack")
 
 
 def test_permissions(manifest: Manifest) -> None:
     """Kubernetes may run the image as any UID."""
-    files = {os.path.realpath(sys.executable), *_owners()}
+    files = {os.path.realpath(sys.executable), *_owners(manifest)}
     folders = {str(parent) for folder in set(map(os.path.dirname, files)) for parent in Path(folder, "x").parents}
     closed = sorted(folder for folder in folders if _lacks(folder, stat.S_IXOTH))
     outermost = [folder for folder in closed if not any(folder.startswith(f"{other}/") for other in closed)]

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from kiln_selftest.inspection import installed
 from kiln_selftest.manifest import Manifest
-from kiln_selftest.outcomes import note, require_none, skip
+from kiln_selftest.outcomes import note, require_none, skip, warn
 from kiln_selftest.vendors import package_folder
 
 _NOT_LOCKED = {"kiln-compat"}
@@ -32,14 +32,8 @@ def test_lock(manifest: Manifest) -> None:
         skip("the image has no lock")
     faults = list(_differences(manifest.locked, "locked"))
     if not manifest.adopt:
-        packages = installed.packages()
-        # An SDK puts Python packages of its own on PYTHONPATH.
-        sites = {packages[name].site for name in manifest.locked if name in packages}
-        faults += [
-            f"{package} is installed, but not locked"
-            for name, package in packages.items()
-            if package.site in sites and name not in manifest.locked and name not in _NOT_LOCKED
-        ]
+        extra = (package for package in installed.of_the_stack(manifest) if package.name not in manifest.locked)
+        faults += [f"{package} is installed, but not locked" for package in extra if package.name not in _NOT_LOCKED]
     require_none(faults, fix="add packages through the stack's requirements, and rebuild")
     note(f"{len(manifest.locked)} packages")
 
@@ -53,13 +47,20 @@ def _differences(wanted: dict[str, str], how: str) -> Iterator[str]:
             yield f"{package} is installed in {package.site}, but {version} is {how}"
 
 
+def test_rules(manifest: Manifest) -> None:
+    if manifest.rule_errors is None:
+        skip("no rules were passed in; those of a stack are applied before its build")
+    require_none(manifest.rule_errors, fix="install versions that go together")
+    if manifest.rule_warnings:
+        warn("\n".join(manifest.rule_warnings))
+
+
 def test_requirements(manifest: Manifest) -> None:
     """`pip check`, extras included, and knowing what the stack declares."""
     packages = installed.packages()
     overrides = {canonicalize_name(r.name): r for r in map(Requirement, manifest.overrides) if _applies(r)}
     provided = {replaced for provider, replaced in manifest.provides.items() if provider in packages}
-    owned = manifest.locked is not None and not manifest.adopt
-    pending = [(name, "") for name in packages if not owned or name in (manifest.locked or {})]
+    pending = [(package.name, "") for package in installed.of_the_stack(manifest)]
     seen, faults = set(pending), []
     while pending:
         name, extra = pending.pop()

@@ -67,3 +67,10 @@ def test_shell_only_paths() -> None:
     ]
     if faults:
         warn("\n".join([*faults, "Set it with ENV, or start the server through `bash -ic`."]))
+
+
+def test_build_warnings(manifest: Manifest) -> None:
+    """Optional steps of the build leave their output here when they fail."""
+    folder = manifest.beside("warnings")
+    if logs := sorted(folder.iterdir()) if folder else []:
+        warn("\n".join(f"{log.name}:\n{log.read_text(errors='replace').strip()[-4000:]}" for log in logs))

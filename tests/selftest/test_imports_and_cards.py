@@ -1,0 +1,152 @@
+"""The parts of the host and device tiers that a toy torch is enough for."""
+
+import os
+
+import pytest
+
+from kiln_selftest import card, vendors
+from kiln_selftest.inspection import loader
+from kiln_selftest.manifest import Manifest
+from support.toy_image import PUBLIC_PYTHON, TOY_TORCH
+
+pytestmark = pytest.mark.slow
+
+HIDING = """
+try:
+    import ctypes; ctypes.CDLL("libmupti.so.1")
+except OSError as error:
+    raise ImportError("Please try running Python from a different directory!") from error
+"""
+PLUGIN = """
+import os, torch, types
+if os.environ.get("CARD") == "sick":
+    os.abort()
+torch.musa = types.SimpleNamespace(
+    is_available=lambda: "CARD" in os.environ,
+    device_count=lambda: 1,
+    get_device_name=lambda index: os.environ["CARD"],
+)
+"""
+
+
+def test_imports(image):
+    modules = {
+        "sound": "print('a banner')",
+        "hiding": HIDING,
+        "needs_packaging": "import packaging",  # pytest has it; the stack does not
+        "quitting": "import os; os._exit(0)",
+        "dying_at_exit": "import atexit, os; atexit.register(os.abort)",
+    }
+    image.install("modules", "1", {f"{name}.py": text for name, text in modules.items()})
+    backends = {"triton/__init__.py": "", "triton/backends/__init__.py": "backends = {'nvidia': None}"}
+    image.install("triton", "3.6.0", backends)
+    image.selftest |= {"imports": [*modules], "triton_backend": "ascend"}
+    result = image.test("host", "host.import or triton-backend")
+
+    assert result["host.import[sound]"]["outcome"] == "passed"
+    assert result.detail("host.import[hiding]", "failed").startswith("OSError: libmupti.so.1")
+    assert "No module named 'packaging'" in result.detail("host.import[needs_packaging]", "failed")
+    assert "status 0" in result.detail("host.import[quitting]", "failed")
+    assert "SIGABRT" in result.detail("host.import[dying_at_exit]", "failed")
+    assert "not ascend" in result.detail("host.triton-backend", "failed")
+
+
+@pytest.mark.skipif(os.geteuid() or not PUBLIC_PYTHON, reason="needs root, and a Python open to other users")
+def test_arbitrary_uid(image):
+    def check(outcome):
+        return image.test("host", "arbitrary-uid").detail("host.arbitrary-uid", outcome)
+
+    # As torch up to 2.11 does.
+    asks_for_a_name = "import getpass; getpass.getuser()\n" + TOY_TORCH["torch/_inductor/codecache.py"]
+    image.install("torch", "2.11.0", {**TOY_TORCH, "torch/_inductor/codecache.py": asks_for_a_name})
+    shared = image.folder / "tmp"
+    shared.mkdir()
+    shared.chmod(0o1777)
+    image.env["TORCHINDUCTOR_CACHE_DIR"] = str(shared / "caches/inductor")
+    assert "uid not found" in check("failed") or "No username" in check("failed")
+
+    image.env["USER"] = "kiln"
+    check("passed")
+    assert not any(shared.iterdir())
+
+    image.env["TORCHINDUCTOR_CACHE_DIR"] = str(image.folder / "cache")
+    assert "PermissionError" in check("failed")
+
+
+@pytest.fixture
+def musa(image):
+    image.install("torch", "2.11.0", TOY_TORCH)
+    needs_a_card = "import os; os.environ['CARD']"
+    image.install("torch-musa", "2.11.0", {"torch_musa/__init__.py": PLUGIN, "tilelang.py": needs_a_card})
+    chip = {"name": "s5000", "card": "S5000"}
+    image.selftest = {"device": "musa", "plugin": "torch_musa", "device_imports": ["tilelang"], "chip": chip}
+    return image
+
+
+@pytest.mark.parametrize(
+    ("present", "flags", "card_outcome", "import_outcome"),
+    [
+        (None, [], "not-run", "not-run"),
+        ("MTT S5000", ["--require-device"], "passed", "passed"),
+        ("MTT S4000", ["--require-device"], "failed", "passed"),
+        ("sick", [], "failed", "not-run"),
+    ],
+)
+def test_the_device_tier_follows_the_card(musa, present, flags, card_outcome, import_outcome):
+    musa.env |= {"CARD": present} if present else {}
+    musa.selftest["waive"] = {"device.card": "cannot excuse --require-device"} if flags else {}
+    result = musa.test("device", "card or device.import", *flags)
+    assert result["device.card"]["outcome"] == card_outcome
+    assert result["device.import[tilelang]"]["outcome"] == import_outcome
+    assert result.report["environment"]["cards"] == ([present] if import_outcome == "passed" else [])
+
+
+@pytest.mark.parametrize(
+    ("chip", "found", "outcome"),
+    [
+        ({"name": "sm90", "capability": "9.0"}, {"name": "NVIDIA H100", "capability": "9.0"}, "passed"),
+        ({"name": "sm80", "capability": "8.0"}, {"name": "NVIDIA H100", "capability": "9.0"}, "not-run"),
+        ({"name": "a2", "card": "910B"}, {"name": "Ascend910B3"}, "passed"),
+        ({"name": "a2", "card": "910B"}, {"name": "Ascend310P3"}, "not-run"),
+        ({"name": "a2"}, {"name": "Ascend910B3"}, "not-run"),
+        ({}, {"name": "any card will do for a foreign image"}, "passed"),
+    ],
+)
+def test_the_card_must_be_the_stacks_chip(chip, found, outcome):
+    assert card.judge(Manifest(chip=chip), [found]).outcome == outcome
+
+
+def test_driver_stubs_serve_the_host_tier_only(musa):
+    stubs = musa.library("stubs/libmusa.so.1").parent
+    musa.install("needs-driver", "1", {"needs_driver.py": "import ctypes; ctypes.CDLL('libmusa.so.1')"})
+    musa.selftest |= {"imports": ["needs_driver"], "driver_libraries": ["libmusa.so*"], "driver_stubs": [str(stubs)]}
+    musa.env["CARD"] = "MTT S5000"  # what a stub may well claim
+    tiers = ["--tier", "image", "--tier", "device"]
+    result = musa.test("host", "needs_driver or card or driver-stubs", *tiers)
+    assert result["host.import[needs_driver]"]["outcome"] == result["image.driver-stubs"]["outcome"] == "passed"
+    assert "no musa driver" in result.detail("device.card", "not-run")
+
+    musa.env["LD_LIBRARY_PATH"] = str(stubs)
+    assert str(stubs) in musa.test("image", "driver-stubs").detail("image.driver-stubs", "failed")
+
+
+def test_stubs_give_way_to_a_real_driver(tmp_path):
+    for folder in ("stubs", "driver"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "stubs/libmusa.so.1").write_text("stub")
+
+    def needed(search_path):
+        return loader.stubs_needed([f"{tmp_path}/stubs"], ["libmusa.so*"], {"LD_LIBRARY_PATH": search_path})
+
+    (tmp_path / "driver/libmusa.so.1").touch()  # a mount point that nothing was mounted on
+    assert needed(f"{tmp_path}/driver") == needed(f"{tmp_path}/stubs") == [f"{tmp_path}/stubs"]
+    (tmp_path / "driver/libmusa.so.1").write_text("real")
+    assert needed(f"{tmp_path}/driver") == []
+
+
+def test_with_no_manifest_the_vendor_is_told_from_the_packages(tmp_path, monkeypatch):
+    (tmp_path / "torch_npu").mkdir()
+    (tmp_path / "torch_npu/__init__.py").write_text("raise ImportError('libhccl.so')")
+    assert vendors.detect().get("vendor") != "ascend"
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Manifest(foreign=True, **vendors.detect()).device == "npu"
