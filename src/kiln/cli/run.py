@@ -3,22 +3,113 @@
 from __future__ import annotations
 
 import os
-import sys
+import shlex
+import signal
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
+from dataclasses import replace
 
+from kiln import home, progress
+from kiln.cli import gate_options
 from kiln.cli.result import Result
-from kiln.engine import container
-from kiln.pipeline.session import open_session
+from kiln.engine import command_line, container, foreground
+from kiln.engine.client import Engine, Image
+from kiln.engine.connect import connect
+from kiln.findings import BadInput, Finding
+from kiln.host import grants, identity, models, sharing, survey
+from kiln.host.sharing import Port
+from kiln.host.survey import Host
+from kiln.site import Site
+
+_LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("image", metavar="IMAGE")
+    parser.usage = "kiln run [options] IMAGE [-- COMMAND...]"
+    add = parser.add_argument
+    add("image", metavar="IMAGE")
+    add("command", metavar="COMMAND", nargs="*", help="default: the image's own; with --model, the stack's server")
+    gate_options.add_devices(parser)
+    gate_options.add_sharing(parser)
+    add("-p", "--publish", action="append", default=[], metavar="[[IP:]HOST:]PORT", help="publish a port")
+    add("--network", metavar="NAME", help="host, none, or one of the engine's")
+    add("-u", "--user", metavar="UID[:GID]", help="default: the image's")
+    add("-w", "--workdir", metavar="FOLDER", help="default: the image's")
+    add("--dry-run", action="store_true", help="print the plain `docker run` line, and start nothing")
 
 
 def run(args: Namespace) -> Result:
-    with open_session() as session:
-        engine = session.engine()
-        image = engine.require_image(args.image)
-        spec = container.Container(image.id, args.command or image.config["Cmd"], None, stdin=sys.stdin.fileno())
-        status = container.run(engine, spec, lambda data: os.write(1, data), lambda data: os.write(2, data))
-    return Result({"status": status}, status=status)
+    wish = replace(gate_options.options(args).wish, idle_only=False, strict=True)
+    env, ports = sharing.variables(args.env), [sharing.port(entry) for entry in args.publish]
+    with ExitStack() as cleanup:
+        with home.in_use():  # not for longer: a server must not keep `kiln clean` waiting
+            engine = cleanup.enter_context(connect(Site.load()))
+            image, host = engine.require_image(args.image), survey.of_engine(engine)
+            grant = grants.decide(host, identity.needs_on(host, engine, image, wish), wish, image.env, env)
+            spec = _container(args, engine, host, image, replace(grant, env=env | grant.env), ports)
+            if args.dry_run:
+                inherited = [entry for entry in args.env if entry in env and entry not in grant.env]
+                words = command_line.words(engine.client_command, replace(spec, image=args.image), inherited)
+                return Result({"command": words}, shlex.join(words), grant.findings)
+            container_id = cleanup.enter_context(container.created(engine, spec))
+        for finding in grant.findings:
+            progress.show(finding)
+        status = foreground.run(engine, container_id, spec, stdout=2 if args.json else 1)
+        findings = [_illegal_instruction(host)] if status == 128 + signal.SIGILL else []
+    return Result({"status": status}, findings=findings, status=status)
+
+
+def _container(
+    args: Namespace, engine: Engine, host: Host, image: Image, grant: grants.Grant, ports: list[Port]
+) -> container.Container:
+    network = args.network or (None if host.has_bridge else "host")
+    command = args.command or [*(image.config.get("Entrypoint") or []), *(image.config.get("Cmd") or [])]
+    binds, workdir = [sharing.volume(entry, remote=host.is_remote) for entry in args.volume], args.workdir
+    server = identity.server_of(engine, image) if args.model and not args.command else None
+    if args.model and not (args.command or server):
+        raise BadInput("usage", f"{args.image} declares no server", "Add [serve] to its stack, or give a command.")
+    if args.model:
+        model = models.mount(args.model, remote=host.is_remote)
+        binds, workdir = binds + model.binds, workdir or models.FOLDER
+        name = model.name if workdir == models.FOLDER else f"{models.FOLDER}/{model.name}"
+        command = [word.replace("{model}", name) for word in command]
+    if server:
+        door = next((port for port in ports if port.inside == server.port), Port(_LOOPBACK, server.port, server.port))
+        ports = [port for port in ports if port != door] + ([] if network in ("host", "none") else [door])
+        listening = (door.address or _EVERYWHERE, door.outside) if network == "host" else (_EVERYWHERE, door.inside)
+        command = server.words(model=name, host=listening[0], port=listening[1])
+        progress.say(f"{name} will be served at http://{door.address or _EVERYWHERE}:{door.outside}/v1")
+    if not command:
+        raise BadInput("usage", f"{args.image} has no command of its own", "Give one after `--`.")
+
+    # Without an init, a command that sets no handler would not end on Ctrl-C.
+    host_config = grant.with_binds(binds) | ({"init": True} if host.has_init else {})
+    if published := _published(ports, network):
+        host_config["port_bindings"] = sharing.bindings(published)
+    stdin = foreground.stdin()
+    tty = stdin is not None and os.isatty(stdin) and os.isatty(1) and not args.json
+    return container.Container(
+        image.id, command, network, grant.env, args.user, workdir, host_config=host_config, stdin=stdin, tty=tty
+    )
+
+
+def _published(ports: list[Port], network: str | None) -> list[Port]:
+    if ports and network == "none":
+        raise BadInput("usage", "a container with no network has no ports", "Leave out --publish or --network.")
+    if network != "host":
+        return ports
+    if any(port.address or port.outside != port.inside for port in ports):
+        message = "the container is on the host's network, where a port cannot be moved or bound to one address"
+        raise BadInput("usage", message, "Leave out --publish, and tell the command itself where to listen.")
+    return []
+
+
+def _illegal_instruction(host: Host) -> Finding:
+    lacking = [flag for flag, present in host.cpu_flags.items() if not present]
+    cause = f"; this host's CPU lacks {', '.join(lacking)}" if lacking else ""
+    return Finding(
+        "error",
+        "image.illegal-instruction",
+        f"the command died of SIGILL, an illegal instruction{cause}",
+        "A binary was probably built with -march=native on another CPU. `kiln test` shows which import it is.",
+    )

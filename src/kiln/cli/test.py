@@ -2,21 +2,132 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
 
-from kiln.cli.result import Result
-from kiln.gate import reports
+import msgspec
+
+from kiln import progress
+from kiln.cli import gate_options
+from kiln.cli.result import Result, table
+from kiln.engine.client import Engine, Image
+from kiln.files import MIB, read_text, write_atomically
+from kiln.findings import BadInput, KilnError
+from kiln.gate import junit, matrix, reports
 from kiln.gate import run as gate
+from kiln.gate.reports import Report
+from kiln.host import models, sharing, survey
 from kiln.pipeline.session import open_session
+
+_KINDS = ("completion", "chat", "image-chat", "transcription", "speech")
+_EVAL_FOLDER = "/opt/kiln-eval"
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("image", metavar="IMAGE")
-    parser.add_argument("--tier", action="append", default=[], choices=("image", "host", "device"))
+    add = parser.add_argument
+    add("images", metavar="IMAGE", nargs="+", help="with several, the result is a matrix")
+    add("--tier", action="append", default=[], choices=(*gate.STANDARD_TIERS, "serve"), help="may be repeated")
+    add("-k", dest="keyword", metavar="EXPR", help="run only matching checks, as in: -k 'matmul or pins'")
+    add("--junit", type=Path, metavar="FILE", help="also write the result as JUnit XML")
+    add("--overlay", action="store_true", help="test with this kiln's kiln_compat laid over the image")
+    add("--python", metavar="PATH", help="the Python of a foreign image; default: the one that has torch")
+    add("--fragile", action="store_true", help="also run the canaries that may fault the card")
+    gate_options.add_devices(parser)
+    gate_options.add_sharing(parser)
+    add = parser.add_argument_group("the serve tier; a command after `--` replaces the stack's server").add_argument
+    add("--offers", action="append", default=[], choices=_KINDS, help="default: told from the model's files")
+    add("--eval", type=Path, metavar="FILE", help="score the model on these questions, in GSM8K's JSON lines")
+    add("--shots", type=int, metavar="N", help="how many of the first questions are worked examples (5)")
+    add("--questions", type=int, metavar="N", help="score at most so many")
+    add("--min-accuracy", type=float, metavar="SHARE", help="fail below this, from 0 to 1")
 
 
 def run(args: Namespace) -> Result:
+    options = replace(gate_options.options(args), tiers=args.tier, refuse_misfit=True)
+    _check_usage(args)
+    extras = _extras(args)
     with open_session() as session:
         engine = session.engine()
-        report = gate.judge(engine, engine.require_image(args.image), gate.Options(tiers=args.tier))
-    return Result(report, reports.summary(report), reports.findings(report), int(report["verdict"] == "failed"))
+        images = {name: engine.require_image(name) for name in args.images}
+        options = replace(options, extras=_with_mounts(extras, args, engine))
+        if len(args.images) > 1:
+            result, by_image = _matrix(engine, images, options)
+        else:
+            by_image = {name: gate.judge(engine, image, options, name) for name, image in images.items()}
+            result = _single(*by_image.values())
+    if args.junit:
+        write_atomically(args.junit, junit.render(by_image))
+    return result
+
+
+def _check_usage(args: Namespace) -> None:
+    """Refuse now what would otherwise spoil the end of a long run."""
+    serving = "serve" in args.tier
+    if serving and not args.model:
+        raise BadInput("usage", "the serve tier needs a model", "Add --model with a hub's name or a folder.")
+    if not serving and (args.model or args.eval or args.offers or args.command):
+        message = "--model, --eval, --offers and a command after `--` belong to the serve tier"
+        raise BadInput("usage", message, "Add --tier serve.")
+    if not args.eval and (args.shots, args.questions, args.min_accuracy) != (None, None, None):
+        raise BadInput("usage", "--shots, --questions and --min-accuracy belong to --eval", "Add --eval FILE.")
+    if args.require_device and args.tier and not {"device", "serve"} & set(args.tier):
+        raise BadInput("usage", "--require-device needs the device tier", "Add --tier device.")
+    if args.junit:
+        nearest = next(folder for folder in args.junit.absolute().parents if folder.exists())
+        if args.junit.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise BadInput("usage", f"--junit cannot write {args.junit}", "Name a file in a folder that you can write.")
+
+
+def _extras(args: Namespace) -> gate.Extras:
+    questions = f"{_EVAL_FOLDER}/{args.eval.name}" if args.eval else None
+    valued = {
+        "-k": args.keyword or None,
+        "--server": shlex.join(args.command) or None,
+        "--eval": questions,
+        "--shots": args.shots,
+        "--questions": args.questions,
+        "--min-accuracy": args.min_accuracy,
+    }
+    arguments = [f"{flag}={value}" for flag, value in valued.items() if value is not None]
+    arguments += [f"--offers={kind}" for kind in args.offers] + ["--fragile"] * args.fragile
+    files = {questions: read_text(args.eval, 64 * MIB).encode()} if questions else {}
+    return gate.Extras(arguments, sharing.variables(args.env), files=files, overlay=args.overlay, python=args.python)
+
+
+def _with_mounts(extras: gate.Extras, args: Namespace, engine: Engine) -> gate.Extras:
+    remote = survey.of_engine(engine).is_remote
+    binds = [sharing.volume(entry, remote=remote) for entry in args.volume]
+    if not args.model:
+        return replace(extras, binds=binds)
+    model = models.mount(args.model, remote=remote)
+    arguments = [*extras.arguments, f"--model={model.name}"]
+    return replace(extras, arguments=arguments, binds=binds + model.binds, workdir=models.FOLDER)
+
+
+def _single(report: Report) -> Result:
+    scores = [f"eval: {check['detail']}" for check in report["checks"] if check["id"] == "serve.eval"]
+    text = "\n".join([*scores, reports.summary(report)])
+    return Result(report, text, reports.findings(report), int(report["verdict"] == "failed"))
+
+
+def _matrix(engine: Engine, images: dict[str, Image], options: gate.Options) -> tuple[Result, dict[str, Report]]:
+    """An image that cannot be tested gets its row too, and does not stop the others."""
+    by_image, findings, statuses = {}, [], []
+    for name, image in images.items():
+        progress.say(f"image: {name}")
+        try:
+            one = _single(gate.judge(engine, image, options, name))
+        except KilnError as error:
+            check = {"id": "image.selftest", "tier": "image", "outcome": "failed", "detail": f"not tested: {error}"}
+            untested = {"format": reports.FORMAT, "verdict": "failed", "checks": [check]}
+            one = Result(untested, findings=error.findings, status=error.exit_status)
+        by_image[name] = one.fields
+        findings += [msgspec.structs.replace(each, message=f"{name}: {each.message}") for each in one.findings]
+        statuses.append(one.status)
+    rows = [matrix.Row.of(name, report) for name, report in by_image.items()]
+    text = table([matrix.HEADINGS, *(row.cells() for row in rows)])
+    status = min(filter(None, statuses), default=0)
+    return Result({"matrix": rows, "reports": by_image}, text, findings, status), by_image

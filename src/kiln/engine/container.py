@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import socket
+import struct
 import tarfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import docker.errors
-from docker.utils.socket import STDERR, frames_iter
 
 from kiln import home
 from kiln.engine.client import Engine, Image
@@ -22,6 +22,10 @@ from kiln.findings import KilnError
 
 HOME_LABEL = "io.torchkiln.home"
 Sink = Callable[[bytes], object]
+
+_FRAME = struct.Struct(">BxxxL")  # without a terminal, each piece of output follows its stream and size
+_STDERR = 2
+_CHUNK = 65536
 
 
 class CannotStart(KilnError):
@@ -37,6 +41,7 @@ class Container:
     network: str | None = "none"  # None is the engine's default
     env: Mapping[str, str] = field(default_factory=dict)
     user: str | None = None
+    workdir: str | None = None
     files: Mapping[str, Path | bytes] = field(default_factory=dict)  # copied in, so a remote engine works too
     host_config: Mapping[str, Any] = field(default_factory=dict)  # as the docker SDK's create_host_config takes it
     stdin: int | None = None  # a descriptor to feed it from
@@ -53,17 +58,35 @@ class Outcome:
 def run(engine: Engine, container: Container, stdout: Sink, stderr: Sink) -> int:
     """Pass on the container's output as it comes, and return its exit status."""
     with created(engine, container) as container_id:
-        streams = {"stdout": 1, "stderr": 1, "stream": 1, "stdin": int(container.stdin is not None)}
-        connection = engine.api.attach_socket(container_id, params=streams)
-        try:
-            start(engine, container_id)
-            if container.stdin is not None:
-                threading.Thread(target=_feed, args=(container.stdin, connection), daemon=True).start()
-            for stream, data in frames_iter(connection, container.tty):
-                (stderr if stream == STDERR else stdout)(data)
-        finally:
-            connection._response.close()
-        return int(engine.api.wait(container_id)["StatusCode"])
+        return attend(engine, container_id, container, stdout, stderr)
+
+
+def attend(
+    engine: Engine,
+    container_id: str,
+    container: Container,
+    stdout: Sink,
+    stderr: Sink,
+    on_start: Callable[[], None] = lambda: None,
+) -> int:
+    """The same for a container that has been created."""
+    streams = {"stdout": 1, "stderr": 1, "stream": 1, "stdin": int(container.stdin is not None)}
+    connection = engine.api.attach_socket(container_id, params=streams)
+    try:
+        start(engine, container_id)
+        on_start()
+        if container.stdin is not None:
+            threading.Thread(target=_feed, args=(container.stdin, connection), daemon=True).start()
+        # The response's own reader: over ssh, the SDK's waits for a full buffer.
+        reader = connection._response.raw._fp.fp
+        while container.tty and (data := reader.read1(_CHUNK)):
+            stdout(data)
+        while len(header := reader.read(_FRAME.size)) == _FRAME.size:
+            stream, size = _FRAME.unpack(header)
+            (stderr if stream == _STDERR else stdout)(reader.read(size))
+    finally:
+        connection._response.close()
+    return int(engine.api.wait(container_id)["StatusCode"])
 
 
 def capture(engine: Engine, container: Container) -> Outcome:
@@ -78,7 +101,7 @@ def start(engine: Engine, container_id: str) -> None:
         raise CannotStart(
             "container.start",
             f"{engine} cannot start the container: {error.explanation}",
-            "Check that the command exists in the image, and that the image is for this platform.",
+            "Check that the image has the command and is for this platform. `kiln doctor` checks the host.",
         ) from error
 
 
@@ -94,6 +117,8 @@ def created(engine: Engine, container: Container) -> Iterator[str]:
             command=list(container.command[1:]),
             environment=dict(container.env),
             user=container.user,
+            working_dir=container.workdir,
+            ports=[tuple(port.split("/")) for port in container.host_config.get("port_bindings", ())],
             labels={HOME_LABEL: home.identity()},
             stdin_open=container.stdin is not None,
             tty=container.tty,
@@ -138,6 +163,10 @@ def _archive(files: Mapping[str, Path | bytes]) -> bytes:
 def _feed(descriptor: int, connection: Any) -> None:
     channel = getattr(connection, "_sock", connection)
     with suppress(OSError):  # the container may end without reading it all
-        while data := os.read(descriptor, 65536):
+        while data := os.read(descriptor, _CHUNK):
             channel.sendall(data)
-        channel.shutdown(socket.SHUT_WR)
+    with suppress(OSError):
+        if ssh := getattr(channel, "proc", None):
+            ssh.stdin.close()
+        else:  # not TLS's own shutdown, after which the output could not be read
+            socket.socket.shutdown(channel, socket.SHUT_WR)

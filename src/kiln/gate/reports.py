@@ -31,6 +31,7 @@ class _Report(msgspec.Struct):
     format: int
     verdict: Literal["verified", "candidate", "partial", "failed"]
     checks: list[_Check]
+    remarks: list[Finding] = []
 
 
 def parse(text: str | bytes, origin: Path | str) -> Report:
@@ -70,9 +71,9 @@ def store(report: Report) -> None:
 
 
 def findings(report: Report) -> list[Finding]:
-    """The checks that failed or warned, in the shape of every other finding."""
+    """What was found on the host, then the checks that failed or warned, in the shape of every other finding."""
     severities: dict[str, Literal["error", "warning"]] = {"failed": "error", "warned": "warning"}
-    return [
+    return msgspec.convert(report.get("remarks", []), list[Finding]) + [
         Finding(severities[check["outcome"]], check["id"], check.get("detail", ""))
         for check in report["checks"]
         if check["outcome"] in severities

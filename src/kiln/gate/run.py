@@ -3,41 +3,129 @@
 from __future__ import annotations
 
 import io
-import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from kiln import progress
+import msgspec
+
+from kiln import home, progress
 from kiln.engine import container
 from kiln.engine.client import Engine, Image
-from kiln.findings import BadInput
-from kiln.gate import reports
+from kiln.findings import BadInput, Finding, Unavailable
+from kiln.gate import reports, subject
 from kiln.gate.reports import Report
-from kiln.plan import ROOT
+from kiln.host import devices, grants, survey
+from kiln.host.cards import Card
+from kiln.host.grants import Grant
+
+STANDARD_TIERS = ("image", "host", "device")
+_BAD_USAGE = 2
+
+
+@dataclass(frozen=True)
+class Extras:
+    """Whatever else goes into the container. With any of it, the report is not about the image alone."""
+
+    arguments: list[str] = field(default_factory=list)
+    env: Mapping[str, str] = field(default_factory=dict)
+    binds: list[str] = field(default_factory=list)
+    files: Mapping[str, Path | bytes] = field(default_factory=dict)
+    workdir: str | None = None
+    overlay: bool = False
+    python: str | None = None
 
 
 @dataclass(frozen=True)
 class Options:
     tiers: list[str] = field(default_factory=list)
-    reuse: bool = False  # accept an earlier passing report of the same image on the same host
+    reuse: bool = False  # accept an earlier report of the same image, checks, card and driver
+    use_device: bool = True
+    devices: tuple[int, ...] | None = None
+    require_device: bool = False
+    refuse_misfit: bool = False  # stop if this host's cards cannot run the image, rather than go without them
+    extras: Extras = field(default_factory=Extras)
+
+    @property
+    def is_standard(self) -> bool:
+        return set(self.tiers or STANDARD_TIERS) == set(STANDARD_TIERS) and self.extras == Extras()
+
+    @property
+    def wish(self) -> grants.Wish:
+        tiers = set(self.tiers or STANDARD_TIERS)
+        use = self.use_device and bool(self.devices or tiers & {"device", "serve"})
+        required = self.require_device or "serve" in tiers
+        return grants.Wish(use, self.devices, idle_only=True, required=required, strict=self.refuse_misfit)
 
 
-def judge(engine: Engine, image: Image, options: Options) -> Report:
-    """The image's report. A whole one is kept as the image's evidence."""
-    digest = engine.config_digest(image)
-    host = {"name": os.uname().nodename, "cards": [], "driver": None}
-    earlier = reports.stored(digest) if options.reuse else None
-    if earlier and earlier["verdict"] in reports.PASSING and earlier.get("host") == host:
-        progress.say("self-test: this image has passed on this host already")
-        return earlier
-    command = [f"{ROOT}/bin/kiln-selftest", "--json", *(f"--tier={tier}" for tier in options.tiers)]
-    with progress.step("self-test") as on_line:
-        report = _run(engine, container.Container(image.id, command), on_line)
-    report |= {"image": digest, "platform": image.platform.name, "host": host}
-    if not options.tiers:
+def judge(engine: Engine, image: Image, options: Options, name: str = "the image") -> Report:
+    """The image's report. That of a standard run is kept as the image's evidence."""
+    digest, host, extras = engine.config_digest(image), survey.of_engine(engine), options.extras
+    tested = subject.of(engine, image, name, overlay=extras.overlay, python=extras.python)
+    with ExitStack() as claims:
+
+        def claim(card: Card) -> bool:
+            return claims.enter_context(home.if_free(f"card-{host.name}-{tested.needs.vendor}-{card.id}"))
+
+        grant = grants.decide(host, tested.needs, options.wish, image.env, extras.env, claim)
+        where = {
+            "name": host.name,
+            "cards": [card.name or card.node for card in grant.cards],
+            "ids": [card.id for card in grant.cards],
+            "driver": grant.driver,
+        }
+        remarks = [*tested.findings, *grant.findings]
+        earlier = reports.stored(digest) if options.is_standard else None
+        if options.reuse and earlier and earlier.get("host") == where and _is_best(earlier, grant, tested):
+            progress.say("self-test: this image has passed on this host already")
+            return earlier | {"remarks": msgspec.to_builtins(remarks)}
+        on_cards = f" on card {', '.join(map(str, grant.cards))}" if grant.cards else ""
+        with progress.step(f"self-test{on_cards}") as on_line:
+            report = _run(engine, _container(image, tested, grant, options), on_line)
+
+    unseen = _unseen_card(report, grant)
+    if unseen and options.require_device:
+        raise Unavailable(unseen.rule, unseen.message, unseen.fix)
+    report |= {
+        "image": digest,
+        "platform": image.platform.name,
+        "vendor": tested.needs.vendor,
+        "sdk": tested.needs.sdk,
+        "host": where,
+        "remarks": msgspec.to_builtins([*remarks, *filter(None, [unseen])]),
+    }
+    # That no card was free today takes nothing from what a card has shown.
+    if options.is_standard and not (earlier and (earlier["verdict"], report["verdict"]) == ("verified", "candidate")):
         reports.store(report)
     return report
+
+
+def _is_best(earlier: Report, grant: Grant, tested: subject.Subject) -> bool:
+    """Another run could not end better."""
+    can_verify = grant.cards or devices.load(tested.needs.vendor) is None
+    return bool(earlier["verdict"] == ("verified" if can_verify else "candidate"))
+
+
+def _container(image: Image, tested: subject.Subject, grant: Grant, options: Options) -> container.Container:
+    extras = options.extras
+    return container.Container(
+        image.id,
+        [*tested.command, "--json", *(f"--tier={tier}" for tier in options.tiers), *extras.arguments],
+        env={**extras.env, **grant.env},
+        workdir=extras.workdir,
+        files={**tested.files, **extras.files},
+        host_config=grant.with_binds(extras.binds),
+    )
+
+
+def _unseen_card(report: Report, grant: Grant) -> Finding | None:
+    check = next((each for each in report["checks"] if each["id"] == "device.card"), None)
+    if not grant.cards or check is None or check["outcome"] != "not-run":
+        return None
+    message = f"the container was given card {grant.cards[0]}, yet {check['detail']}"
+    return Finding("warning", "host.card-unusable", message, "See `kiln doctor`, and `kiln run --dry-run IMAGE`.")
 
 
 def _run(engine: Engine, spec: container.Container, on_line: Callable[[str], None]) -> Report:
@@ -50,13 +138,22 @@ def _run(engine: Engine, spec: container.Container, on_line: Callable[[str], Non
                 on_line(line)
 
     status = container.run(engine, spec, stdout.write, on_stderr)
+    document = _after_banners(stdout.getvalue())
+    if status == _BAD_USAGE:
+        with suppress(msgspec.MsgspecError, KeyError):
+            raise BadInput.of(msgspec.json.decode(document, type=dict[str, list[Finding]])["findings"])
     try:
-        report = reports.parse(stdout.getvalue(), "its output")
+        report = reports.parse(document, "its output")
     except BadInput as error:
         return _failed(f"the self-test ended with status {status}, and {error}\n" + "\n".join(last_lines))
     if status and report["verdict"] != "failed":
         return _failed(f"the self-test reported `{report['verdict']}` and then ended with status {status}")
     return report
+
+
+def _after_banners(output: bytes) -> bytes:
+    """An image's start-up hooks may print before the self-test does."""
+    return output[output.rfind(b"\n{") + 1 :]
 
 
 def _failed(detail: str) -> Report:

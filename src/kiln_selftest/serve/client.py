@@ -48,8 +48,9 @@ class Client:
     def upload(self, path: str, wav: bytes) -> bytes:
         boundary = os.urandom(16).hex()
         part = f"--{boundary}\r\nContent-Disposition: form-data; name="
-        head = f'{part}"model"\r\n\r\n{self.model}\r\n{part}"file"; filename="speech.wav"\r\nContent-Type: audio/wav\r\n\r\n'
-        body = head.encode() + wav + f"\r\n--{boundary}--\r\n".encode()
+        model = f'{part}"model"\r\n\r\n{self.model}\r\n'
+        file = f'{part}"file"; filename="speech.wav"\r\nContent-Type: audio/wav\r\n\r\n'
+        body = (model + file).encode() + wav + f"\r\n--{boundary}--\r\n".encode()
         with self._response(path, body, f"multipart/form-data; boundary={boundary}") as response:
             return response.read(_MOST_BYTES)
 
