@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from kiln import resources
+from kiln import platforms, resources
 from kiln.engine.client import Engine, Image
 from kiln.files import tree
 from kiln.findings import BadInput, Finding
@@ -64,14 +64,15 @@ def broken_rules(needs: Needs, python: Python) -> list[Finding]:
     )
 
 
-def manifest(needs: Needs, findings: list[Finding]) -> dict[str, Any]:
-    from kiln import platforms
-
+def manifest(needs: Needs, findings: list[Finding] | None) -> dict[str, Any]:
+    """`findings` are those of the rules, if they were applied."""
     stack = load.load(needs.vendor, chip=needs.chip, platform=platforms.parse(needs.platform or ""))
     declared = msgspec.to_builtins(stack.settings.selftest)
 
     def texts(severity: str) -> list[str]:
-        return [f"{each.message} [{each.rule}] {each.fix}".strip() for each in findings if each.severity == severity]
+        return [
+            f"{each.message} [{each.rule}] {each.fix}".strip() for each in findings or () if each.severity == severity
+        ]
 
     return {
         "format": MANIFEST_FORMAT,
@@ -80,7 +81,7 @@ def manifest(needs: Needs, findings: list[Finding]) -> dict[str, Any]:
         "selftest": {
             **{key: declared[key] for key in _OF_THE_VENDOR if key in declared},
             "chip": stack.chip_facts if needs.chip else {},
-            "rule_errors": texts("error"),
+            "rule_errors": None if findings is None else texts("error"),
             "rule_warnings": texts("warning"),
         },
     }

@@ -1,0 +1,102 @@
+"""kiln export"""
+
+from __future__ import annotations
+
+import json
+import re
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from kiln import context, home
+from kiln.cli.result import Result
+from kiln.engine.client import Engine
+from kiln.engine.connect import would_install
+from kiln.export import compose, kubernetes, workloads
+from kiln.export.workloads import Workload
+from kiln.files import write_atomically
+from kiln.findings import BadInput, Finding, Unavailable
+from kiln.gate import kit, subject
+from kiln.host import grants, survey
+from kiln.pipeline.session import Session, open_session
+
+# `kiln export bake` takes stacks, not an image, and so has a module and a parser of its own.
+SUBVERBS = {"bake": "kiln.cli.export_bake"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "kiln export compose [IMAGE] | k8s IMAGE | bake ... (see `kiln export bake --help`)"
+    add = parser.add_argument
+    add("format", choices=("compose", "k8s"))
+    add("image", metavar="IMAGE", nargs="?", help="for compose, the default is every shipped stack")
+    add("-o", "--output", type=Path, metavar="FILE", help="default: stdout")
+    add = parser.add_argument_group("k8s").add_argument
+    add("--resource", metavar="NAME", help="the cluster's name for a card; default: the vendor's")
+    add("--cards", type=int, metavar="N", help="how many to ask for (1)")
+    add("--kit-from", metavar="IMAGE", help="for a foreign image: one that kiln built, to copy the self-test from")
+
+
+def run(args: Namespace) -> Result:
+    if args.format == "compose" and (args.resource, args.cards, args.kit_from) != (None, None, None):
+        raise BadInput("usage", "--resource, --cards and --kit-from are for k8s", "Leave them out.")
+    if args.format == "k8s" and not args.image:
+        raise BadInput("usage", "a Job needs an image", "Name one, as the cluster will pull it.")
+    if args.image is None:
+        result = Result(text=compose.of_shipped_stacks())
+    else:
+        with open_session() as session:
+            workload, engine = _workload(session, args.image)
+            result = _job(workload, args) if args.format == "k8s" else _services(workload, engine, session)
+    if args.output:
+        write_atomically(args.output, result.text.encode())
+    fields = {"text": result.text, "file": args.output and str(args.output)}
+    return Result(fields, f"wrote {args.output}" if args.output else result.text, result.findings)
+
+
+def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:
+    """From the image if the engine has it, else from its name."""
+    named = workloads.of_name(name)
+    if named and would_install(session.site):
+        return named, None
+    try:
+        engine = session.engine()
+    except Unavailable:
+        if named is None:
+            raise
+        return named, None
+    if named and engine.image(name) is None:
+        return named, engine
+    return workloads.of_image(engine, engine.require_image(name), name), engine
+
+
+def _services(workload: Workload, engine: Engine | None, session: Session) -> Result:
+    host = survey.of_engine(engine) if engine else survey.local()
+    grant = grants.decide(host, workload.needs, grants.Wish(), workload.env)
+    folder = _write_kit(workload) if workload.python else None
+    registry = session.site.mirrored(compose.REGISTRY_IMAGE)
+    return Result(text=compose.of_image(workload, grant if grant.cards else None, folder, registry))
+
+
+def _write_kit(workload: Workload) -> Path:
+    files: context.Files = {**kit.files(), "manifest.json": json.dumps(subject.manifest(workload.needs, None)).encode()}
+    folder = home.folder("kits", context.fingerprint(files)[:16])
+    context.write(files, folder)
+    return folder
+
+
+def _job(workload: Workload, args: Namespace) -> Result:
+    resource = args.resource or kubernetes.resource_of(workload)
+    if resource and not re.fullmatch(r"[a-z0-9.-]+/[\w.-]+", resource, re.ASCII):
+        raise BadInput("usage", f"`{resource}` is not a resource's name", "Write it as in huawei.com/Ascend910.")
+    if args.cards is not None and (args.cards < 1 or not resource):
+        raise BadInput("usage", "--cards is from 1 up, for an image that uses cards", "Correct it, or leave it out.")
+    if workload.python and not args.kit_from:
+        raise BadInput(
+            "usage",
+            f"{workload.image} has no self-test, and a cluster cannot reach this machine's",
+            "Push any image that kiln built, and name it with --kit-from.",
+        )
+    kit_image = args.kit_from if workload.python else None
+    text = kubernetes.job(workload, resource=resource, cards=args.cards or 1, kit_image=kit_image)
+    message = f"{workload.image} names no registry, so a node would look for it on Docker Hub"
+    local = Finding("warning", "export.local-name", message, "Push it, and export its name in the registry.")
+    return Result(text=text, findings=[local] if workload.is_local else [])

@@ -1,0 +1,124 @@
+"""Compose services: a self-test for each vendor, each stack's server, and a registry."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kiln.export import workloads
+from kiln.export.workloads import Workload
+from kiln.gate.subject import KIT
+from kiln.host import devices, grants, models
+from kiln.host.grants import Grant
+from kiln.stack import vendor as vendors
+
+REGISTRY_IMAGE = "docker.io/library/registry:2"
+
+Service = dict[str, Any]
+
+_USAGE = """\
+  docker compose --profile {vendor} run --rm selftest-{vendor}
+  MODEL=/path/to/model docker compose up {server}      # clients ask for the model "model"
+  docker compose up registry
+
+{variables}"""
+_VARIABLES = "PORT and REGISTRY_PORT move the published ports."
+
+
+def of_shipped_stacks() -> str:
+    """The project's compose.yaml. It depends on vendor data alone, never on this host."""
+    services = {}
+    for vendor in vendors.names():
+        stacks = list(workloads.shipped(vendor))
+        services[f"selftest-{vendor}"] = _selftest(stacks[0], None, None, f"${{IMAGE:-{stacks[0].image}}}")
+        for each in filter(lambda workload: workload.server, stacks):
+            services[_server_name(each)] = _server(each, None, f"${{IMAGE:-{each.image}}}")
+    variables = f"IMAGE names another image, such as a candidate. DEVICES chooses cards (0).\n{_VARIABLES}"
+    usage = _USAGE.format(vendor="cpu", server="serve-cpu-transformers", variables=variables)
+    comment = f"Written by `kiln export compose -o compose.yaml`. Edit images/, not this file.\n\n{usage}"
+    return _file(comment, services, f"${{REGISTRY_IMAGE:-{REGISTRY_IMAGE}}}")
+
+
+def of_image(workload: Workload, grant: Grant | None, kit: Path | None, registry_image: str) -> str:
+    """With a grant, cards are passed as on this host. `kit` holds the self-test for an image that lacks it."""
+    vendor = workload.needs.vendor
+    services = {f"selftest-{vendor}": _selftest(workload, grant, kit, workload.image)}
+    if workload.server:
+        services[_server_name(workload)] = _server(workload, grant, workload.image)
+    cards = "DEVICES chooses cards (0). " if devices.load(vendor) and not grant else ""
+    usage = _USAGE.format(vendor=vendor, server=_server_name(workload), variables=cards + _VARIABLES)
+    lines = [line for line in usage.splitlines() if workload.server or "MODEL=" not in line]
+    return _file("\n".join(["Written by `kiln export compose`.", "", *lines]), services, registry_image)
+
+
+def _file(comment: str, services: dict[str, Service], registry_image: str) -> str:
+    registry = {
+        "profiles": ["registry"],
+        "image": registry_image,
+        "ports": ["127.0.0.1:${REGISTRY_PORT:-5000}:5000"],
+        "volumes": ["registry:/var/lib/registry"],
+    }
+    return workloads.as_yaml(comment, {"services": services | {"registry": registry}, "volumes": {"registry": {}}})
+
+
+def _server_name(workload: Workload) -> str:
+    return f"serve-{workload.needs.vendor}-{workload.stack}"
+
+
+def _selftest(workload: Workload, grant: Grant | None, kit: Path | None, image: str) -> Service:
+    program = ["kiln-selftest"]
+    if workload.python:
+        program = [workload.python, f"{KIT}/kiln_selftest/__main__.py", f"--manifest={KIT}/manifest.json"]
+    service = _service(workload, grant, workload.needs.vendor, image, [f"{kit}:{KIT}:ro"] if kit else [])
+    # As a command, the flag gives way to the user's own, such as `--tier image`.
+    return service | {"network_mode": "none", "entrypoint": _literal(program), "command": ["--require-device"]}
+
+
+def _server(workload: Workload, grant: Grant | None, image: str) -> Service:
+    server = workload.server
+    assert server
+    service = _service(workload, grant, _server_name(workload), image, [])
+    model = {"type": "bind", "source": "${MODEL:-./model}", "target": f"{models.FOLDER}/model", "read_only": True}
+    url = f"http://127.0.0.1:{server.port}{server.health}"
+    probe = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({json.dumps(url)})"
+    return service | {
+        "working_dir": models.FOLDER,
+        "command": _literal(server.words(model="model", host="0.0.0.0", port=server.port)),
+        "volumes": [*service.get("volumes", []), model | {"bind": {"create_host_path": False}}],
+        "ports": [f"127.0.0.1:${{PORT:-{server.port}}}:{server.port}"],
+        "healthcheck": {"test": _literal(["CMD", "python3", "-c", probe]), "start_period": f"{server.timeout:g}s"},
+    }
+
+
+def _service(workload: Workload, grant: Grant | None, profile: str, image: str, binds: list[str]) -> Service:
+    if grant:
+        env, config = dict(zip(grant.env, _literal(list(grant.env.values())), strict=True)), grant.host_config
+    elif data := devices.load(workload.needs.vendor):
+        env, config = grants.through_runtime(data, "${DEVICES:-0}", workload.env)
+    else:
+        env, config = {}, Grant().host_config
+    service = {
+        "profiles": [profile],
+        "image": image,
+        "pull_policy": "never" if workload.is_local else None,
+        **{key: config.get(key) for key in ("runtime", "shm_size", "group_add", "devices")},
+        "deploy": _reservations(config),
+        "environment": env,
+        "volumes": _literal([*config.get("binds", []), *binds]),
+    }
+    return {key: value for key, value in service.items() if value}
+
+
+def _reservations(config: Mapping[str, Any]) -> dict[str, Any] | None:
+    requests = [
+        {"driver": request["Driver"], "device_ids": request["DeviceIDs"], "capabilities": ["gpu"]}
+        for request in config.get("device_requests", [])
+    ]
+    return {"resources": {"reservations": {"devices": requests}}} if requests else None
+
+
+def _literal(words: list[str]) -> list[str]:
+    """Compose would read a dollar sign as the start of a variable."""
+    return [word.replace("$", "$$") for word in words]
