@@ -40,6 +40,10 @@ else
 	@$(choose_stack); exec $(BIN)/kiln pull $(stack_and_chip) $(ARGS)
 endif
 
+rehearse: .venv/.developer ## build a vendor's stack on a stand-in for its base: VENDOR=musa|ascend
+	@case "$$MAKE_VENDOR" in musa | ascend) ;; *) echo "make rehearse VENDOR=musa, or VENDOR=ascend" >&2; exit 2 ;; esac
+	$(BIN)/pytest -m '' -rP tests/vendors/test_rehearsal.py -k "$$MAKE_VENDOR"
+
 lint: .venv/.developer ## ruff on all code, mypy on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -61,6 +65,7 @@ bench-build: setup ## kiln against a hand-written Dockerfile, on one engine
 	$(BIN)/python benchmarks/build.py $(ARGS)
 
 bench-ops: .venv/.developer ## the compiled ops and attention against torch's own
+	$(BIN)/python benchmarks/ops_start_up.py
 	$(BIN)/python benchmarks/sampling.py
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/attention.py

@@ -59,13 +59,28 @@ class Kiln:
         command = [*self.program, *map(str, args)]
         return subprocess.Popen(command, env=self.using(**env or {}).env, cwd=cwd or self.cwd, **pipes | options)
 
-    def __call__(self, *args, input=None, timeout=1800, **options):
-        with self.popen(*args, **options, **({} if input is None else {"stdin": subprocess.PIPE})) as process:
+    @staticmethod
+    def finish(process, input=None, timeout=1800):
+        with process:
             try:
                 stdout, stderr = process.communicate(input, timeout)
             finally:
                 process.terminate()
         return Run(process.returncode, stdout, stderr)
+
+    @staticmethod
+    def read_until(process, words):
+        """What a running kiln says on stderr, up to these words."""
+        said = ""
+        while words not in said:
+            line = process.stderr.readline()
+            assert line, f"it ended without saying {words!r}:\n{said}"
+            said += line
+        return said
+
+    def __call__(self, *args, input=None, timeout=1800, **options):
+        pipe = {} if input is None else {"stdin": subprocess.PIPE}
+        return self.finish(self.popen(*args, **options, **pipe), input, timeout)
 
     def json(self, verb, *args, **options):
         return self(verb, "--json", *args, **options)

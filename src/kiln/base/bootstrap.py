@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kiln import home, progress, resources
+from kiln import home, ledger, progress, resources
 from kiln.findings import Unavailable
 from kiln.platforms import Platform
 from kiln.site import apt
@@ -18,9 +18,6 @@ from kiln.stack.bootstrap import Bootstrap
 
 if TYPE_CHECKING:
     from kiln.engine.client import Engine, Image
-
-# usr-is-merged and mawk settle two alternatives the way Debian's own image does.
-_BEYOND_ESSENTIAL = ("usr-is-merged", "mawk", "apt", "tzdata")
 
 
 def tag_of(bootstrap: Bootstrap, platform: Platform) -> str:
@@ -34,12 +31,13 @@ def make(bootstrap: Bootstrap, platform: Platform, engine: Engine) -> Image:
     with home.locked(f"bootstrap-{platform.arch}", waiting_for="another build to bootstrap Debian"):
         if image := engine.image(tag):
             return image
-        build.require_builder(engine)
         with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
             with progress.step(f"fetch Debian {bootstrap.suite} from its archive"):
                 _write_context(Path(scratch), bootstrap, platform, engine)
             log = home.folder("logs") / f"bootstrap-{platform.arch}.log"
-            return build.build(engine, build.Request(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
+            image = build.build(engine, build.Request(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
+        ledger.record(engine, image)
+        return image
 
 
 def _write_context(folder: Path, bootstrap: Bootstrap, platform: Platform, engine: Engine) -> None:
@@ -55,7 +53,7 @@ def _write_context(folder: Path, bootstrap: Bootstrap, platform: Platform, engin
             f'Name one in {site.file_name}: [apt] debian = "https://your-mirror/debian".',
         )
     archive = debian.Archive(url, bootstrap, platform, site)
-    debs = download.in_parallel(archive.fetch, archive.closure(_BEYOND_ESSENTIAL))
+    debs = download.in_parallel(archive.fetch, archive.minimal_system())
 
     shutil.copytree(resources.TEMPLATES / "bootstrap", folder, dirs_exist_ok=True)
     (folder / "packages").mkdir()

@@ -7,7 +7,6 @@ import lzma
 import re
 import tarfile
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
 from kiln import processes, tools
@@ -19,6 +18,8 @@ from kiln.store import download
 from kiln.store.download import Source
 
 KEYRING_PACKAGE = "debian-archive-keyring"
+# usr-is-merged and mawk settle two alternatives the way Debian's own image does.
+_BEYOND_ESSENTIAL = ("usr-is-merged", "mawk", "apt", "tzdata")
 _FIELDS = re.compile(r"^(Depends|Pre-Depends|Provides|Filename|SHA256): (.*)", re.M)
 
 
@@ -37,9 +38,12 @@ class Archive:
         if _hash_in(signed, index_name, dists) != claimed or f"\nCodename: {bootstrap.suite}\n" not in signed:
             raise _untrusted(dists, f"its signed part does not describe this index of {bootstrap.suite}")
 
-    def closure(self, extra: Iterable[str]) -> list[str]:
-        """The essential packages and `extra`, with all that they depend on."""
-        frontier = [*(name for name, entry in self.packages.items() if b"\nEssential: yes" in entry), *extra]
+    def minimal_system(self) -> list[str]:
+        """The essential packages and apt, with all that they depend on."""
+        frontier = [
+            *(name for name, entry in self.packages.items() if b"\nEssential: yes" in entry),
+            *_BEYOND_ESSENTIAL,
+        ]
         chosen: dict[str, None] = {}
         provided: set[str] = set()
         while frontier:

@@ -63,22 +63,30 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str], command: list[str]) -> Result:
-    verb = next((word for word in words if not word.startswith("-")), None)
-    if verb is None:
+    verb = _first_word(words)
+    if not verb:
         overview = _overview()
         overview.parse_args(words)
         overview.error("name a command")
     if verb not in VERBS:
         raise BadInput("usage", f"`{verb}` is not a command", nearest(verb, VERBS))
-    module = importlib.import_module(f"kiln.cli.{verb}")
-    parser = _with_common_options(_Parser(prog=f"kiln {verb}", description=VERBS[verb], allow_abbrev=False))
-    module.configure(parser)
     words.remove(verb)
+    module, name = importlib.import_module(f"kiln.cli.{verb}"), f"kiln {verb}"
+    # A form of a verb that has arguments of its own, such as `export bake`.
+    if delegate := getattr(module, "SUBVERBS", {}).get(second := _first_word(words)):
+        module, name = importlib.import_module(delegate), f"{name} {second}"
+        words.remove(second)
+    parser = _with_common_options(_Parser(prog=name, description=VERBS[verb], allow_abbrev=False))
+    module.configure(parser)
     args = parser.parse_intermixed_args(words)
     args.command = [*getattr(args, "command", []), *command]  # what follows `--`
     progress.verbose = args.verbose
     result: Result = module.run(args)
     return result
+
+
+def _first_word(words: list[str]) -> str:
+    return next((word for word in words if not word.startswith("-")), "")
 
 
 def _overview() -> _Parser:

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    stack = stack_options.stack(args)
+    stack = stack_options.stack(args, ask_engine=True)
     if args.in_checkout and stack.shipped and not resources.IS_CHECKOUT:
         raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
     locking.checked(stack)

@@ -18,6 +18,9 @@ def add(parser: ArgumentParser, *, optional: bool = False) -> None:
     parser.add_argument("--platform", help="linux/amd64 or linux/arm64; default: this host's")
 
 
-def stack(args: Namespace) -> Stack:
+def stack(args: Namespace, *, ask_engine: bool = False) -> Stack:
+    """Without `ask_engine` the chip is this machine's, even where DOCKER_HOST names another."""
     platform = platforms.parse(args.platform) if args.platform else None
-    return load(args.stack, chip=args.chip, platform=platform, host_chip=chip.of_host)
+    return load(
+        args.stack, chip=args.chip, platform=platform, host_chip=chip.of_engine_host if ask_engine else chip.of_host
+    )

@@ -61,7 +61,6 @@ def buildx(site: Site) -> list[str]:
 
 
 def build(engine: Engine, request: Request, title: str) -> Image:
-    require_builder(engine)
     command = _podman_command(engine) if engine.podman else _docker_command(engine)
     with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
         id_file = Path(scratch, "id")

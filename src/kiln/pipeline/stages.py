@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiln import context, home, ledger, progress, render, store
-from kiln.base import images
+from kiln.base import baseline, images
 from kiln.engine import build as engine_build
 from kiln.engine.client import Engine, Image
 from kiln.files import short_hash
@@ -43,12 +43,14 @@ def work_name(stack: Stack) -> str:
 
 def prepare(stack: Stack, target: Target, engine: Engine, *, locked: bool = False, use_cache: bool = True) -> Prepared:
     """Get the base and build the networked stage on it."""
+    engine_build.require_builder(engine)
     _probe_missing_wheels(stack, target, engine.site)
     base = images.obtain(stack, target.base, engine, exactly=locked)
     plan = Plan(stack, base.record, len(target.projects))
     dockerfile = render.dockerfile(plan)
     os_tag, os_stage = _os_stage(plan, dockerfile, base.image, engine, use_cache)
-    return Prepared(plan, target, base.image, os_stage, os_tag, context.own_files(plan, target, dockerfile))
+    files = context.own_files(plan, target, dockerfile) | baseline.files(plan, target, base.image, engine)
+    return Prepared(plan, target, base.image, os_stage, os_tag, files)
 
 
 def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Image:

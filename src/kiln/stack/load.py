@@ -38,7 +38,8 @@ def load(
         for table in _applicable(link, vendor, chip, platform):
             if "base" in table:
                 merged.pop("bootstrap", None)  # it stood in for the parent's base, not this one
-            merged = merge(merged, table)
+            searched = merge(table.get("paths", {}), merged.get("paths", {}))  # the child's folders come first
+            merged = merge(merged, table) | {"paths": searched}
             requirements[layer] += table["requirements"]
             if link.shipped:
                 sdk_variables.update(table.get("env", {}))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TypeVar
 
 import requests
@@ -25,7 +27,6 @@ R = TypeVar("R")
 _FRUITLESS_ATTEMPTS = 4
 _BLOCK = 64 * 1024
 _WORTH_A_LINE = 20_000_000
-_abandon = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,32 @@ class Source:
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map in threads. The first failure, or Ctrl-C, stops the downloads that are still running."""
-    with ThreadPoolExecutor(http.PARALLEL_DOWNLOADS) as pool:
-        futures = [pool.submit(function, item) for item in items]
-        try:
-            for future in as_completed(futures):
-                future.result()
-        except BaseException:
-            _abandon.set()
-            pool.shutdown(cancel_futures=True)
-            _abandon.clear()
-            raise
-    return [future.result() for future in futures]
+    """Map in threads. The first failure, or Ctrl-C, ends it at once: an executor would wait for a stalled read."""
+    pending = deque(enumerate(items))
+    outcomes: SimpleQueue[tuple[int, R] | Exception] = SimpleQueue()
+
+    def work() -> None:
+        with suppress(IndexError):  # nothing is left
+            while True:
+                position, item = pending.popleft()
+                try:
+                    outcomes.put((position, function(item)))
+                except Exception as error:
+                    outcomes.put(error)
+
+    results: dict[int, R] = {}
+    count = len(pending)
+    try:
+        for _ in range(min(count, http.PARALLEL_DOWNLOADS)):
+            threading.Thread(target=work, daemon=True).start()
+        while len(results) < count:
+            outcome = outcomes.get()
+            if isinstance(outcome, Exception):
+                raise outcome
+            results[outcome[0]] = outcome[1]
+    finally:
+        pending.clear()
+    return [results[position] for position in range(count)]
 
 
 def is_stored(sha256: str, file: str) -> bool:
@@ -134,8 +149,6 @@ def _continue(source: Source, partial: Path, site: Site) -> None:
             progress.transfer(source.file, total or None) as report,
         ):
             for block in response.iter_content(_BLOCK):
-                if _abandon.is_set():
-                    raise InterruptedError
                 done += file.write(block)
                 report(done)
     if done >= _WORTH_A_LINE:

@@ -1,0 +1,167 @@
+"""Engines that deny, are too old, die or are absent; the bootstrapped base; and cleaning."""
+
+import io
+import json
+import os
+import signal
+import socket
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+
+from kiln import ledger, platforms, store
+from kiln.base import debian
+from kiln.engine import podman
+from kiln.engine.connect import connect
+from kiln.findings import Refused, Unavailable
+from kiln.lock.model import Base, Package, Target
+from kiln.site import Site
+from kiln.stack.load import load
+from support import dockerd, toys
+from support.debian_mirror import DebianMirror
+from support.runner import CLOSED, Kiln
+
+
+@pytest.fixture
+def socket_path(run_folder):
+    return run_folder / f"{os.urandom(4).hex()}.sock"
+
+
+def test_a_docker_that_denies_permission_is_reported_not_replaced(kiln, socket_path):
+    unprivileged = ("setpriv", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(socket_path))
+        socket_path.chmod(0)
+        denied = Kiln(kiln.env, kiln.cwd, (*unprivileged, *kiln.program))
+        run = denied.json("build", "cpu", env={"KILN_ENGINE": None, "DOCKER_HOST": f"unix://{socket_path}"})
+    assert (run.status, run.rules) == (3, ["engine.permission"])
+
+
+def test_a_docker_too_old_to_build_is_reported_not_replaced(kiln, socket_path):
+    class OldDocker(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(
+                b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps({"Version": "18.09.0", "ApiVersion": "1.39"}).encode()
+            )
+
+    with socketserver.UnixStreamServer(str(socket_path), OldDocker) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        run = kiln.json("build", "cpu", env={"KILN_ENGINE": None, "DOCKER_HOST": f"unix://{socket_path}"})
+        server.shutdown()
+    assert (run.status, run.rules) == (3, ["engine.too-old"])
+
+
+def test_a_user_who_cannot_run_containers_gets_one_message_with_the_way_out(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setenv("PATH", "/nonexistent")
+    with pytest.raises(Unavailable, match="newuidmap") as caught, podman.embedded(Site()):
+        pass
+    (finding,) = caught.value.findings
+    assert "DOCKER_HOST" in finding.fix
+
+
+def test_an_unreachable_conda_mirror_is_named(kiln, tmp_path):
+    config = toys.write(tmp_path / "site.toml", f'conda_forge = "http://{CLOSED}/conda-forge"')
+    run = kiln.json("build", "cpu", env={"KILN_ENGINE": "embedded", "KILN_CONFIG": config})
+    assert (run.status, run.rules) == (3, ["tools.install"])
+    assert "conda_forge" in run.stderr
+
+
+def test_the_embedded_engine_leaves_no_process_behind(embedded_lab):
+    mark = os.urandom(8).hex()
+    run = embedded_lab.json("test", "no-such-image", env={"KILN_TEST_MARK": mark})
+    assert (run.status, run.rules) == (2, ["image.unknown"])
+
+    def marked(process):
+        try:
+            return mark.encode() in (process / "environ").read_bytes()
+        except OSError:
+            return False
+
+    assert [process for process in Path("/proc").glob("[0-9]*") if marked(process)] == []
+
+
+@pytest.mark.slow
+def test_an_archive_is_trusted_only_as_debian_signed_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_HOME", str(tmp_path / "home"))
+    bookworm, platform = load("cpu").bootstrap, platforms.native()
+    with DebianMirror(tmp_path / "mirror") as mirror:
+        url = f"http://{mirror.address}/debian"
+        assert {"apt", "dpkg", "libc6"} <= {*debian.Archive(url, bookworm, platform, Site()).minimal_system()}
+        mirror.edit = lambda path, body: body.replace(b"Label: Debian", b"Label: Debjan")
+        with pytest.raises(Refused, match="none of Debian's release keys"):
+            debian.Archive(url, bookworm, platform, Site())
+
+
+@pytest.fixture
+def own_docker(run_folder, tmp_path):
+    """A daemon that this test may kill, and a runner on it with an empty home."""
+    if not dockerd.possible():
+        pytest.skip("Docker cannot be started here")
+    folder = run_folder / os.urandom(3).hex()
+    yield folder, Kiln.at(tmp_path / "home", tmp_path, DOCKER_HOST=dockerd.start(folder))
+    dockerd.stop(folder)
+    dockerd.remove_tree(folder)
+
+
+@pytest.mark.engine
+def test_fallback_to_bootstrap_an_engine_that_dies_and_an_apt_mirror_that_is_down(own_docker, tmp_path):
+    folder, kiln = own_docker
+    site = toys.write(tmp_path / "site.toml", f'images."docker.io" = "{CLOSED}"\n')
+    with kiln.popen("build", "cpu", "--json", env={"KILN_BASE": None, "KILN_CONFIG": site}) as process:
+        assert "Debian is bootstrapped from its archive" in kiln.read_until(
+            process, "installing the essential packages"
+        )
+        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+        run = kiln.finish(process)
+    assert (run.status, run.rules) == (3, ["engine.lost"])
+
+    (folder / "pid").unlink()
+    dockerd.remove_tree(folder / "exec")
+    dockerd.start(folder)
+    site.write_text(f'apt.debian-security = "http://{CLOSED}/debian-security"')
+    run = kiln.json("build", "cpu", env={"KILN_CONFIG": site})
+    assert "bootstrap Debian: done" in run.stderr
+    assert (run.status, run.rules) == (3, ["apt.unreachable"])
+    assert kiln.json("build", "cpu", "--offline").status == 3
+
+
+@pytest.mark.engine
+def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monkeypatch):
+    _, kiln = own_docker
+    for name in ("KILN_HOME", "KILN_CONFIG", "DOCKER_HOST"):
+        monkeypatch.setenv(name, kiln.env[name])
+    monkeypatch.delenv("KILN_ENGINE", raising=False)
+
+    with connect(Site()) as engine:
+
+        def image(name, tag=None, parent="scratch", *, ours=True):
+            dockerfile = f"FROM {parent}\nCOPY Dockerfile /{name}\n".encode()
+            (*_, last) = engine.api.build(fileobj=io.BytesIO(dockerfile), tag=tag, rm=True, decode=True)
+            made = engine.require_image(tag or last["stream"].split()[-1])
+            wheel = Package(name, "1", f"{name}.whl", name.encode().hex().ljust(64, "0"), "public")
+            if ours:
+                toys.write(store.path_of(wheel.sha256, wheel.file), "wheel")
+                ledger.record(engine, made, target=Target("linux/amd64", {}, Base("local", "2.36"), packages=[wheel]))
+            return made.id
+
+        kept = [
+            image("os", "kiln-cache/os:used"),
+            image("tagged", "kiln/cpu:mine", "kiln-cache/os:used"),
+            image("users", "users/app:1", ours=False),
+            image("users_dangling", ours=False),
+            image("other_homes", "kiln-cache/os:other", ours=False),
+        ]
+        garbage = [image("old_os", "kiln-cache/os:unused"), image("failed", parent="kiln-cache/os:used")]
+        note = toys.write(kiln.home / "notes.txt", "the user's")
+
+        assert len(kiln.json("clean", "--dry-run").ok().json["images"]) == 2
+        assert all(map(engine.image, garbage))
+        kiln("clean").ok()
+        assert all(map(engine.image, kept))
+        assert not any(map(engine.image, garbage))
+    assert sorted(path.name for path in store.root().glob("*/*")) == ["os.whl", "tagged.whl"]
+    assert note.exists()
