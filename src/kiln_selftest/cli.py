@@ -3,12 +3,13 @@
 import argparse
 import io
 import json
+import os
 import signal
 import sys
 import tempfile
 from pathlib import Path
 
-from kiln_selftest import kit, manifest, output
+from kiln_selftest import keywords, manifest, output
 from kiln_selftest.gate import Gate, Selection
 from kiln_selftest.report import ALL_TIERS, TIERS, Report
 from kiln_selftest.serve import options as serve_options
@@ -36,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
+    _divert_banners()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no worker is left
@@ -95,10 +97,17 @@ def _check_usage(selection: Selection, junit: Path | None) -> None:
 
 
 def _check_keyword(keyword: str) -> None:
-    with kit.own_libraries():
-        from _pytest.mark.expression import Expression
     try:
-        Expression.compile(keyword)
-    except Exception as error:  # its type differs between pytest releases
+        keywords.selects(keyword, "")
+    except Exception as error:
         fix = "join parts of ids with and, or, not and parentheses"
         raise UsageError(f"-k {keyword!r} is not an expression: {error}", fix) from error
+
+
+def _divert_banners() -> None:
+    """Send to stderr what the image's start-up hooks have printed, so that stdout holds the report alone."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    sys.stdout.flush()
+    os.dup2(stdout, 1)
+    os.close(stdout)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from kiln_selftest import card, jobs, report
+from kiln_selftest import card, jobs, keywords, report
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest, read_json
 from kiln_selftest.report import ALL_TIERS, CARD, TIERS, Check, Report
@@ -53,6 +53,7 @@ class Gate:
         self._manifest_path = str(manifest_path.resolve()) if manifest_path else None
         self._selection = selection
         self._progress = progress
+        self._selects_card = keywords.selects(selection.keyword, CARD)
         self._base_faults = _base_faults(manifest)
         self._env = dict(os.environ)
         self._stubs = loader.stubs_needed(manifest.driver_stubs, manifest.driver_libraries, self._env)
@@ -122,7 +123,7 @@ class Gate:
         if self._selection.require_device and check.outcome != "passed":
             detail = f"{check.detail}\n--require-device was given, so this is a failure."
             self._add(replace(check, outcome="failed", detail=detail), excusable=False)
-        elif not self._selection.keyword or self._selection.keyword in CARD or check.outcome == "failed":
+        elif self._selects_card or check.outcome == "failed":
             self._add(check)
         self._run_job(replace(jobs.on_device(self._manifest), absent=absent), supervisor)
 

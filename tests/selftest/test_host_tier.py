@@ -86,4 +86,4 @@ def test_a_library_that_loads_but_registers_under_the_wrong_key(tmp_path):
     )
     wrong = run_suite(tmp_path, "host/test_compat.py", keyword="dispatch or host.compat", KILN_OPS_DIR=ops)
     assert outcomes(wrong) == {"failed"}
-    assert "kiln::sample has no CPU kernel; it has MAIA" in wrong["host.ops-dispatch"].faults
+    assert "kiln::sample has no CPU kernel; it has MAIA" in wrong["host.ops-dispatch"].detail

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import subprocess
 import threading
-from collections.abc import Mapping
-from typing import IO, TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING
 
 from kiln import resources
 from kiln.bench.session import Launcher, Sink
@@ -14,6 +14,7 @@ from kiln.findings import BadInput
 
 if TYPE_CHECKING:
     from kiln.engine.client import Engine, Image
+    from kiln.host.grants import Grant
 
 _FOLDER = "/opt/kiln-bench"
 
@@ -22,20 +23,14 @@ def _arguments(use_device: bool) -> list[str]:
     return ["--as-bench", "device" if use_device else "cpu"]
 
 
-def in_container(
-    engine: Engine, image: Image, *, use_device: bool, env: Mapping[str, str], host_config: Mapping[str, Any]
-) -> Launcher:
+def in_container(engine: Engine, image: Image, python: str, grant: Grant) -> Launcher:
     from kiln.engine import container
     from kiln.gate import kit
 
-    command = ["python3", f"{_FOLDER}/kiln_selftest/__main__.py", *_arguments(use_device)]
+    command = [python, f"{_FOLDER}/kiln_selftest/__main__.py", *_arguments(bool(grant.cards))]
     files = {f"{_FOLDER}/{name}": path for name, path in kit.own_files().items()}
-
-    def launch(stdin: int, stdout: Sink, stderr: Sink) -> int:
-        spec = container.Container(image.id, command, env=env, files=files, host_config=host_config, stdin=stdin)
-        return container.run(engine, spec, stdout, stderr)
-
-    return launch
+    spec = container.Container(image.id, command, env=grant.env, files=files, host_config=grant.host_config)
+    return lambda stdin, stdout, stderr: container.run(engine, replace(spec, stdin=stdin), stdout, stderr)
 
 
 def on_host(python: str, *, use_device: bool) -> Launcher:

@@ -31,7 +31,9 @@ def configure(parser: ArgumentParser) -> None:
         "--threshold", type=float, default=10, metavar="PERCENT", help="the growth that is a regression (10)"
     )
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with plots")
-    parser.add_argument("--no-device", action="store_true", help="run on the CPU")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--devices", type=int, metavar="ID", help="the card to use; default: the first idle one")
+    where.add_argument("--no-device", action="store_true", help="run on the CPU")
 
 
 def run(args: Namespace) -> Result:
@@ -55,16 +57,25 @@ def run(args: Namespace) -> Result:
 
 
 def _sessions(names: list[str], args: Namespace, cleanup: ExitStack) -> list[Session]:
-    use_device, engine, sessions = not args.no_device, None, []
+    engine, sessions = None, []
     for name in names:
         if name.startswith(("/", ".")):  # no image's name can
-            sessions.append(Session(name, launchers.on_host(name, use_device=use_device)))
+            if args.devices is not None:
+                raise BadInput("usage", "--devices is for images", "Set the vendor's *_VISIBLE_DEVICES instead.")
+            sessions.append(Session(name, launchers.on_host(name, use_device=not args.no_device)))
             continue
-        if engine is None:
-            from kiln.pipeline.session import open_session
+        # Only now, so that two Pythons can be compared where no engine's client is installed.
+        from kiln.host import grants, identity
+        from kiln.pipeline.session import open_session
 
-            engine = cleanup.enter_context(open_session()).engine()
+        engine = engine or cleanup.enter_context(open_session()).engine()
         image = engine.require_image(name)
-        launcher = launchers.in_container(engine, image, use_device=use_device, env={}, host_config={})
+        python = "python" if identity.is_ours(image) else identity.require_python(engine, image, name).python
+        # Nothing has started yet, so both images are given the same card.
+        ids = None if args.devices is None else (args.devices,)
+        grant = grants.for_image(engine, image, grants.Wish(use=not args.no_device, ids=ids, idle_only=True))
+        for finding in grant.findings:
+            progress.show(finding)
+        launcher = launchers.in_container(engine, image, python, grant)
         sessions.append(Session(name, launcher, engine.config_digest(image)))
     return sessions

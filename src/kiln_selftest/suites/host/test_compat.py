@@ -66,7 +66,7 @@ def test_ops_dispatch(compat: ModuleType, manifest: Manifest) -> None:
         keys.append(torch._C._dispatch_key_for_device(manifest.device))
 
     registered = re.findall(r"^(\w+): registered at", torch._C._dispatch_dump(_SAMPLE), re.MULTILINE)
-    kernels = [key for key in registered if key != "debug"]
+    kernels = [key for key in registered if key not in ("debug", "Meta")]
     faults = [
         f"{_SAMPLE} has no {key} kernel; it has {', '.join(kernels) or 'none'}" for key in keys if key not in kernels
     ]
