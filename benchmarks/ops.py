@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 import torch
-from ops_harness import CATEGORIES, Table, load_compat, replayed
+from ops_harness import CATEGORIES, Table, eager, load_compat, replayed
 
 
 def main() -> int:
@@ -20,6 +20,8 @@ def main() -> int:
             table.row("log", dtype, rows, ours, stock, table.at_most(ours / stock, 1.1))
     for rows in (1, 64, 1024):
         x = torch.rand(rows, CATEGORIES, device="cuda")
+        ours, stock = eager(partial(ops.log, x), partial(torch.log, x), calls=100, wait=torch.cuda.synchronize)
+        table.row("log, with no graph", "float32", rows, ours, stock, table.at_most(ours / stock, None))
         ours, stock = replayed(partial(ops.multinomial, x, 1), partial(torch.multinomial, x, 1))
         table.row("multinomial", "float32", rows, ours, stock, table.at_most(ours / stock, None))
     return int(table.missed)

@@ -23,16 +23,16 @@ def can_race(weights: torch.Tensor, num_samples: int, replacement: bool) -> bool
 def race(weights: torch.Tensor, num_samples: int, generator: torch.Generator | None) -> torch.Tensor:
     """torch.multinomial's own steps, and so its indices and its generator state, with no host sync."""
     weights = weights.detach()
-    lowest, highest = weights.amin(), weights.amax(-1)
+    lowest, highest = weights.aminmax(dim=-1)
     require(
-        (lowest >= 0) & (highest.amax() < torch.inf),
+        (lowest.amin() >= 0) & (highest.amax() < torch.inf),
         "probability tensor contains either `inf`, `nan` or element < 0",
     )
     require(highest.amin() > 0, "invalid multinomial distribution (sum of probabilities <= 0)")
 
     noise = torch.empty_like(weights).exponential_(1, generator=generator)
     # A draw of exactly zero would win whatever its weight. This is what CUDA's generator puts in its place.
-    noise.masked_fill_(noise == 0, 2.0**-53 if weights.dtype == torch.float64 else 2.0**-24)
+    torch.threshold_(noise, 0, 2.0**-53 if weights.dtype == torch.float64 else 2.0**-24)
     scores = torch.div(weights, noise, out=noise)
     return scores.argmax(-1, keepdim=True) if num_samples == 1 else scores.topk(num_samples).indices
 

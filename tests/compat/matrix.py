@@ -19,13 +19,13 @@ TOOLS = ["pytest", "filelock", "numpy<2.4", "cmake", "ninja"]
 
 # The release: its conda packages, and what pip adds. Inductor needs a Triton that it knows.
 RELEASES = {
-    "2.7": (["python=3.11", "pytorch=2.7.1=cpu_generic*"], []),
-    "2.9": (["python=3.11", "pytorch=2.9.1=cpu_generic*"], ["triton==3.6.0"]),
-    "2.10": (["python=3.11", "pytorch=2.10.0=cpu_generic*"], ["triton==3.6.0"]),
-    "2.11": (["python=3.11"], ["torch==2.11.0"]),
-    "2.12": (["python=3.11", "pytorch=2.12.1=cpu*"], ["triton==3.6.0"]),
-    "2.13": (["python=3.11", "pytorch=2.13.0=cpu*"], ["triton==3.6.0"]),
-    "2.14": (["python=3.13", "pytorch=2.14.1=cpu*"], ["triton==3.8.0"]),
+    "2.7": (["python 3.11.*", "pytorch ==2.7.1 cpu_generic*"], []),
+    "2.9": (["python 3.11.*", "pytorch ==2.9.1 cpu_generic*"], ["triton==3.6.0"]),
+    "2.10": (["python 3.11.*", "pytorch ==2.10.0 cpu_generic*"], ["triton==3.6.0"]),
+    "2.11": (["python 3.11.*"], ["torch==2.11.0"]),
+    "2.12": (["python 3.11.*", "pytorch ==2.12.1 cpu*"], ["triton==3.6.0"]),
+    "2.13": (["python 3.11.*", "pytorch ==2.13.0 cpu*"], ["triton==3.6.0"]),
+    "2.14": (["python 3.13.*", "pytorch ==2.14.1 cpu*"], ["triton==3.8.0"]),
 }
 
 
@@ -65,4 +65,6 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    sys.stdout.flush()
+    os._exit(status)  # rattler's threads can abort an interpreter that is shutting down

@@ -88,6 +88,7 @@ def test_long_sequences(device, options):
 def test_scale_loose_bounds_and_views_of_a_packed_projection(device):
     arguments = batch(device, [9, 30], [9, 30], heads=(2, 2))
     arguments[:3] = torch.stack(arguments[:3], dim=1).unbind(1)
+    arguments[1] = torch.nn.functional.pad(arguments[1], (1, 7))[..., 1:65]  # misaligned
     arguments[2] = arguments[2].mT.contiguous().mT
     arguments[3] = arguments[3].repeat_interleave(2)[::2]
     arguments[5:] = 512, torch.tensor(64)

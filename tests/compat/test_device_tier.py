@@ -7,6 +7,7 @@ import torch
 from compat.builds import BYTECODE, DEVICE
 
 import kiln_compat
+from kiln_compat import _heuristics
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared
 from kiln_selftest.suites.device import all_reduce
@@ -102,7 +103,8 @@ def test_a_sampler_that_is_one_off(device):
     assert outcome(op_checks.test_sample, one_off, device, "float32") == "failed"
 
 
-def test_graphs_and_streams(device, accelerator):
+def test_graphs_and_streams(device, accelerator, monkeypatch):
+    monkeypatch.setattr(attention, "_DELAY_IN_MATMULS", 0)
     arguments = (kiln_compat, device, accelerator)
     graphs.test_graph_ops(*arguments, "sample")
     graphs.test_graph_ops(*arguments, "multinomial")
@@ -112,6 +114,16 @@ def test_graphs_and_streams(device, accelerator):
     expected = "skipped" if device.type == "npu" else "passed"
     assert outcome(attention.test_graph_attention, *arguments, tolerance) == expected
     attention.test_varlen_attention_on_side_stream(*arguments, tolerance)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="only a real device runs streams side by side")
+def test_attention_on_the_wrong_stream(device, accelerator):
+    def astray(*arguments, **options):
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            return kiln_compat.flash_attn_varlen_func(*arguments, **options)
+
+    check = attention.test_varlen_attention_on_side_stream
+    assert outcome(check, with_attention(astray), device, accelerator, tolerance) == "failed"
 
 
 def test_replays_that_repeat_or_ignore_the_seed(device, accelerator):
@@ -126,9 +138,17 @@ def test_replays_that_repeat_or_ignore_the_seed(device, accelerator):
 
 
 @pytest.mark.skipif(DEVICE != "musa" or torch.__version__ < "2.9", reason="needs borrowed heuristics")
-def test_a_matmul_that_falls_back(device, monkeypatch):
+def test_a_matmul_without_its_template(device, monkeypatch):
     import host_device_inductor  # noqa: F401
 
+    with monkeypatch.context() as patch:
+        patch.setattr(_heuristics, "_PORTABLE", ())
+        with pytest.raises(Exception, match="NoValidChoicesError"):
+            inductor.test_inductor_matmul(device, tolerance, "mm")
+        patch.setattr("torch._inductor.utils.is_big_gpu", lambda device: False)
+        torch._dynamo.reset()
+        assert outcome(inductor.test_inductor_matmul, device, tolerance, "mm") == "skipped"
+    torch._dynamo.reset()
     inductor.test_inductor_matmul(device, tolerance, "mm")
     torch._dynamo.reset()
     monkeypatch.setitem(inductor.TEMPLATES_ONLY, "max_autotune_gemm_backends", "ATEN")

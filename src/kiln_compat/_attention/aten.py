@@ -41,5 +41,7 @@ def _packed(tokens: torch.Tensor, padding: int) -> torch.Tensor:
     if padding:
         return torch.nn.functional.pad(tokens, (0, padding)).contiguous()
     token_stride, head_stride, element_stride = tokens.stride()
-    loadable = element_stride == 1 and token_stride % _HEAD_SIZE_STEP == 0 and head_stride % _HEAD_SIZE_STEP == 0
-    return tokens if loadable else tokens.contiguous()
+    start = 0 if torch.compiler.is_compiling() else tokens.storage_offset()  # Inductor aligns its inputs itself
+    if element_stride == 1 and all(n % _HEAD_SIZE_STEP == 0 for n in (start, token_stride, head_stride)):
+        return tokens
+    return tokens.clone(memory_format=torch.contiguous_format)

@@ -66,6 +66,7 @@ class Batch:
         note(f"error {max(errors):.1e}")
 
 
+_DELAY_IN_MATMULS = 64
 _FULL = (NO_LIMIT, NO_LIMIT)
 _SHORT = Batch((70, 5, 130), (70, 5, 130))
 BATCHES = {
@@ -97,12 +98,12 @@ def test_varlen_attention_on_side_stream(
     q, k, v = (x.to(device) for x in _SHORT.tokens())
     late = torch.zeros_like(q)
     attend = _SHORT.bind(compat, [late, k, v])
-    busywork = torch.zeros(2**22, device=device)
-    attend()
+    busywork = torch.zeros(2048, 2048, device=device)
+    attend()  # loading a kernel can wait for the whole device, so not in the midst of it
     accelerator.synchronize()
     with accelerator.stream(accelerator.Stream()):
-        for _ in range(8):
-            busywork.view(2048, 2048) @ busywork.view(2048, 2048)
+        for _ in range(_DELAY_IN_MATMULS):
+            busywork @ busywork
         late.copy_(q)
         output = attend()
     accelerator.synchronize()

@@ -15,7 +15,7 @@ from kiln_selftest.suites.closeness import require_close
 
 Tolerance = Callable[[object], float]
 
-TEMPLATES_ONLY = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
+TEMPLATES_ONLY = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
 _MATMULS: dict[str, list[tuple[int, ...]]] = {
     "mm": [(80, 96), (96, 72)],
     "addmm": [(72,), (80, 96), (96, 72)],
@@ -42,14 +42,17 @@ def compile_and_run(function: Callable[..., Any], *arguments: torch.Tensor, **op
 def test_inductor_matmul(device: torch.device, tolerance: Tolerance, name: str) -> None:
     from torch._inductor.utils import is_big_gpu
 
-    if not is_big_gpu(torch.device(device.type, 0)):
-        skip("Inductor uses no matmul templates on a card with so few multiprocessors")
     torch.manual_seed(0)
     operands = [torch.randn(shape).half() for shape in _MATMULS[name]]
+    on_device = [x.to(device) for x in operands]
     operator = getattr(torch, name)
-    result, code = compile_and_run(
-        lambda *operands: operator(*operands), *(x.to(device) for x in operands), **TEMPLATES_ONLY
-    )
+    try:
+        result, code = compile_and_run(lambda *operands: operator(*operands), *on_device, **TEMPLATES_ONLY)
+    except Exception as error:
+        # Asked only now, because a vendor's own templates may have no such limit.
+        if "NoValidChoicesError" in str(error) and not is_big_gpu(on_device[0].device):
+            skip(f"Inductor offers no {name} template on a card with so few multiprocessors")
+        raise
     fallbacks = sorted(set(re.findall(r"extern_kernels\.\w+(?=\()", code)))
     assert not fallbacks, f"Inductor fell back to {', '.join(fallbacks)}"
     assert "tl.dot(" in code, "Inductor wrote no Triton matmul"
