@@ -21,7 +21,7 @@ _RUN_ENV = {
     "TORCHINDUCTOR_CACHE_DIR": "/tmp/torchinductor",
     "TRITON_CACHE_DIR": "/tmp/triton",
     "PIP_CONSTRAINT": f"{ROOT}/constraints.txt",
-    "USERNAME": "kiln",  # torch up to 2.11 calls getpass.getuser(), which fails for a UID with no passwd entry
+    "LNAME": "kiln",  # torch up to 2.11 calls getpass.getuser(), which fails for a UID with no passwd entry
 }
 
 

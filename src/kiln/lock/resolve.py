@@ -20,6 +20,7 @@ from kiln.lock.compatibility import Interpreter, version_of
 from kiln.lock.model import Base, Package, Project, Target
 from kiln.site import Site
 from kiln.stack.model import PUBLIC, Stack
+from kiln.stack.rulebook import Judge
 from kiln.store import download, locked, wheels
 from kiln.store.download import Source
 from kiln.store.sources import WHEEL_FOLDERS, Sources, project_of
@@ -243,5 +244,6 @@ class _Resolver:
         if self.stack.settings.adopt:
             return "Put the vendor's wheel in a folder under `wheels`, or declare in [provides] what replaces it."
         if name in self.stack.pin_index:
-            return f"Give {name} a version under [pins]; it then comes from the `{self.stack.index_of(name)}` index."
+            version = Judge.of(self.stack.vendor).version_beside(self.stack.pins, name) or "..."
+            return f'Pin it, and it comes from the `{self.stack.index_of(name)}` index: [pins] {name} = "{version}".'
         return f"Pin {name} and name its index in [pin_index], or declare in [provides] what replaces it."

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kiln import decode, resources
 from kiln.findings import Finding
-from kiln.stack.rule_model import KnownSet, Pairing, Rule, RuleBook, Subjects, same_version
+from kiln.stack.rule_model import KnownSet, Pairing, Rule, RuleBook, Subjects, minor_of, same_version
 from kiln.stack.vendor import Vendor
 
 
@@ -51,6 +51,12 @@ class Judge:
             findings.append(self._unlisted(subjects))
         return findings
 
+    def version_beside(self, subjects: Subjects, package: str) -> str | None:
+        """The release of a package that the tables list with this torch."""
+        torch = subjects.get("torch", "")
+        sets = [known for known in self._by_nearness(subjects) if same_version(torch, known.versions.get("torch", ""))]
+        return (self._whole(sets[0]) if sets else self._companions(torch)).get(package)
+
     def _broken(self, subjects: Subjects) -> Iterator[Rule]:
         yield from (rule for rule in self.rules if rule.is_broken_by(subjects))
         for pairing in self.pairings:
@@ -78,7 +84,13 @@ class Judge:
     def _differences(self, known: KnownSet, subjects: Subjects) -> list[str]:
         """A set that is silent about a subject does not vouch for it."""
         listed = self._whole(known)
-        return [name for name, have in self._tracked(subjects).items() if not same_version(have, listed.get(name, ""))]
+
+        def agrees(name: str) -> bool:
+            if name in known.versions:
+                return same_version(subjects[name], listed[name])
+            return name in listed and minor_of(subjects[name]) == minor_of(listed[name])
+
+        return [name for name in self._tracked(subjects) if not agrees(name)]
 
     def _lists(self, known: KnownSet, subjects: Subjects) -> bool:
         return not self._differences(known, subjects)

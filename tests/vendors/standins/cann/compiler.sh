@@ -1,0 +1,1 @@
+export PATH=$ASCEND_HOME_PATH/tools/bishengir/bin:$PATH

@@ -1,0 +1,6 @@
+from triton.backends.driver import DriverBase
+
+
+class MusaDriver(DriverBase):
+    is_active = staticmethod(lambda: False)
+    map_python_to_cpp_type = get_current_target = get_active_torch_device = get_benchmarker = None
