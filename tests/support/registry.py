@@ -100,7 +100,7 @@ def _configure(registry):
     settings = {
         "version": "0.1",
         "log": {"level": "error"},
-        "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}, "delete": {"enabled": True}},
+        "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}},
         "http": {"addr": registry.host, "secret": "one-process"},
     }
     if registry.secure:

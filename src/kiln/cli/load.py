@@ -1,0 +1,24 @@
+"""kiln load"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from kiln.cli.result import Result, table
+from kiln.pipeline.load import load
+from kiln.pipeline.session import open_session
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("bundle", metavar="FILE", type=Path, help="a bundle from `kiln save`")
+
+
+def run(args: Namespace) -> Result:
+    with open_session() as session:
+        loaded, with_inputs = load(session, args.bundle)
+    images = [{"image": each.image.id, "tags": each.tags, "verdict": each.report["verdict"]} for each in loaded]
+    rows = [(each.report["verdict"], "  ".join(each.tags)) for each in loaded]
+    if with_inputs:
+        rows.append(("rebuild", "kiln build STACK --offline"))
+    return Result({"images": images, "inputs": with_inputs}, table(rows))

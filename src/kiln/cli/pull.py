@@ -1,0 +1,59 @@
+"""kiln pull"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from kiln import platforms
+from kiln.cli import registry_options, stack_options
+from kiln.cli.result import Result, table
+from kiln.gate import reports, tags
+from kiln.pipeline import pull
+from kiln.pipeline.session import Session, open_session
+from kiln.ship import repository
+from kiln.site.references import Reference
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "stack", metavar="STACK", nargs="?", help=f"{stack_options.STACK_HELP}; or an image's name with its tag"
+    )
+    parser.add_argument("--chip", help="default: this host's, else the stack's")
+    parser.add_argument("--platform", help="linux/amd64 or linux/arm64; default: this host's")
+    parser.add_argument("--candidate", action="store_true", help="where nothing verified fits, take a candidate")
+    registry_options.add(parser)
+
+
+def run(args: Namespace) -> Result:
+    with open_session() as session:
+        choice = _choose(session, args)
+        image, names = pull.take(session.engine(), choice)
+    signed = bool(session.site.settings.verify_key)
+    fields = {
+        "image": image.id,
+        "source": choice.image.reference,
+        "digest": choice.image.manifest.digest,
+        "signature_checked": signed,
+        "tags": names,
+        "verdict": choice.report["verdict"],
+        "report": choice.report,
+    }
+    rows = [
+        ("verdict", reports.summary(choice.report)),
+        ("source", choice.image.reference),
+        ("signed", "by this site's key" if signed else "not checked: the site names no verify_key"),
+        ("tags", "  ".join(names)),
+        ("run it", f"kiln run {names[-1]} -- kiln-selftest"),
+    ]
+    return Result(fields, table(rows), choice.findings)
+
+
+def _choose(session: Session, args: Namespace) -> pull.Choice:
+    wish = pull.Wish(args.chip, platforms.parse(args.platform) if args.platform else None, args.candidate)
+    name = args.stack or ""
+    if name.startswith(f"{tags.NAMESPACE}/") and ":" in name:
+        name = repository.prefix(session.site, args.registry) + name.removeprefix(tags.NAMESPACE)
+    if repository.is_remote(name) and not name.endswith(".toml"):
+        return pull.by_reference(session.engine(), Reference.parse(name), wish)
+    prefix = repository.prefix(session.site, args.registry)
+    return pull.by_stack(session.engine(), prefix, args.stack, wish)

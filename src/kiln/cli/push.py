@@ -1,0 +1,22 @@
+"""kiln push"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from kiln.cli import registry_options
+from kiln.cli.result import Result
+from kiln.pipeline.publish import publish
+from kiln.pipeline.session import open_session
+from kiln.ship import repository
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("image", metavar="IMAGE", help="an image in the engine that has passed its self-test")
+    registry_options.add(parser)
+
+
+def run(args: Namespace) -> Result:
+    with open_session() as session:
+        prefix = repository.prefix(session.site, args.registry)
+        return registry_options.result(publish(session.engine(), args.image, prefix))

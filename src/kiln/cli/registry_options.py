@@ -1,0 +1,35 @@
+"""What the verbs that use a registry have in common: one argument, and one way to describe a release."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+from typing import TYPE_CHECKING
+
+from kiln.cli.result import Result, table
+from kiln.gate import reports
+
+if TYPE_CHECKING:
+    from kiln.pipeline.publish import Release
+
+
+def add(parser: ArgumentParser) -> None:
+    parser.add_argument("--registry", metavar="HOST[/PATH]", help="default: `registry` in kiln.toml")
+
+
+def result(release: Release) -> Result:
+    image = release.image
+    fields = {
+        "image": image.config_digest,
+        "digest": image.manifest.digest,
+        "alias_digest": release.alias_digest,
+        "platform": image.platform.name,
+        "tags": release.tags,
+        "verdict": release.report["verdict"],
+        "report": release.report,
+    }
+    rows = [
+        ("verdict", f"{reports.summary(release.report)} on {image.platform}"),
+        ("tags", "  ".join(release.tags)),
+        ("digest", image.manifest.digest),
+    ]
+    return Result(fields, table(rows))

@@ -1,0 +1,1 @@
+"""Images on their way elsewhere: registries, evidence, signatures and bundles."""
