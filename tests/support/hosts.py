@@ -1,0 +1,94 @@
+"""Folders that stand in for the root of a host with cards. Their tools print the layouts seen in public bug reports."""
+
+import json
+import shlex
+from pathlib import Path
+
+from support.toys import write
+
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
+AVX2_ONLY = "fpu sse4_2 avx avx2 fma"
+
+
+def tool(root, path, script):
+    write(root / path, f"#!/bin/sh\n{script}\n").chmod(0o755)
+
+
+def printing(text):
+    return f"printf '%s\\n' {shlex.quote(text)}"
+
+
+def runtime(root, name):
+    write(root / "etc/docker/daemon.json", json.dumps({"runtimes": {name: {"path": f"{name}-runtime"}}}))
+    return root
+
+
+def plain(folder, flags=AVX2_ONLY):
+    root = Path(folder, "root")
+    write(root / "proc/cpuinfo", f"processor\t: 0\nflags\t\t: {flags}\n")
+    write(root / "etc/group", "root:x:0:\nvideo:x:44:\nrender:x:109:\nHwHiAiUser:x:1001:\n")
+    pci(root, 0, "8086", "1237", "060000")
+    return root
+
+
+def pci(root, slot, vendor, device, kind):
+    for name, value in {"vendor": vendor, "device": device, "class": kind}.items():
+        write(root / f"sys/bus/pci/devices/0000:{slot:02x}:00.0/{name}", f"0x{value}\n")
+
+
+def _touch(root, *paths):
+    for path in paths:
+        write(root / path, "")
+
+
+def nvidia(folder, driver="580.82.07", *, name="NVIDIA H100 80GB HBM3", capability="9.0", used=(0, 0), minors=None):
+    root, rows = plain(folder), []
+    for index, minor in enumerate(minors or range(len(used))):
+        pci(root, index + 1, "10de", "2330", "030200")
+        _touch(root, f"dev/nvidia{minor}")
+        facts = f"Model: \t\t {name}\nGPU UUID: \t GPU-{index}f\nBus Type: \t PCIe\nDevice Minor: \t {minor}\n"
+        write(root / f"proc/driver/nvidia/gpus/0000:{index + 1:02x}:00.0/information", facts)
+        rows.append(f"{index}, GPU-{index}f, {capability}, {used[index]}, {driver}, {name}")
+    banner = f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {driver}  Release Build\n"
+    write(root / "proc/driver/nvidia/version", banner)
+    _touch(root, "dev/nvidiactl", "dev/nvidia-uvm", f"{LIBRARIES}/libcuda.so.1", f"{LIBRARIES}/libnvidia-ml.so.1")
+    tool(root, "usr/bin/nvidia-smi", printing("\n".join(rows)))
+    return root
+
+
+def musa(folder, driver="5.2.0-server", *, name="MTT S5000", used=(0, 4), node="mtgpu.{}"):
+    root = plain(folder)
+    rows = [f"    mthreads-gmi:2.3.2           Driver Version:{driver}", "ID   Name     |PCIe       |%GPU  Mem"]
+    for index, mib in enumerate(used):
+        pci(root, index + 1, "1ed5", "0400", "030200")
+        _touch(root, f"dev/{node.format(index)}", f"dev/dri/renderD{128 + index}")
+        rows.append(f"{index}    {name}      |00000000:0{index + 1}:00.0    |0%    {mib}MiB(81920MiB)")
+        rows.append("     Physical       |16x(16x)            |43C   YES")
+    _touch(root, f"{LIBRARIES}/libmusa.so.1")
+    tool(root, "usr/bin/mthreads-gmi", printing("\n".join(rows)))
+    return root
+
+
+def ascend(folder, driver="25.5.0", *, chip="910B3", numbers=(0, 1), busy=()):
+    """`chip` is as npu-smi spells it: 910B3, 310P3, Ascend910 (an A3) or Ascend950PR."""
+    root, rows, processes = plain(folder), [f"| npu-smi {driver}      Version: {driver} |"], []
+    rows += ["| NPU   Name    | Health  | Power(W)  Temp(C) |", "| Chip          | Bus-Id  | AICore(%) HBM-Usage(MB) |"]
+    for number in numbers:
+        if device := {"910B3": "d802", "310P3": "d500", "Ascend910": "d803"}.get(chip):
+            pci(root, number + 1, "19e5", device, "120000")
+        _touch(root, f"dev/davinci{number}")
+        if chip == "Ascend950PR":
+            first, second, owner = f"{number}      | {chip}", "       |        ", f"{number}   "
+        elif chip == "910B3":
+            first, second, owner = f"{number}     {chip}", "0          ", f"{number}       0"
+        else:  # two chips on a board
+            board, die = divmod(number, 2)
+            first, second, owner = f"{board}     {chip}", f"{die}     {number}", f"{board}       {die}"
+        rows += [f"| {first}   | OK   | 97.5   41    0  / 0 |", f"| {second}   | 0000:C1:00.0  | 0  3379 / 65536 |"]
+        processes += [f"| {owner}     | 48988    | python   | 13330 |"] * (number in busy)
+    rows += ["| NPU     Chip   | Process id    | Process name | Process memory(MB) |", *processes]
+    tool(root, "usr/local/bin/npu-smi", printing("\n".join(rows)))
+    write(root / "usr/local/Ascend/driver/version.info", f"Version={driver}\nascendhal_version=7.35.23\n")
+    _touch(root, "dev/davinci_manager", "dev/devmm_svm", "dev/hisi_hdc", "etc/ascend_install.info")
+    _touch(root, "usr/local/Ascend/driver/lib64/driver/libascend_hal.so", "usr/local/dcmi/libdcmi.so")
+    return root
