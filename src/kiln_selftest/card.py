@@ -5,9 +5,10 @@ import time
 from dataclasses import replace
 
 from kiln_selftest import explain, kit
+from kiln_selftest.child import Child
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import CARD, Check
-from kiln_selftest.supervisor import Child, Supervisor
+from kiln_selftest.supervisor import Supervisor
 
 
 def find(manifest: Manifest, supervisor: Supervisor, env: dict[str, str]) -> tuple[Check, list[str]]:

@@ -68,6 +68,11 @@ class Reporter:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        if self._job.user and isinstance(collector, pytest.Module):
+            if self._name(collector) in self._orders.finished:  # importing it ended an earlier worker
+                collector.collect = list  # type: ignore[method-assign]
+            else:
+                self.send("importing", id=self._name(collector))
         report = yield
         if not report.passed and self._name(collector) not in self._orders.finished:
             check = self._judge(self._name(collector), report.call.excinfo.value)

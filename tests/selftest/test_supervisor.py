@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kiln_selftest import explain
+from support.toy_image import run_suite
 
 pytestmark = pytest.mark.slow
 
@@ -62,9 +63,10 @@ def test_cache_is_fresh(name): assert not list(pathlib.Path(os.environ[name]).gl
 @pytest.fixture(scope="module")
 def unruly(make_image):
     image = make_image()
-    image.selftest = {"timeout": 3, "waive": {"host.user.unruly/test_it.py::test_waived": "tracked upstream"}}
+    image.selftest = {"timeout": 5, "waive": {"host.user.unruly/test_it.py::test_waived": "tracked upstream"}}
     image.env["PID_FILE"] = str(image.folder / "pid")
     image.write("tests/0-unruly/test_it.py", UNRULY)
+    image.write("tests/0-unruly/test_fatal_import.py", "import os\nos.kill(os.getpid(), 11)\n")
     image.write("tests/1-test_dies.py", "import os\nos.abort()\n")
     image.write("tests/2-test_syntax.py", "def test_a(:\n")
     image.write("tests/3-nothing/notes.txt", "")
@@ -90,7 +92,7 @@ def unruly(make_image):
         ("first", "passed", []),
         ("abort", "failed", ["SIGABRT", "last words", "in test_abort"]),
         ("sigill", "failed", ["SIGILL", "CPU flags"]),
-        ("hang", "failed", ["hung", "3 s", "in test_hang"]),
+        ("hang", "failed", ["hung", "5 s", "in test_hang"]),
         ("silent_exit", "failed", ["exited with status 0"]),
         ("pytest_exit", "failed", []),
         ("sys_exit", "failed", ["SystemExit"]),
@@ -112,6 +114,7 @@ def test_each_ending_has_its_outcome(unruly, test, outcome, words):
     ("entry", "word"),
     [
         ("test_dies.py", "SIGABRT"),
+        ("unruly/test_fatal_import.py", "SIGSEGV"),
         ("test_syntax.py", "SyntaxError"),
         ("nothing", "No tests"),
         ("bad-conftest", "missing_module"),
@@ -165,8 +168,6 @@ def test_sigterm_stops_the_workers(image):
 
 
 def test_our_own_suites_may_not_skip_undeclared(tmp_path):
-    from support.toy_image import run_suite
-
     suite = tmp_path / "test_skips.py"
     suite.write_text(
         "import os, pytest\nfrom kiln_selftest.outcomes import skip\n"

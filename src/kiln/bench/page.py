@@ -12,7 +12,6 @@ import jinja2
 
 from kiln.bench import table
 from kiln.bench.results import Measurement, Results, Row
-from kiln.files import human_size
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 260, 150, 58, 242, 10, 126
 
@@ -63,7 +62,7 @@ def _time_plot(rows: list[Row]) -> Plot | None:
 
 def _memory_plot(rows: list[Row], threshold: float) -> Plot | None:
     grew = [row.memory_growth(threshold) > 0 for row in rows]
-    return _plot("peak memory", rows, lambda each: (each.peak_bytes, 0), human_size, grew)
+    return _plot("peak memory", rows, lambda each: (each.peak_bytes, 0), table.memory, grew)
 
 
 def _plot(
@@ -73,9 +72,10 @@ def _plot(
     show: Callable[[float], str],
     regressed: list[bool],
 ) -> Plot | None:
-    highest = max((read(each)[0] or 0 for row in rows for each in row.measurements), default=0)
-    if not highest:
+    values = [value for row in rows for value, _ in map(read, row.measurements) if value is not None]
+    if not values:
         return None
+    highest = max(values) or 900  # an op that works in place needs no memory
     step = _round_step(highest / 4)
     steps = math.ceil(highest * 1.02 / step)
     scale = (BOTTOM - TOP) / (step * steps)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from kiln.bench.results import Measurement, Results, Row
-from kiln.files import human_size
 
 
 def duration(seconds: float) -> str:
-    value, unit = next(
-        ((seconds / scale, unit) for scale, unit in ((1, "s"), (1e-3, "ms")) if seconds >= scale),
-        (seconds * 1e6, "us"),
-    )
-    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+    return _in_units(seconds * 1e6, ("us", "ms", "s"))
+
+
+def memory(size: float) -> str:
+    return _in_units(size, ("B", "kB", "MB", "GB"))
+
+
+def _in_units(value: float, units: tuple[str, ...]) -> str:
+    while value >= 999.5 and len(units) > 1:
+        value, units = value / 1000, units[1:]
+    return f"{value:.0f} {units[0]}" if value >= 100 else f"{value:.3g} {units[0]}"
 
 
 def headings(results: Results) -> list[str]:
@@ -45,7 +50,7 @@ def cells(row: Row, threshold: float) -> list[str]:
         providers,
         *(_time(each) for each in measurements),
         *spread,
-        *("" if each.peak_bytes is None else human_size(each.peak_bytes) for each in measurements),
+        *("" if each.peak_bytes is None else memory(each.peak_bytes) for each in measurements),
         remark(row, threshold),
     ]
 

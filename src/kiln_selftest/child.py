@@ -1,0 +1,88 @@
+"""A child process that may crash, hang or leave descendants behind."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from kiln_selftest import explain
+
+_POLL_SECONDS = 0.1
+
+
+class Stopped(Exception):
+    """The run was interrupted."""
+
+
+class Child:
+    """A process of ours that prints one JSON object a line. It ends, with its descendants, on exit."""
+
+    def __init__(self, command: list[str], env: dict[str, str], folder: Path, stop: threading.Event) -> None:
+        self._log = folder / "output.log"
+        self._stop = stop
+        self._hung = False
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(
+                command,
+                env=env,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):  # a call into a driver may never return
+            self._process.wait(timeout=5)
+        assert self._process.stdout
+        self._process.stdout.close()
+
+    def events(self, patience: Callable[[], float]) -> Iterator[dict[str, Any]]:
+        """Yield until the process ends, or is silent for longer than `patience()` seconds."""
+        assert self._process.stdout
+        pipe, unread = self._process.stdout.fileno(), b""
+        deadline = time.monotonic() + patience()
+        while not self._stop.is_set():
+            # End of file proves nothing either way: a forked descendant may hold the pipe open.
+            ended = self._process.poll() is not None
+            ready = select.select([pipe], [], [], 0 if ended else _POLL_SECONDS)[0]
+            if ready and (data := os.read(pipe, 1 << 16)):
+                *lines, unread = (unread + data).split(b"\n")
+                for line in lines:
+                    if (start := line.find(b'{"event"')) >= 0:  # start-up hooks print banners
+                        yield json.loads(line[start:])
+                        deadline = time.monotonic() + patience()
+            elif ended:
+                return
+            elif time.monotonic() > deadline:
+                self._hung = True
+                return
+            elif ready:
+                time.sleep(_POLL_SECONDS)
+        raise Stopped
+
+    def cause_of_death(self, limit: float) -> str:
+        if not self._hung:
+            return f"The process {explain.exit_status(self._process.returncode)}"
+        self._process.send_signal(signal.SIGUSR1)  # it prints where it is stuck
+        time.sleep(3 * _POLL_SECONDS)
+        return f"The process hung: it timed out after {limit:g} s and was stopped with SIGKILL"
+
+    def output(self, start: int = 0) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(start, self._log.stat().st_size - (1 << 16)))
+            return log.read().decode(errors="replace")
