@@ -85,7 +85,8 @@ def attend(
             stream, size = _FRAME.unpack(header)
             (stderr if stream == _STDERR else stdout)(reader.read(size))
     finally:
-        connection._response.close()
+        with suppress(OSError):  # the SDK writes a last line to an ssh that may have ended
+            connection._response.close()
     return int(engine.api.wait(container_id)["StatusCode"])
 
 

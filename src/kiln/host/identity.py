@@ -48,7 +48,7 @@ class _Manifest(msgspec.Struct):
 
 
 def is_ours(image: Image) -> bool:
-    return all(f"{LABEL}.{key}" in image.labels for key in ("vendor", "name", "chip"))
+    return all(image.labels.get(f"{LABEL}.{key}") for key in ("vendor", "name", "chip"))
 
 
 def needs_on(host: Host, engine: Engine, image: Image, wish: Wish) -> Needs:

@@ -52,9 +52,10 @@ def _download(name: str) -> str:
     """Into the hub client's own cache, where the user's other tools look too. Its HF_* variables apply."""
     import huggingface_hub as hub
     from huggingface_hub.errors import RepositoryNotFoundError
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     with progress.step(f"fetch the model {name}"):
-        hub.utils.disable_progress_bars()
+        disable_progress_bars()  # they would draw over our own
         try:
             files = [file.rfilename for file in hub.model_info(name, timeout=30).siblings or []]
             unwanted = _OTHER_RUNTIMES + (_PICKLES if any(file.endswith(".safetensors") for file in files) else [])
