@@ -15,6 +15,7 @@ from pathlib import Path
 import rattler
 
 ROOT = Path(__file__).resolve().parents[2]
+FREE_OF_TORCH = ["--ignore=tests/compat/test_activation.py", "--ignore=tests/compat/test_workspace.py"]
 TOOLS = ["pytest", "filelock", "numpy<2.4", "cmake", "ninja"]
 
 # The release: its conda packages, and what pip adds. Inductor needs a Triton that it knows.
@@ -44,8 +45,8 @@ def passes(release, pytest_arguments):
         python = folder / "env/bin/python"
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *wheels, *TOOLS], check=True)
         env = {**os.environ, "PYTHONPATH": str(ROOT / "src"), "COMPAT_TEST_CACHE": str(folder / "cache")}
-        tests = [python, "-m", "pytest", "-q", "--confcutdir=tests/compat", "tests/compat", *pytest_arguments]
-        return subprocess.run(tests, cwd=ROOT, env=env).returncode == 0
+        tests = [python, "-m", "pytest", "-q", "--confcutdir=tests/compat", "tests/compat", *FREE_OF_TORCH]
+        return subprocess.run([*tests, *pytest_arguments], cwd=ROOT, env=env).returncode == 0
 
 
 def minor(release):
