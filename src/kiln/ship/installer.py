@@ -40,7 +40,7 @@ def files(platforms: set[Platform], site: Site) -> dict[str, Path | bytes]:
         libraries = {source.file: source for each in sorted(platforms) for source in _libraries(each, site)}
         paths = download.in_parallel(lambda source: download.fetch(source, site), libraries.values())
         return {
-            "kiln/install.py": resources.TEMPLATES / "bundle" / "install.py",
+            "kiln/install.py": resources.TEMPLATES / "bundle" / "install_kiln.py",
             f"kiln/wheels/{name}": wheel,
             **{f"kiln/wheels/{path.name}": path for path in paths},
             **_channel(platforms, site),
