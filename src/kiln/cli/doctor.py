@@ -9,22 +9,22 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from kiln import home, platforms
+from msgspec.structs import replace
+
+from kiln import home
 from kiln.cli.result import Result, table
 from kiln.engine.client import Engine
 from kiln.engine.connect import connect, would_install
-from kiln.findings import Finding, Unavailable, has_errors
+from kiln.findings import Finding, Refused, Unavailable, has_errors
 from kiln.gate import reports, subject
-from kiln.host import devices, fit, identity, masks, survey
-from kiln.host.fit import Fit
+from kiln.host import chip, devices, diagnosis, fit, identity, masks, survey
+from kiln.host.diagnosis import Diagnosis
 from kiln.host.hardware import Hardware
 from kiln.host.survey import Host
 from kiln.site import Site
 from kiln.stack import vendor as vendors
-from kiln.stack.load import load
 
-_VERDICTS = {"fits": "fits", "caveat": "fits with a caveat", "refused": "refused"}
-_STATUSES = {None: 0, "image": 1, "host": 3}
+_STATUSES = {None: 0, "image": Refused.exit_status, "host": Unavailable.exit_status}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -33,36 +33,32 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    root = survey.root_folder(args.root)
-    is_image = bool(args.subject) and not _is_stack(args.subject)
+    root, named = survey.root_folder(args.root), args.subject
+    is_image = bool(named) and not _is_stack(named)
     with home.in_use(), ExitStack() as cleanup:
         engine, findings = _engine(cleanup, required=is_image) if is_image or not root else (None, [])
-        host = survey.of_engine(engine, root) if engine else survey.local(root)
+        host = Host(root, engine)
         if engine and is_image:
-            fits = {args.subject: _image_fit(host, engine, args.subject)}
+            answers = [_of_image(host, engine, named)]
         else:
-            fits = {
-                spec: _stack_fit(host, spec) for spec in ([args.subject] if args.subject else vendors.shipped_stacks())
-            }
-        looked_at = [] if args.subject else [host.hardware(name) for name in devices.by_vendor()]
-        looked_at += [host.hardware(needs.vendor) for needs, _ in fits.values()]
-        present = list(
-            {each.vendor.name: each for each in looked_at if each and (each.cards or each.findings)}.values()
-        )
-        text = f"{table(list(_host_rows(host, engine, present)))}\n\n{_fit_table(fits)}"
+            answers = [diagnosis.of_stack(host, spec) for spec in ([named] if named else vendors.shipped_stacks())]
+        examined = map(host.hardware, [answers[0].needs.vendor] if named else devices.by_vendor())
+        present = [found for found in examined if found and (found.cards or found.findings)]
+        lines = [table(list(_host_rows(host, engine, present))), "", table([each.cells() for each in answers])]
         fields = {
             "host": _host_fields(host, present),
             "engine": engine and {"kind": engine.kind, "version": engine.version},
-            "images" if is_image else "stacks": [_fit_fields(name, *judged) for name, judged in fits.items()],
+            "images" if is_image else "stacks": [each.fields() for each in answers],
         }
-    findings += [finding for each in present for finding in (*each.findings, *_ambient_mask(each))]
-    status = 3 if has_errors(findings) else 0
-    for _, judged in fits.values():
-        # Among all stacks, that one is for cards which the host lacks is no fault of the host.
-        shown = judged.findings if args.subject else [each for each in judged.findings if each.severity == "warning"]
-        findings += [finding for finding in shown if finding not in findings]
-        status = max(status, _STATUSES[judged.fault] if args.subject else 0)
-    return Result(fields, text, findings, status)
+
+    findings += [finding for found in present for finding in (*found.findings, *_ambient_mask(found))]
+    status = _STATUSES["host" if has_errors(findings) else answers[0].fit.fault if named else None]
+    if named:
+        findings += answers[0].fit.findings
+    else:  # among all stacks, that some are for other cards is no error
+        findings += [finding for each in answers for finding in each.of_severity("warning")]
+        lines += dict.fromkeys(f"fix: {finding.fix}" for each in answers for finding in each.of_severity("error"))
+    return Result(fields, "\n".join(lines), list(dict.fromkeys(findings)), status)
 
 
 def _is_stack(word: str) -> bool:
@@ -73,28 +69,16 @@ def _engine(cleanup: ExitStack, *, required: bool) -> tuple[Engine | None, list[
     site = Site.load()
     try:
         if not required and would_install(site):  # a doctor only looks
-            message = "neither Docker nor Podman answers; the first build will install a private Podman"
+            message = "there is no engine yet; the first build will install a private Podman"
             return None, [Finding("note", "engine.embedded", message)]
         return cleanup.enter_context(connect(site)), []
     except Unavailable as error:
-        if required or not (os.environ.get("DOCKER_HOST") or "unix://").startswith("unix://"):
-            raise  # this machine's cards say nothing about that one's
+        if required or chip.engine_is_elsewhere():  # this machine's cards say nothing about that one's
+            raise
         return None, error.findings
 
 
-def _stack_fit(host: Host, spec: str) -> tuple[fit.Needs, Fit]:
-    stack = load(spec, platform=platforms.parse(host.platform), host_chip=lambda vendor: host.chip(vendor.name))
-    chip = stack.chip if stack.chip in stack.chips else stack.chips[0]
-    platform = host.platform if host.platform in stack.platforms else stack.platforms[0]
-    needs = fit.Needs(stack.vendor.name, chip, stack.settings.sdk, platform)
-    # A stack is refused for a chip or platform only if it has no build for it.
-    other = "Choose another stack: `kiln list` shows each one's chips and platforms."
-    unsupported = ("image.platform", *(() if host.chip(needs.vendor) in stack.chips else ("image.chip",)))
-    findings = fit.judge(host, needs).findings
-    return needs, Fit([Finding(f.severity, f.rule, f.message, other) if f.rule in unsupported else f for f in findings])
-
-
-def _image_fit(host: Host, engine: Engine, name: str) -> tuple[fit.Needs, Fit]:
+def _of_image(host: Host, engine: Engine, name: str) -> Diagnosis:
     image = engine.require_image(name)
     python = None if identity.is_ours(image) else identity.find_python(engine, image)
     needs = identity.needs_of(image, python)
@@ -103,36 +87,34 @@ def _image_fit(host: Host, engine: Engine, name: str) -> tuple[fit.Needs, Fit]:
     if report and (failed := [check["id"] for check in report["checks"] if check["outcome"] == "failed"]):
         message = f"its latest self-test failed: {', '.join(failed)}"
         findings.append(Finding("error", "image.selftest", message, f"Run `kiln test {name}` for the causes."))
-    return needs, Fit(findings)
+    return Diagnosis(name, needs, fit.Fit(findings))
 
 
 def _ambient_mask(found: Hardware) -> list[Finding]:
     """It does not reach a container by itself, but scripts and Compose files pass it on."""
     faults = masks.check(found.data.mask, os.environ, [card.id for card in found.cards])
-    return [Finding("warning", fault.rule, fault.message, fault.fix) for fault in faults]
+    return [replace(fault, severity="warning") for fault in faults]
 
 
 def _host_rows(host: Host, engine: Engine | None, present: list[Hardware]) -> Iterator[tuple[str, str]]:
     yield "host", f"{host.name}, {host.platform}"
     if engine:
         yield "engine", str(engine)
-    flags = {
-        word: " ".join(f for f, has in host.cpu_flags.items() if has is wanted)
-        for word, wanted in (("has", True), ("lacks", False))
-    }
-    yield "processor", "; ".join(f"{word} {names}" for word, names in flags.items() if names) or "flags unknown"
+    for label, wanted in (("cpu has", True), ("cpu lacks", False)):
+        if flags := [flag for flag, has in host.cpu_flags.items() if has is wanted]:
+            yield label, " ".join(flags)
     for found in present:
-        runtime = found.data.runtime
         routes = {
-            "runtime": f"the `{runtime.name}` runtime",
+            "runtime": f"the `{found.data.runtime.name}` runtime",
             "hook": "Docker's --gpus",
             "cdi": "CDI",
-            "by-hand": f"nodes and mounts, without {runtime.title}",
+            "by-hand": f"nodes and mounts, without {found.data.runtime.title}",
         }
         passing = f"passed in by {routes[found.route]}" if found.cards else "no usable card"
         yield found.vendor.name, f"driver {found.driver or 'unknown'}; {passing}"
         for card in found.cards:
-            yield f"  card {card.id}", ", ".join(filter(None, [card.name, card.chip, card.node, f"state {card.state}"]))
+            state = "use unknown" if card.state == "unknown" else card.state
+            yield f"  card {card.id}", ", ".join(filter(None, [card.name, card.chip, card.node, state]))
 
 
 def _host_fields(host: Host, present: list[Hardware]) -> dict[str, Any]:
@@ -141,17 +123,3 @@ def _host_fields(host: Host, present: list[Hardware]) -> dict[str, Any]:
         for each in present
     }
     return {"name": host.name, "platform": host.platform, "cpu_flags": host.cpu_flags, "vendors": found}
-
-
-def _fit_fields(name: str, needs: fit.Needs, judged: Fit) -> dict[str, Any]:
-    facts = {"id": name, "vendor": needs.vendor, "chip": needs.chip, "sdk": needs.sdk}
-    return facts | {"verdict": judged.verdict, "fault": judged.fault, "findings": judged.findings}
-
-
-def _fit_table(fits: dict[str, tuple[fit.Needs, Fit]]) -> str:
-    rows = []
-    for name, (needs, judged) in fits.items():
-        reasons = sorted((each for each in judged.findings if each.severity != "note"), key=lambda each: each.severity)
-        rows.append((name, needs.chip or "-", _VERDICTS[judged.verdict], reasons[0].message if reasons else ""))
-    fixes = {each.fix: None for _, judged in fits.values() for each in judged.findings if each.severity == "error"}
-    return "\n".join([table(rows), *(f"fix: {fix}" for fix in fixes if fix and len(fits) > 1)])

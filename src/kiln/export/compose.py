@@ -113,7 +113,8 @@ def _service(workload: Workload, grant: Grant | None, profile: str, image: str, 
 
 def _reservations(config: Mapping[str, Any]) -> dict[str, Any] | None:
     requests = [
-        {"driver": request["Driver"], "device_ids": request["DeviceIDs"], "capabilities": ["gpu"]}
+        {"device_ids": request["DeviceIDs"], "capabilities": ["gpu"]}
+        | ({"driver": request["Driver"]} if request["Driver"] else {})
         for request in config.get("device_requests", [])
     ]
     return {"resources": {"reservations": {"devices": requests}}} if requests else None

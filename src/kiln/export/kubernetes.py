@@ -23,7 +23,7 @@ def resource_of(workload: Workload) -> str | None:
 def job(workload: Workload, *, resource: str | None, cards: int, kit_image: str | None) -> str:
     """A foreign image gets the self-test from `kit_image`, which kiln built."""
     shared = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": f"{SHARED_MEMORY.upper()}i"}}
-    test = _container("selftest", workload.image, ["kiln-selftest"]) | {
+    test: dict[str, Any] = _container("selftest", workload.image, ["kiln-selftest"]) | {
         "args": ["--require-device"],
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     }

@@ -45,7 +45,7 @@ def id_of(row: Row) -> int:
 
 def paired(tool: Tool, listed: list[Row], nodes: Mapping[int, str], files: Files) -> dict[int, Row]:
     """The tool's rows by the number of their node."""
-    numbers = {}
+    numbers: dict[str, int] = {}
     if tool.numbers and tool.numbers.file:
         for path in files.matching(tool.numbers.file):
             numbers |= {row["key"]: int(row["number"]) for row in rows(tool.numbers.pattern, files[path])}

@@ -15,7 +15,7 @@ _TOOL_SECONDS = 3
 def of_host(vendor: Vendor) -> str | None:
     """Needs no engine, and so knows nothing of one that is somewhere else."""
     data, root = devices.load(vendor.name), os.environ.get("KILN_HOST_ROOT", "")
-    if data is None or (_engine_is_elsewhere() and not root) or not glob.glob(glob.escape(root) + data.cards):
+    if data is None or (engine_is_elsewhere() and not root) or not glob.glob(glob.escape(root) + data.cards):
         return None
     from kiln.host import hardware, survey
 
@@ -30,7 +30,7 @@ def of_host(vendor: Vendor) -> str | None:
 
 def of_engine_host(vendor: Vendor) -> str | None:
     """The same, for a command that will use the engine anyway."""
-    if not _engine_is_elsewhere() or devices.load(vendor.name) is None:
+    if not engine_is_elsewhere() or devices.load(vendor.name) is None:
         return of_host(vendor)
     from kiln.findings import Unavailable
     from kiln.host import survey
@@ -43,5 +43,5 @@ def of_engine_host(vendor: Vendor) -> str | None:
         return None
 
 
-def _engine_is_elsewhere() -> bool:
+def engine_is_elsewhere() -> bool:
     return not (os.environ.get("DOCKER_HOST") or "unix://").startswith("unix://")

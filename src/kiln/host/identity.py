@@ -78,7 +78,9 @@ def _first(clues: Iterable[Clue], python: Python | None, env: Mapping[str, str])
     def text(clue: Clue) -> str | None:
         if clue.variable:
             return env.get(clue.variable)
-        return python and (python.packages.get(clue.package) if clue.package else python.files.get(clue.file or ""))
+        if python is None:
+            return None
+        return python.packages.get(clue.package) if clue.package else python.files.get(clue.file or "")
 
     return next(filter(None, (clue.answer(text(clue)) for clue in clues)), None)
 

@@ -33,26 +33,29 @@ class Host:
     def __init__(self, root: Path | None, engine: Engine | None) -> None:
         self._root = root
         self._engine = engine
-        self._hardware: dict[str, Hardware | None] = {}
+        self._hardware: dict[str, Hardware] = {}
 
     @cached_property
     def _info(self) -> dict[str, Any]:
         """Podman takes long to describe itself, so it is asked only when it is somewhere else."""
         engine = self._engine
-        if engine is None or (engine.podman and engine.address.startswith("unix://")):
+        if engine is None or (engine.podman and self._has_local_socket):
             return {}
         return dict(engine.api.info())
 
-    @cached_property
-    def name(self) -> str:
-        return str(self._info.get("Name") or os.uname().nodename)
+    @property
+    def _has_local_socket(self) -> bool:
+        return self._engine is None or self._engine.address.startswith("unix://")
 
-    @cached_property
+    @property
+    def name(self) -> str:
+        """Every report records it, so a local engine is not asked."""
+        return os.uname().nodename if self._has_local_socket else str(self._info["Name"])
+
+    @property
     def is_remote(self) -> bool:
         """A local socket may lead elsewhere too: through a tunnel, into a VM, or out of kiln's own container."""
-        return bool(
-            self._engine and (not self._engine.address.startswith("unix://") or self.name != os.uname().nodename)
-        )
+        return not self._has_local_socket or self._info.get("Name", self.name) != self.name
 
     @cached_property
     def platform(self) -> str:
@@ -60,7 +63,7 @@ class Host:
 
     @property
     def has_init(self) -> bool:
-        return self._info.get("InitCommit", {}).get("ID", "N/A") != "N/A"
+        return bool(self._info.get("InitCommit", {}).get("ID", "N/A") != "N/A")
 
     @property
     def has_bridge(self) -> bool:
@@ -88,12 +91,10 @@ class Host:
 
     def hardware(self, vendor: str) -> Hardware | None:
         """None for a vendor that needs no card."""
-        if vendor not in self._hardware:
-            data = devices.load(vendor)
-            self._hardware[vendor] = data and hardware.examine(
-                self.machine, vendors.load(vendor), data, self._abilities
-            )
-        return self._hardware[vendor]
+        data = devices.load(vendor)
+        if data and vendor not in self._hardware:
+            self._hardware[vendor] = hardware.examine(self.machine, vendors.load(vendor), data, self._abilities)
+        return self._hardware.get(vendor)
 
     def vendors(self) -> list[str]:
         """Those that have a card here."""
@@ -136,5 +137,5 @@ def local(root: Path | None = None) -> Host:
     return Host(root_folder(root), None)
 
 
-def of_engine(engine: Engine, root: Path | None = None) -> Host:
-    return Host(root_folder(root), engine)
+def of_engine(engine: Engine) -> Host:
+    return Host(root_folder(), engine)
