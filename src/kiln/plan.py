@@ -79,7 +79,7 @@ class Plan:
     def paths(self) -> dict[str, list[str]]:
         """Folders to put in front of each search path. A child's come before its parent's."""
         own = [] if self.stack.settings.adopt else [f"{self.venv}/bin"]
-        paths = {name: folders[::-1] for name, folders in self.stack.settings.paths.items() if folders}
+        paths = {name: folders for name, folders in self.stack.settings.paths.items() if folders}
         return paths | {"PATH": [*own, f"{ROOT}/bin", *paths.get("PATH", [])]}
 
     @property

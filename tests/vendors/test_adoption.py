@@ -42,10 +42,10 @@ def pip_built(lab, folder, start, wheels, **arguments):
     return tag
 
 
-def adopt(lab, folder, parent, base, pins, files=None):
+def adopt(lab, folder, parent, base, pins, *flags, files=None):
     toys.wheel(folder / "dist", "mine", "1.0", files, requires=["careless", "torch"])
     stack = toys.write(folder / "adopted.toml", STACK.format(parent=parent, base=base, pins=pins))
-    result = lab.json("build", stack)
+    result = lab.json("build", stack, *flags)
     assert result.json.get("report"), result.stderr
     checks = {check["id"]: check for check in result.json["report"]["checks"]}
     return result, checks, model.read(stack.with_suffix(".lock")).targets[0]
@@ -99,7 +99,7 @@ def test_musa_adopts_an_image_and_tells_its_faults_from_ours(lab, finished_musa,
 
 @pytest.mark.heavy
 def test_a_package_that_overwrites_the_bases_files_gets_no_tag(lab, finished_musa, tmp_path):
-    result, checks, _ = adopt(lab, tmp_path, "musa/sglang", finished_musa, MUSA_PINS, {"careless.py": "mine = 1"})
+    result, checks, _ = adopt(lab, tmp_path, "musa/sglang", finished_musa, MUSA_PINS, files={"careless.py": "mine = 1"})
     assert (result.status, result.json["tags"]) == (1, [])
     assert checks["image.records"]["outcome"] == "failed"
     assert "careless.py" in checks["image.records"]["detail"]
@@ -109,14 +109,12 @@ def test_a_package_that_overwrites_the_bases_files_gets_no_tag(lab, finished_mus
 def test_ascend_adopts_an_image_with_the_real_torch_npu(lab, os_stage, tmp_path):
     folder, cann, torch = tmp_path / "finished-cann", "localhost/kiln-stand-in:cann", stages.cpu_wheels(lab)
     stages.build_image(lab, rehearsals.cann_context(folder / "cann", torch["torch"]), cann, OS=os_stage)
-    real = ("torch-npu==2.13.0", "triton-ascend==3.2.0", "ascendnpu-ir==1.2.0")
     frameworks = (toys.wheel(folder, name, "0.23.0+empty") for name in ("vllm", "vllm_ascend"))
-    base = pip_built(lab, folder, cann, [*torch.values(), *map(parts.public_wheel, real), *frameworks])
-    pins = (
-        'torch = "2.13.0"\ntorch_npu = "2.13.0"\ntriton-ascend = "3.2.0"\n[waive]\n"ascend.triton-sdk" = "no headers"'
+    base = pip_built(lab, folder, cann, [*torch.values(), parts.public_wheel("torch-npu==2.13.0"), *frameworks])
+    result, checks, target = adopt(
+        lab, folder, "ascend/vllm", base, 'torch = "2.13.0"\ntorch_npu = "2.13.0"', "--chip=310p"
     )
-    result, checks, target = adopt(lab, folder, "ascend/vllm", base, pins)
-    assert "kiln/ascend:adopted-a2-candidate" in result.ok().json["tags"]
+    assert "kiln/ascend:adopted-310p-candidate" in result.ok().json["tags"]
     assert "torch" not in {package.name for package in target.packages}
     assert checks["image.requirements"]["outcome"] == "warned"
     assert checks["host.import[torch_npu]"]["outcome"] == "passed"

@@ -126,6 +126,16 @@ def test_the_310p_gets_no_triton_at_all(indexes):
     assert stack.settings.selftest.triton_backend is None
 
 
+def test_a_pure_fallback_in_a_folder_loses_to_the_platforms_wheel(indexes, monkeypatch, tmp_path):
+    indexes.offer_pins(load("musa"))
+    monkeypatch.setenv("PIP_FIND_LINKS", str(toys.wheel(tmp_path / "links", "sound", "1.0").parent))
+    stack = indexes.stack('extends = "musa"\nrequirements = ["sound"]')
+    assert indexes.lock(stack)["sound"].file == "sound-1.0-py3-none-any.whl"
+    built = indexes.public.folder / "sound-1.0-py3-none-manylinux_2_28_x86_64.whl"
+    toys.wheel(tmp_path, "sound", "1.0").rename(built)
+    assert indexes.lock(stack)["sound"].file == built.name
+
+
 def adopted(**installed):
     pins = {"torch": "2.11.0.post1+musa5.2.0", "torch-musa": "2.11.0.post1+musa5.2.0", "numpy": "1.26.0", "pip": "22"}
     return Base(

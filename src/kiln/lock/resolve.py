@@ -155,17 +155,30 @@ class _Resolver:
         for package in self.kept:
             if (package.name, package.index) == (name, PUBLIC) and Version(package.version) == Version(version):
                 return package
-        for offers in self.sources.on_index(PUBLIC, name):
-            same = [source for source in offers if version_of(source.file) == Version(version)]
-            if source := self.interpreter.best(same, exactly):
-                if source.sha256:
-                    return Package(name, version, source.file, source.sha256, PUBLIC)
-                return self._fetched(source, PUBLIC)
+        if source := self._best_public_wheel(name, version):
+            if source.sha256:
+                return Package(name, version, source.file, source.sha256, PUBLIC)
+            return self._fetched(source, PUBLIC)
         raise Refused(
             "lock.no-wheel",
             f"{name} {version} has no wheel for {self.interpreter}",
             "Require another version, or build its sdist through `projects`.",
         )
+
+    def _best_public_wheel(self, name: str, version: str) -> Source | None:
+        """A pure wheel may be a fallback that lacks its libraries, so look on for one that is built for the platform.
+
+        As in resolution, one index's offer is compared with the next one's only where pip's settings merge them.
+        """
+        python, seen, best = self.site.python, list[Source](), None
+        for place, offers in enumerate(self.sources.on_index(PUBLIC, name)):
+            same = [source for source in offers if version_of(source.file) == Version(version)]
+            seen += same
+            best = self.interpreter.best(seen, SpecifierSet(f"=={version}"))
+            is_final = same and place >= len(python.find_links) and not python.merge_indexes
+            if best and (is_final or not best.file.endswith("-any.whl")):
+                break
+        return best
 
     def _fetched(self, source: Source, index: str) -> Package:
         path = download.fetch(source, self.site)

@@ -6,6 +6,7 @@ RUN --mount=type=bind,source=wheels,target=/wheels \
     if [ -n "$VENV" ]; then \
         python3 -m venv --without-pip "$VENV" && . "$VENV/bin/activate" && echo ". $VENV/bin/activate" >>~/.bashrc; \
     fi \
- && python3 /wheels/pip-*.whl/pip install --quiet --no-index --no-deps --break-system-packages /wheels/*.whl
+ && PYTHONPATH=$(ls /wheels/pip-*.whl) python3 -m pip install --quiet --no-index --no-deps \
+        --ignore-installed --break-system-packages /wheels/*.whl
 RUN --mount=type=bind,source=debs,target=/debs find /debs -name '*.deb' -exec dpkg --install {} +
 ENTRYPOINT ["false"]
