@@ -50,7 +50,7 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
 
 
 def fingerprint(files: Files, *more: str) -> str:
-    digest = hashlib.sha256("\0".join([*more, *kit.library_versions()]).encode())
+    digest = hashlib.sha256("\0".join(more).encode())
     for name, source in sorted(files.items()):
         data = source if isinstance(source, bytes) else source.read_bytes()
         digest.update(f"\0{name}\0{len(data)}\0".encode(errors="surrogateescape"))

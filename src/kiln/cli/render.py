@@ -10,6 +10,7 @@ from kiln.cli.result import Result
 from kiln.findings import Refused, has_errors
 from kiln.lock import projects, state
 from kiln.plan import Plan
+from kiln.site import Site
 from kiln.stack import rules
 
 
@@ -24,5 +25,9 @@ def run(args: Namespace) -> Result:
         raise Refused.of(findings)
     target = state.locked_target(stack)
     base = target.base if target and target.inputs["base"] == state.inputs_of(stack)["base"] else None
-    text = render.dockerfile(Plan(stack, base, len(projects.of(stack))))
+    plan, site = Plan(stack, base, len(projects.of(stack))), Site.load()
+    text = render.dockerfile(plan)
+    # Only here: a build names its base by argument, and its Dockerfile stays the same at every site.
+    if site.settings.images:
+        text = text.replace(f"BASE={plan.base_reference}\n", f"BASE={site.mirrored(plan.base_reference)}\n", 1)
     return Result({"stack": stack.id, "dockerfile": text}, text, findings)

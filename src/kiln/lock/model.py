@@ -1,4 +1,4 @@
-"""The lock file. docs/locks.md describes it."""
+"""The lock file. docs/stacks.md describes it."""
 
 from __future__ import annotations
 

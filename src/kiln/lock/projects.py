@@ -40,15 +40,16 @@ def of(stack: Stack) -> list[Path]:
         return found
     present = [path for folder in stack.settings.wheels for path in sorted(Path(folder).iterdir())]
     built = {canonicalize_name(path.name.partition("-")[0]) for path in present if path.suffix == ".whl"}
+    sdists: dict[str, dict[Version, Path]] = {}
+    for path in present:
+        with suppress(InvalidSdistFilename):
+            name, version = parse_sdist_filename(path.name)
+            if name not in built:
+                sdists.setdefault(name, {})[version] = path
     for requirement in map(Requirement, stack.requirements["user"]):
-        sdists = {}
-        for path in present:
-            with suppress(InvalidSdistFilename):
-                name, version = parse_sdist_filename(path.name)
-                if name == canonicalize_name(requirement.name) and name not in built:
-                    sdists[version] = path
-        if allowed := list(requirement.specifier.filter(sdists)):
-            found.append(sdists[max(allowed)])
+        versions = sdists.get(canonicalize_name(requirement.name), {})
+        if allowed := list(requirement.specifier.filter(versions)):
+            found.append(versions[max(allowed)])
     return list(dict.fromkeys(found))
 
 

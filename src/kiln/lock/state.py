@@ -83,10 +83,13 @@ def rebuilt_wheels(stack: Stack, target: Target) -> list[str]:
         return []
     from kiln.store.sources import WHEEL_FOLDERS, project_of
 
-    present = [path for folder in stack.settings.wheels for path in Path(folder).glob("*.whl")]
+    present: dict[str | None, list[Path]] = {}
+    for folder in stack.settings.wheels:
+        for path in Path(folder).glob("*.whl"):
+            present.setdefault(project_of(path.name), []).append(path)
     rebuilt = []
     for package in (*target.packages, *target.tools):
-        namesakes = [path for path in present if project_of(path.name) == package.name]
+        namesakes = present.get(package.name, [])
         same = (path.name == package.file and sha256_file(path) == package.sha256 for path in namesakes)
         if package.index == WHEEL_FOLDERS and namesakes and not any(same):
             rebuilt.append(package.file)

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from kiln import home, progress, render
-from kiln.engine.client import Image
+from kiln.engine.client import Engine, Image
 from kiln.files import write_atomically
 from kiln.findings import Finding, Unavailable
 from kiln.gate import run as gate
 from kiln.gate import tags
 from kiln.gate.reports import Report
 from kiln.lock import projects
+from kiln.lock.model import Target
 from kiln.pipeline import locking, stages
 from kiln.pipeline.session import Session
 from kiln.plan import Plan
 from kiln.stack.model import Stack
+
+
+class Maker(Protocol):
+    """Turns a locked target into an untagged image in the engine."""
+
+    def __call__(self, stack: Stack, target: Target, engine: Engine, *, locked: bool, use_cache: bool) -> Image: ...
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Options:
     locked: bool = False
     use_cache: bool = True
     gate: gate.Options = field(default_factory=gate.Options)
+    make: Maker | None = None  # to build somewhere other than in the engine
 
 
 @dataclass(frozen=True)
@@ -40,8 +49,8 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
         target = locking.ensure(stack, session, locked=options.locked)
         findings = locking.checked(stack, target.versions)
         engine = session.engine()
-        prepared = stages.prepare(stack, target, engine, locked=options.locked, use_cache=options.use_cache)
-        image = stages.build(prepared, engine, use_cache=options.use_cache)
+        make = options.make or stages.make
+        image = make(stack, target, engine, locked=options.locked, use_cache=options.use_cache)
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise

@@ -14,6 +14,7 @@ from kiln.engine import build as engine_build
 from kiln.engine.client import Engine, Image
 from kiln.files import short_hash
 from kiln.findings import Unavailable
+from kiln.gate import kit
 from kiln.lock.model import Target
 from kiln.plan import Plan
 from kiln.site import Site
@@ -33,12 +34,16 @@ class Prepared:
 
     @property
     def fingerprint(self) -> str:
-        return context.fingerprint(self.files, self.os_stage.id)
+        return context.fingerprint(self.files, self.os_stage.id, *kit.library_versions())
 
 
 def work_name(stack: Stack) -> str:
     """Stable from run to run, since BuildKit resends only what changed in a folder that it knows."""
     return f"{stack.vendor.name}-{stack.slug}-{stack.chip}-{stack.platform.arch}-{short_hash(str(stack.path))[:6]}"
+
+
+def make(stack: Stack, target: Target, engine: Engine, *, locked: bool, use_cache: bool) -> Image:
+    return build(prepare(stack, target, engine, locked=locked, use_cache=use_cache), engine, use_cache=use_cache)
 
 
 def prepare(stack: Stack, target: Target, engine: Engine, *, locked: bool = False, use_cache: bool = True) -> Prepared:

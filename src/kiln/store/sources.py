@@ -24,7 +24,7 @@ class Sources:
     def __init__(self, stack: Stack, site: Site) -> None:
         self.stack = stack
         self.site = site
-        self._pages: dict[str, list[Source]] = {}
+        self._pages: dict[str, dict[str | None, list[Source]]] = {}
 
     def in_stack_folders(self, name: str) -> list[Source]:
         return [each for folder in self.stack.settings.wheels for each in self._offers(Path(folder).as_uri(), name)]
@@ -82,8 +82,11 @@ class Sources:
     def _offers(self, page: str, name: str) -> list[Source]:
         if page not in self._pages:
             local = local_path(page)
-            self._pages[page] = _read_local(local) if local else self._read_remote(page, name)
-        return [source for source in self._pages[page] if project_of(source.file) == name]
+            by_project: dict[str | None, list[Source]] = {}
+            for source in _read_local(local) if local else self._read_remote(page, name):
+                by_project.setdefault(project_of(source.file), []).append(source)
+            self._pages[page] = by_project
+        return self._pages[page].get(name, [])
 
     def _read_remote(self, page: str, name: str) -> list[Source]:
         from pypi_simple import ACCEPT_ANY, ProjectPage

@@ -1,0 +1,161 @@
+"""kiln against a hand-written Dockerfile: one engine, one run, the same base and the same local wheels.
+
+KILN_ENGINE picks the engine. Exits 1 if a target is missed. docs/performance.md has the method and the figures.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from build_contenders import Baseline, Kiln, Measured
+
+from kiln import store
+from kiln.cli.result import table
+from kiln.engine import container
+from kiln.engine.client import Engine, Image
+from kiln.pipeline import locking, stages
+from kiln.pipeline.session import Session, open_session
+from kiln.stack.load import load
+from kiln.store import locked, wheels
+from kiln.store.sources import Sources
+
+SMALL_REQUIREMENT = "tabulate"
+IMPORT = "import torch"
+COMPILE = "import torch; torch.compile(lambda x: (x * 2).sin() + 1)(torch.ones(8))"
+
+
+class Scoreboard:
+    def __init__(self) -> None:
+        self.rows = [("CASE", "KILN", "BASELINE", "RATIO", "TARGET", "")]
+
+    def add(self, case: str, ours: float, unit: str, limit: float | None, baseline: float | None = None) -> None:
+        """`limit` bounds the ratio where there is a baseline, and the figure itself where there is none."""
+        judged = ours / baseline if baseline else ours
+        outcome = "" if limit is None else "met" if judged <= limit else "MISSED"
+        beside = (f"{baseline:.2f} {unit}", f"{judged:.2f}") if baseline else ("", "")
+        self.rows.append((case, f"{ours:.2f} {unit}", *beside, "" if limit is None else f"<= {limit}", outcome))
+        print("  ".join(self.rows[-1]), file=sys.stderr)
+
+
+def alternate(repeats: int, *contenders: Callable[[], float]) -> list[float]:
+    """Each one's median, taking turns so that a busy moment hits them alike."""
+    rounds = [[contender() for contender in contenders] for _ in range(repeats)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def new_megabytes(engine: Engine, before: Measured, after: Measured) -> float:
+    def steps(measured: Measured) -> set[tuple[int, int, str]]:
+        return {(step["Created"], step["Size"], step["CreatedBy"]) for step in engine.api.history(measured.image.id)}
+
+    return sum(step[1] for step in steps(after) - steps(before)) / 1e6
+
+
+def seconds_in(engine: Engine, image: Image, program: str) -> float:
+    started = time.perf_counter()
+    outcome = container.capture(engine, container.Container(image.id, ["python", "-c", program]))
+    if outcome.status:
+        sys.exit(outcome.stderr.decode())
+    return time.perf_counter() - started
+
+
+def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
+    engine, run_id = session.engine(), os.urandom(4).hex()
+    path = folder / "bench.toml"
+
+    def write_stack(*requirements: str) -> None:
+        # A variable that is set before torch is installed makes every layer above the OS stage cold.
+        path.write_text(f'extends = "cpu/transformers"\nrequirements = {list(requirements)}\npaths.RUN = ["{run_id}"]')
+
+    write_stack(SMALL_REQUIREMENT)
+    larger = locking.ensure(load(str(path)), session)
+    sources, packages = Sources(load(str(path)), session.site), [*larger.packages, *larger.tools]
+    locked.fetch(locked.locate(packages, sources), sources)
+    (folder / "wheels").mkdir()
+    for package in packages:
+        (folder / "wheels" / package.file).symlink_to(store.path_of(package.sha256, package.file))
+    (folder / "kiln.toml").write_text('indexes.public = "wheels"')
+
+    write_stack()
+    stack = load(str(path))
+    target = locking.ensure(stack, session)
+    requirements = [*stack.requirements["pins"], *stack.requirements["framework"]]
+    kiln = Kiln(folder, engine, {"KILN_CONFIG": str(folder / "kiln.toml")})
+    baseline = Baseline(folder, engine, stages.prepare(stack, target, engine).os_tag, run_id)
+
+    def case(name: str, limit: float) -> tuple[Measured, Measured]:
+        baseline.write(target, requirements, kiln.checkout)
+        theirs, ours = baseline.build(), kiln.run("build", path)
+        board.add(name, ours.seconds, "s", limit, theirs.seconds)
+        board.add("  its gate", ours.gate_seconds, "s", None)
+        return ours, theirs
+
+    cold, theirs = case("cold, above the OS stage", 0.7)
+    board.add("  kiln's peak memory", cold.peak_megabytes, "MB", 300)
+    board.add("image size", cold.image.details["Size"] / 1e6, "MB", 1, theirs.image.details["Size"] / 1e6)
+    for name, program in (("import torch", IMPORT), ("first torch.compile", COMPILE)):
+        contenders = [
+            lambda each=each, program=program: seconds_in(engine, each.image, program) for each in (cold, theirs)
+        ]
+        ours_seconds, their_seconds = alternate(3, *contenders)
+        board.add(name, ours_seconds, "s", 1.1, their_seconds)
+
+    ours_seconds, their_seconds = alternate(
+        5, lambda: kiln.run("build", path).seconds, lambda: baseline.build().seconds
+    )
+    board.add("nothing changed, gate included", ours_seconds, "s", 0.5, their_seconds)
+
+    write_stack(SMALL_REQUIREMENT)
+    target, requirements = larger, [*requirements, SMALL_REQUIREMENT]
+    added, _ = case("one small requirement added", 0.3)
+    board.add("  new layers", new_megabytes(engine, cold, added), "MB", 20)
+
+    with (kiln.checkout / "src/kiln_compat/ops.py").open("a") as file:
+        file.write(f"_RUN = {run_id!r}\n")
+    edited, _ = case("one line of compat changed", 0.3)
+    board.add("  new layers", new_megabytes(engine, added, edited), "MB", 2)
+    board.add("  ops recompiled", edited.said.count("compiling the ops"), "times", 0)
+
+
+def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
+    kiln = Kiln(folder, session.engine(), {})
+    for words in (["--help"], ["check", "cpu"], ["render", "cpu"]):
+        (seconds,) = alternate(5, lambda words=words: kiln.run(*words).seconds)
+        board.add(f"kiln {' '.join(words)}", seconds, "s", 0.4)
+    board.add("the cpu gate", kiln.run("build", "cpu", "--retest").gate_seconds, "s", 45)
+
+    def with_packages(count: int) -> float:
+        names = [f"toy{os.urandom(4).hex()}" for _ in range(count)]
+        (folder / str(count)).mkdir()
+        for name in names:
+            file, data = wheels.make(name, "1.0", {f"{name}.py": b"value = 1\n"})
+            (folder / str(count) / file).write_bytes(data)
+        path = folder / f"many-{count}.toml"
+        path.write_text(f'extends = "cpu"\nwheels = ["{count}"]\nrequirements = {names}')
+        return kiln.run("build", path, stop_at_gate=True).seconds
+
+    usual = with_packages(50)
+    board.add("500 more packages, against 50", with_packages(500), "s", 10, usual)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("against_baseline", "on_its_own"))
+    only, board = parser.parse_args().only, Scoreboard()
+    with open_session() as session:
+        for part in (against_baseline, on_its_own):
+            if only in (None, part.__name__):
+                with tempfile.TemporaryDirectory(prefix="kiln-bench-") as folder:
+                    part(session, Path(folder), board)
+        print(f"{session.engine()}, {os.cpu_count()} cores, load {os.getloadavg()[1]:.1f}\n{table(board.rows)}")
+    return int(any(row[-1] == "MISSED" for row in board.rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

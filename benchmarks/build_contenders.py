@@ -1,0 +1,92 @@
+"""The two ways to build one image that benchmarks/build.py compares: kiln, and a hand-written Dockerfile."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from kiln import context, platforms, resources, store
+from kiln.engine import build
+from kiln.engine.client import Engine, Image
+from kiln.files import tree
+from kiln.lock.model import Package, Target
+from kiln.store import wheels
+
+
+@dataclass
+class Measured:
+    seconds: float  # without the gate
+    image: Image | None = None
+    gate_seconds: float = 0
+    peak_megabytes: float = 0
+    said: str = ""
+
+
+class Kiln:
+    """The real command, from a copy of this checkout whose files the benchmark may edit."""
+
+    def __init__(self, folder: Path, engine: Engine, env: dict[str, str]) -> None:
+        self.engine = engine
+        self.checkout = folder / "checkout"
+        for part in ("src", "images", "templates", "ops"):
+            shutil.copytree(resources.ROOT / part, self.checkout / part)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", self.checkout / "src"], check=True)
+        self.env = {**os.environ, **env, "PYTHONPATH": str(self.checkout / "src")}
+
+    def run(self, *words: str | Path, stop_at_gate: bool = False) -> Measured:
+        started, said, stopped = time.perf_counter(), "", None
+        command = [sys.executable, "-m", "kiln.cli", *map(str, words), "--json"]
+        with subprocess.Popen(
+            command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            for line in process.stdout or ():
+                said += line
+                if stop_at_gate and line.startswith("self-test ..."):
+                    stopped = time.perf_counter()
+                    process.send_signal(signal.SIGINT)
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = (stopped or time.perf_counter()) - started
+        if status and not stopped:
+            sys.exit(f"kiln {words[0]} failed:\n{said[-4000:]}")
+        gate = float(found[1]) if (found := re.search(r"self-test: done in ([\d.]+) s", said)) else 0
+        image = json.loads(said[said.index("{\n") :]).get("image") if "{\n" in said and "--help" not in words else None
+        return Measured(seconds - gate, image and self.engine.image(image), gate, usage.ru_maxrss / 1000, said)
+
+
+class Baseline:
+    def __init__(self, folder: Path, engine: Engine, os_stage: str, run_id: str) -> None:
+        self.folder, self.engine = folder / f"baseline-{run_id}", engine
+        self.arguments = {"OS": os_stage, "RUN_ID": run_id}
+
+    def write(self, target: Target, requirements: list[str], checkout: Path) -> None:
+        def place(folder: str, packages: list[Package]) -> context.Files:
+            return {f"{folder}/{each.file}": store.path_of(each.sha256, each.file) for each in packages}
+
+        source = checkout / "src/kiln_compat"
+        compat = {name if name.endswith(".pth") else f"kiln_compat/{name}": path for name, path in tree(source).items()}
+        name, wheel = wheels.make("kiln-compat", "0", {name: path.read_bytes() for name, path in compat.items()})
+        files = {
+            "Dockerfile": Path(__file__).with_name("baseline.Dockerfile"),
+            "requirements.txt": "\n".join(requirements).encode(),
+            **place("torch", [each for each in target.packages if each.layer in ("torch", "pins")]),
+            **place("requirements", [each for each in target.packages if each.layer != "torch"]),
+            **place("compat", [each for each in target.tools if each.layer == "ops"]),
+            **{f"compat/ops/{name}": path for name, path in tree(checkout / "ops").items()},
+            f"compat/{name}": wheel,
+        }
+        context.write(files, self.folder)
+
+    def build(self) -> Measured:
+        log = self.folder.with_suffix(".log")
+        request = build.Request(self.folder, platforms.native(), log, arguments=self.arguments)
+        started = time.perf_counter()
+        image = build.build(self.engine, request, "baseline")
+        return Measured(time.perf_counter() - started, image)
