@@ -104,6 +104,8 @@ def write(files: Files, folder: Path) -> None:
 
 def _write_one(source: Path | bytes, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():  # a project's folder has become a file
+        shutil.rmtree(path)
     if isinstance(source, Path) and source.is_relative_to(store.root()):
         if not (path.exists() and path.samefile(source)):
             path.unlink(missing_ok=True)
@@ -137,10 +139,10 @@ def _installer(package: Package) -> Path:
 
 
 def _skip_list(stack: Stack, layer: str, target: Target) -> bytes:
-    """The patterns that can matter to this layer. Those of another layer's packages must not split its cache."""
-    own = {package.name.replace("-", "_") for package in target.packages if package.layer == layer}
-    others = {package.name.replace("-", "_") for package in target.packages} - own
-    patterns = [each for each in stack.settings.skip_bytecode if each.lstrip("!").partition("/")[0] not in others]
+    patterns = stack.settings.skip_bytecode
+    if layer in ("torch", "pins"):  # stacks share these layers, so a pattern for another package must not reach them
+        own = tuple(package.name.replace("-", "_") for package in target.packages if package.layer == layer)
+        patterns = [pattern for pattern in patterns if pattern.lstrip("!").startswith(("*", *own))]
     return "".join(f"{pattern}\n" for pattern in patterns).encode()
 
 

@@ -127,6 +127,7 @@ def test_names_that_a_tag_cannot_hold_stay_apart(tmp_path):
     assert slug("My Model (v2)") == "my-model-v2"
     assert slug("语音") != slug("视觉")
     assert slug("语音").isascii()
+    assert slug("caf\u00e9") == slug("cafe\u0301")
 
 
 def test_a_requirements_file_is_read_as_pip_would(tmp_path):

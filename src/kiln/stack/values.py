@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -35,6 +36,8 @@ class _Normaliser:
     def settings(self, given: dict[str, Any]) -> dict[str, Any]:
         data = dict(given)
         self.check_scalars(data)
+        if "name" in data:
+            data["name"] = unicodedata.normalize("NFC", data["name"])
         self.check_environment(data)
         for key in ("pins", "pin_index", "provides", "overlays"):
             if key in data:
