@@ -6,6 +6,7 @@ import torch
 from compat.attention_reference import reference
 
 from kiln_compat import flash_attn_varlen_func
+from kiln_compat._attention import aten, varlen
 
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 1e-4}
 LENGTHS = {
@@ -93,6 +94,16 @@ def test_scale_loose_bounds_and_views_of_a_packed_projection(device):
     arguments[3] = arguments[3].repeat_interleave(2)[::2]
     arguments[5:] = 512, torch.tensor(64)
     assert_right(flash_attn_varlen_func(*arguments, softmax_scale=0.03), arguments, softmax_scale=0.03)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "mask", "bounds"),
+    [("decode", "full", (1, 300)), ("decode-with-empty", "full", (2, 30)), ("more-queries", "band", (70, 70))],
+)
+def test_the_bounds_that_cudas_kernel_is_told(monkeypatch, lengths, mask, bounds):
+    monkeypatch.setitem(varlen._ADAPTERS, "cpu", varlen._ADAPTERS["cuda"])
+    monkeypatch.setattr(aten, "attend", lambda call, bounds: (bounds, None))
+    assert flash_attn_varlen_func(*batch("cpu", *LENGTHS[lengths]), **MASKS[mask]) == bounds
 
 
 def test_side_stream(device):

@@ -12,13 +12,13 @@ _HEAD_SIZE_STEP = 8
 def attend(call: Call, *, equal_lengths: bool = False, bounds: tuple[int, int] | None = None) -> Result:
     """`equal_lengths` is for a kernel that needs them. `bounds` replaces the max_seqlens that it is told."""
     of_queries, of_keys = checked_on_device(call, equal_lengths=equal_lengths)
-    if call.is_empty:
+    if call.is_empty():
         return call.nothing_seen()
 
     head_size = call.q.shape[2]
     padding = -head_size % _HEAD_SIZE_STEP
     # For "no window", some kernels take -1 and all take None.
-    left, right = (call.left, call.right) if call.is_local else (None, None)
+    left, right = (call.left, call.right) if call.is_local() else (None, None)
     output, log_sum_exp, *_ = torch.ops.aten._flash_attention_forward.default(
         _packed(call.q, padding),
         _packed(call.k, padding),

@@ -26,11 +26,9 @@ class Call(NamedTuple):
     deterministic: bool
     return_attn_probs: bool
 
-    @property
     def is_local(self) -> bool:
         return self.left is not None or self.right not in (None, 0)
 
-    @property
     def is_empty(self) -> bool:
         return bool(self.q.shape[0] == 0 or self.k.shape[0] == 0)
 
@@ -53,7 +51,7 @@ class Call(NamedTuple):
     def options_used(self) -> list[str]:
         used = {
             "dropout_p": self.dropout_p > 0,
-            "window_size": self.is_local,
+            "window_size": self.is_local(),
             "softcap": self.softcap > 0,
             "alibi_slopes": self.alibi_slopes is not None,
             "deterministic": self.deterministic,

@@ -32,7 +32,7 @@ def attend(call: Call) -> Result:
     queries, keys = zip(*sequences, strict=True)
     query_rows, key_rows = _rows(queries, call.q), _rows(keys, call.k)
 
-    mode = _BAND if call.is_local else _FULL if call.right is None else _CAUSAL_FROM_BOTTOM_RIGHT
+    mode = _BAND if call.is_local() else _FULL if call.right is None else _CAUSAL_FROM_BOTTOM_RIGHT
     output = torch_npu.npu_fusion_attention(
         _select(call.q, query_rows),
         _select(call.k, key_rows),

@@ -18,6 +18,6 @@ def _safe_bounds(call: Call) -> tuple[int, int]:
     max_q, max_k = call.max_seqlen_q, call.max_seqlen_k
     if max_q == 1 and call.q.shape[0] != call.cu_seqlens_q.shape[0] - 1:
         max_q = 2  # it would take every sequence to have exactly one query
-    if call.is_local:
+    if call.is_local():
         max_k = max(max_q, max_k)  # it takes a window of max_k to be unlimited, though queries may reach further
     return max_q, max_k
