@@ -61,7 +61,7 @@ def built_in(manifest: Manifest) -> list[Job]:
     if manifest.has_triton:
         jobs.append(_suite("host", "canaries", _CANARIES, TRITON_INTERPRET="1", **_ONE_CONFIG, **_WITHOUT_PLUGIN))
     if manifest.kernels or "compile_target" in manifest.chip:
-        jobs.append(_suite("host", "planning", "triton/test_planning.py", TRITON_INTERPRET="0"))
+        jobs.append(_suite("host", "planning", "triton/test_planning.py", TRITON_INTERPRET="0", **_WITHOUT_PLUGIN))
     return jobs
 
 

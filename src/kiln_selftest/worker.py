@@ -106,6 +106,8 @@ class Reporter:
         return report
 
     def _judge(self, check_id: str, error: BaseException) -> Check:
+        if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
+            error = error.__cause__
         if isinstance(error, outcomes.Declared):
             return Check(check_id, error.outcome, error.detail, faults=error.faults, fix=error.fix)
         if isinstance(error, pytest.skip.Exception):

@@ -100,6 +100,7 @@ def test_a_missing_compiler_is_a_failure(tmp_path):
         (0, "", "fits"),  # inside CANN, where hivmc exists
         (1, "Cannot find hivmc\nerror: cc overflow, requires 2097152 bits while 1048576 bits available!", "overflow"),
         (1, "Cannot find hivmc", "error"),
+        (1, "Cannot find hivmc-a5 under $PATH", "fits"),
         (-11, "", "error"),
     ],
 )

@@ -72,7 +72,9 @@ class Linkage:
     def missing_symbols(self, name: str) -> list[bytes]:
         binary = self.binaries[name]
         missing = binary.undefined - self._defined
-        if self._closures[binary].missing:
+        # A library may count on what its users link to.
+        scopes = (scope for root, scope in self._closures.items() if root is binary or binary in scope.found.values())
+        if missing and any(scope.missing for scope in scopes):
             missing = {symbol for symbol in missing if _TORCH_SYMBOL.match(symbol)}
         return sorted(missing)
 

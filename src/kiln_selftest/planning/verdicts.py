@@ -11,8 +11,8 @@ BEST_FIRST: tuple[Fit, ...] = ("fits", "fallback", "error", "overflow")
 _OVERFLOW = re.compile(r"error: (\w+) overflow, requires (\d+) bits while (\d+) bits available")
 _GAVE_UP_BUFFERING = re.compile(r"overflow detected;.*multi-?buffer", re.IGNORECASE)
 # Machine code is made by hivmc, after planning, and only CANN has it. "Cannot find hivmc" proves
-# nothing: it is printed on overflow too.
-_PLANNED_BUT_NO_CODE = re.compile(r"External hivmc\S* run fails")
+# nothing, as a version probe prints it first. The 950's compiler has no probe, and no other message.
+_PLANNED_BUT_NO_CODE = re.compile(r"External hivmc\S* run fails|Cannot find hivmc-a5")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Plan:
 
 def read(status: int, output: str) -> Plan:
     if status == 0 or _PLANNED_BUT_NO_CODE.search(output):
-        if _GAVE_UP_BUFFERING.search(output):
+        if _GAVE_UP_BUFFERING.search(output) or _OVERFLOW.search(output):
             return Plan("fallback", "fits only after the compiler gave up multi-buffering")
         return Plan("fits", "fits")
     if overflows := _OVERFLOW.findall(output):

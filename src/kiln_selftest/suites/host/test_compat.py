@@ -10,8 +10,9 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
+from kiln_selftest import explain
 from kiln_selftest.manifest import Manifest
-from kiln_selftest.outcomes import note, record, require_none, skip
+from kiln_selftest.outcomes import not_run, note, record, require_none, skip
 from kiln_selftest.suites import references
 
 _SAMPLE = "kiln::sample"
@@ -31,7 +32,10 @@ def test_heuristics(compat: ModuleType, manifest: Manifest) -> None:
     """Record which of Inductor's matmul templates have configurations for the stack's device."""
     if manifest.device == "cpu" or not importlib.util.find_spec("kiln_compat._heuristics"):
         skip("there are no Triton templates to serve")
-    keys = importlib.import_module("kiln_compat._heuristics").heuristic_keys(manifest.device)
+    try:
+        keys = importlib.import_module("kiln_compat._heuristics").heuristic_keys(manifest.device)
+    except Exception as error:  # a vendor's Inductor may want its card; the device tier compiles for real
+        not_run(f"Inductor would not say: {explain.exception(error)}")
     record(heuristics=keys)
     note(f"{len(keys['served'])} keys served, {len(keys['missing'])} missing")
 
