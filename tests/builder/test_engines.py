@@ -14,7 +14,7 @@ import pytest
 
 from kiln import ledger, platforms, store
 from kiln.base import debian
-from kiln.engine import podman
+from kiln.engine import build, podman
 from kiln.engine.connect import connect
 from kiln.findings import Refused, Unavailable
 from kiln.lock.model import Base, Package, Target
@@ -165,3 +165,17 @@ def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monke
         assert not any(map(engine.image, garbage))
     assert sorted(path.name for path in store.root().glob("*/*")) == ["os.whl", "tagged.whl"]
     assert note.exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "rule", "status"),
+    [
+        ("#9 0.3 error: no such module", "build.failed", 1),
+        ("ERROR: failed to solve: write /x: no space left on device", "disk.full", 3),
+        ("#5 0.2 exec /bin/dash: exec format error", "platform.emulator", 3),
+    ],
+)
+def test_a_failed_build_shows_its_last_lines_and_blames_the_right_party(tmp_path, line, rule, status):
+    error = build.failure(build.Request(tmp_path, platforms.native(), tmp_path / "log"), ["#1 DONE", line])
+    assert (error.findings[0].rule, error.exit_status) == (rule, status)
+    assert line in str(error)

@@ -112,6 +112,9 @@ def failure(request: Request, tail: list[str]) -> KilnError:
     message = f"the build failed; its whole log is {request.log}\n{excerpt}"
     if "no space left" in excerpt.lower():
         return Unavailable("disk.full", message, fix_for(excerpt))
+    if "exec format error" in excerpt.lower():
+        fix = f"Use an engine on a {request.platform} machine (DOCKER_HOST), or register QEMU with binfmt_misc."
+        return Unavailable("platform.emulator", message, fix)
     if any(_UNREACHABLE in line for line in tail):
         return Unavailable("apt.unreachable", message, "Name a mirror under [apt] in kiln.toml.")
     return Refused("build.failed", message, f"The Dockerfile is in {request.context}.")

@@ -108,7 +108,7 @@ def _probe_missing_wheels(stack: Stack, target: Target, site: Site) -> None:
 
 
 def _os_stage(plan: Plan, dockerfile: str, base: Image, engine: Engine, use_cache: bool) -> tuple[str, Image]:
-    key = context.fingerprint(context.os_files(render.os_stage(dockerfile)), base.id)[:16]
+    key = context.fingerprint(context.os_files(render.os_stage(dockerfile)), engine.config_digest(base))[:16]
     tag = f"{images.CACHE_REPOSITORY}/os:{key}"
     with home.locked(f"os-{key}", waiting_for="another kiln to build the same OS stage"):
         if (use_cache or engine.site.offline) and (image := engine.image(tag)):
