@@ -11,6 +11,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import rattler
 
@@ -29,13 +30,14 @@ async def install(prefix: str, cache: Path, specs: list[str]) -> None:
 
 
 async def solve(subdir: str, cache: Path, specs: list[str]) -> None:
+    any_build: Any = getattr(rattler, "BuildString", str)("0")  # earlier releases take plain text
     records = await rattler.solve(
         [os.environ["KILN_CHANNEL"]],
         specs,
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         platforms=[subdir, "noarch"],  # type: ignore[list-item]
         virtual_packages=[
-            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), any_build)
             for name, version in _UNSEEN_HOST.items()
         ],
     )

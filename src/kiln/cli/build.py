@@ -17,7 +17,7 @@ from kiln.pipeline.session import Session, open_session
 from kiln.site import Site
 from kiln.stack.model import Stack
 
-_NOTHING_BUILT = {"image": None, "tags": [], "verdict": "failed", "report": None}
+_NOTHING_BUILT: dict[str, object] = {"image": None, "tags": [], "verdict": "failed", "report": None}
 
 
 def configure(parser: ArgumentParser) -> None:

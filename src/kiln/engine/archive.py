@@ -55,7 +55,7 @@ def load(
 
     said = ""
     # An empty chunk would end the request.
-    for event in engine.api.load_image(filter(None, stream())) or ():  # type: ignore[arg-type]
+    for event in engine.api.load_image(filter(None, stream())) or ():
         if cause := event.get("error"):
             raise Unavailable("engine.failed", f"{engine} cannot load the images: {cause}", fix_for(cause))
         said += event.get("stream", "") + "\n"

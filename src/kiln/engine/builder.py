@@ -42,10 +42,9 @@ class Builder:
         command = [*build.buildx(self.site), "build", f"--builder={self.name}", "--progress=plain"]
         # BuildKit's attestations would wrap the image in an index, and its SBOM needs an image from Docker Hub.
         command += ["--provenance=false", "--sbom=false", *self.outputs(destination, cache)]
-        environment = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}
         with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
             command += build.options(request, Path(scratch))
-            status, tail = build.follow(command, environment | {"BUILDX_GIT_INFO": "false"}, request.log, report)
+            status, tail = build.follow(command, self._environment(), request.log, report)
             if status:
                 raise self._unreachable(tail) or build.failure(request, tail)
 
@@ -61,6 +60,15 @@ class Builder:
             words.append(f"--cache-to={self._cache(cache.write, ',mode=max')}")
         output = f"--output=type=image,push=true{self._transport(destination)}"
         return [*words, *(f"--tag={name}" for name in names), output]
+
+    def _environment(self) -> dict[str, str]:
+        environment = {**os.environ, "BUILDX_GIT_INFO": "false"}
+        environment.pop("SOURCE_DATE_EPOCH", None)
+        if self.driver == "docker" and self.name != "default":
+            # Such a builder is a context's daemon, and buildx uses it only from within that context.
+            environment.pop("DOCKER_HOST", None)
+            environment["DOCKER_CONTEXT"] = self.name
+        return environment
 
     def _cache(self, where: str, options: str = "") -> str:
         return where if "=" in where else f"type=registry,ref={where}{options}{self._transport(where)}"

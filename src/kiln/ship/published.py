@@ -119,7 +119,7 @@ def report_of(image: Published) -> Report:
             f"no report attached to {image.reference} is a whole report of that image ({image.config_digest})",
             "Do not use this image. Find out who attached the report, and push a tested image.",
         )
-    for digest, report in sorted(own[::-1], key=lambda pair: -_WEIGHT[pair[1]["verdict"]]):  # newest among equals
+    for digest, report in sorted(own, key=lambda pair: _WEIGHT[pair[1]["verdict"]])[::-1]:  # newest among equals
         if signing.is_trusted(repository, digest):
             return report
     raise _unsigned(f"the report of {image.reference}", image)

@@ -1,0 +1,117 @@
+# Builds the matrix, pushes what passes, and promotes each candidate on a runner that has its card.
+# docs/buildkit.md lists the variables, secrets and runner labels that it needs.
+name: images
+
+on:
+  workflow_dispatch:
+  push:
+    branches: [main]
+    paths: [images/**, ops/**, src/**, templates/**]
+
+permissions:
+  contents: read
+
+# A registry cannot move a tag conditionally, so no two runs work on the aliases at once.
+concurrency: images
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  KILN_CONFIG: .github/kiln.toml
+  KILN_SITE: ${{ vars.KILN_SITE }}
+  REGISTRY: ${{ vars.KILN_REGISTRY }}
+
+jobs:
+  plan:
+    if: vars.KILN_REGISTRY != ''
+    runs-on: ubuntu-24.04
+    outputs:
+      builds: ${{ steps.matrix.outputs.builds }}
+      promotions: ${{ steps.matrix.outputs.promotions }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: make setup
+      - id: matrix
+        run: .venv/bin/python .github/matrix.py >>"$GITHUB_OUTPUT"
+        env:
+          ONLY: ${{ vars.KILN_ONLY }}
+          CARDS: ${{ vars.KILN_CARDS }}
+
+  build:
+    needs: plan
+    name: build ${{ matrix.stack }} ${{ matrix.chip }} ${{ matrix.arch }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.builds) }}
+    runs-on: ${{ matrix.arch == 'arm64' && (vars.KILN_RUNNER_ARM64 || 'ubuntu-24.04-arm') || vars.KILN_RUNNER_AMD64 || 'ubuntu-24.04' }}
+    timeout-minutes: 180
+    # The platforms of a stack share an alias, so they take turns.
+    concurrency: alias-${{ matrix.stack }}-${{ matrix.chip }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/site
+        with:
+          username: ${{ secrets.REGISTRY_USERNAME }}
+          password: ${{ secrets.REGISTRY_PASSWORD }}
+      - uses: docker/setup-buildx-action@v3
+        id: buildx
+        with:
+          driver-opts: ${{ vars.KILN_BUILDKIT_IMAGE && format('image={0}', vars.KILN_BUILDKIT_IMAGE) || '' }}
+      - name: Build and self-test
+        run: |
+          .venv/bin/kiln build "$STACK" --chip "$CHIP" --json --builder "$BUILDER" --registry "$REGISTRY" \
+            --cache-from "$REGISTRY/cache" --cache-to "$REGISTRY/cache" >build.json
+        env:
+          STACK: ${{ matrix.stack }}
+          CHIP: ${{ matrix.chip }}
+          BUILDER: ${{ steps.buildx.outputs.name }}
+      - name: Push with the evidence
+        run: .venv/bin/kiln push "$(jq -r .image build.json)" --registry "$REGISTRY" --json >pushed.json
+        env:
+          COSIGN_KEY: ${{ secrets.COSIGN_KEY }}
+          COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: ${{ matrix.id }}
+          path: |
+            build.json
+            pushed.json
+
+  promote:
+    needs: [plan, build]
+    # One stack's failure does not hold back the others.
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.promotions != '[]' }}
+    name: promote ${{ matrix.stack }} ${{ matrix.chip }} ${{ matrix.arch }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.promotions) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 120
+    concurrency: alias-${{ matrix.stack }}-${{ matrix.chip }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v4
+        with:
+          name: ${{ matrix.id }}
+      - uses: ./.github/actions/site
+        with:
+          username: ${{ secrets.REGISTRY_USERNAME }}
+          password: ${{ secrets.REGISTRY_PASSWORD }}
+      - name: Run the device tier on the very image that this run pushed
+        run: |
+          image=$(.venv/bin/python -c 'import json; print(json.load(open("pushed.json"))["tags"][0])')
+          .venv/bin/kiln promote "$image"
+        env:
+          COSIGN_KEY: ${{ secrets.COSIGN_KEY }}
+          COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
