@@ -132,7 +132,7 @@ def test_an_old_python_or_none_is_said_and_does_not_stop_the_others(lab, shelf, 
 def test_the_overlay_brings_this_checkouts_compat(lab, shelf, ours):
     venv = "/opt/kiln/venv/lib/python3.11/site-packages"
     foreign = shelf.layered(ours, f"rm -r {venv}/kiln_compat*", "LABEL io.torchkiln.vendor=")
-    stale = shelf.layered(ours, f"echo 'raise SystemExit(9)' > {venv}/kiln_compat/__init__.py")
+    stale = shelf.layered(ours, f"echo 'raise ImportError' > {venv}/kiln_compat/__init__.py")
     narrow = ["--tier", "host", "-k", "host.compat"]
     assert lab.json("test", foreign, *narrow).ok().json["environment"]["compat"] == []
     assert lab("test", stale, *narrow).status == 1

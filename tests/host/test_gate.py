@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import pytest
 
-from kiln.findings import Unavailable
+from kiln.findings import Refused, Unavailable
 from kiln.gate import reports
 from kiln.gate import run as gate
+from kiln.host.survey import Host
 from support import hosts
 from support.small_images import engine_of, labels
 from support.toys import write
@@ -83,3 +84,17 @@ def test_a_card_that_the_container_cannot_see_is_the_hosts_fault_and_is_tried_ag
     with pytest.raises(Unavailable, match="was given card 0"):
         judge(replace(REUSING, require_device=True), node="/dev/other{}")
     assert judge()[0]["verdict"] == "verified"
+
+
+def test_an_emulated_cpu_does_not_verify(shelf, monkeypatch):
+    passing = SELFTEST.replace("verdict=candidate outcome=not-run", "verdict=verified outcome=passed")
+    name = shelf.shell(*labels("cpu", "generic"), files={"/opt/kiln/bin/kiln-selftest": passing})
+    with engine_of(shelf.runner) as engine:
+        image = engine.require_image(name)
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setattr(Host, "platform", ({"linux/amd64", "linux/arm64"} - {image.platform.name}).pop())
+            report = gate.judge(engine, image, gate.Options())
+            assert (report["verdict"], report["checks"][0]["outcome"]) == ("candidate", "not-run")
+            with pytest.raises(Refused, match="this host is"):
+                gate.judge(engine, image, gate.Options(require_device=True))
+        assert gate.judge(engine, image, REUSING)["verdict"] == "verified"

@@ -183,3 +183,17 @@ def test_device_data_names_only_chips_that_the_vendor_has(name):
     vendor, data = vendors.load(name), devices.load(name)
     assert all(vendor.chip_named(word, "devices.toml") for word in data.chips)
     assert data.kubernetes.keys() - vendor.chips.keys() == {"default"}
+
+
+def test_what_a_real_h100_host_printed(tmp_path):
+    root = hosts.plain(tmp_path)
+    for path in ("nvidia0", "nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-caps/nvidia-cap1"):
+        write(root / "dev" / path, "")
+    write(root / "usr/local/nvidia/lib64/libcuda.so.1", "")
+    banner = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.178.04  Release Build\n"
+    write(root / "proc/driver/nvidia/version", banner)
+    row = "0, GPU-f6421dd2-d7c2-4426-0a38-27c6383f2319, 9.0, 0, 580.178.04, NVIDIA H100 80GB HBM3"
+    hosts.tool(root, "usr/local/nvidia/bin/nvidia-smi", hosts.printing(row))
+    result = found(root, "cuda")
+    assert (result.driver, [(card.chip, card.state) for card in result.cards]) == ("580.178.04", [("sm90", "idle")])
+    assert judged(root, "cuda", "sm90", "13.0").findings == []

@@ -18,6 +18,7 @@ from kiln.findings import BadInput, Finding, Unavailable
 from kiln.gate import kit, subject
 from kiln.host import grants, survey
 from kiln.pipeline.session import Session, open_session
+from kiln.site import Site
 
 # `kiln export bake` takes stacks, not an image, and so has a module and a parser of its own.
 SUBVERBS = {"bake": "kiln.cli.export_bake"}
@@ -41,7 +42,7 @@ def run(args: Namespace) -> Result:
     if args.format == "k8s" and not args.image:
         raise BadInput("usage", "a Job needs an image", "Name one, as the cluster will pull it.")
     if args.image is None:
-        result = Result(text=compose.of_shipped_stacks())
+        result = Result(text=compose.of_shipped_stacks(Site.load().mirrored(compose.REGISTRY_IMAGE)))
     else:
         with open_session() as session:
             workload, engine = _workload(session, args.image)

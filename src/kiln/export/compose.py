@@ -27,8 +27,8 @@ _USAGE = """\
 _VARIABLES = "PORT and REGISTRY_PORT move the published ports."
 
 
-def of_shipped_stacks() -> str:
-    """The project's compose.yaml. It depends on vendor data alone, never on this host."""
+def of_shipped_stacks(registry_image: str = REGISTRY_IMAGE) -> str:
+    """The project's compose.yaml. It does not depend on this host's cards."""
     services = {}
     for vendor in vendors.names():
         stacks = list(workloads.shipped(vendor))
@@ -38,7 +38,7 @@ def of_shipped_stacks() -> str:
     variables = f"IMAGE names another image, such as a candidate. DEVICES chooses cards (0).\n{_VARIABLES}"
     usage = _USAGE.format(vendor="cpu", server="serve-cpu-transformers", variables=variables)
     comment = f"Written by `kiln export compose -o compose.yaml`. Edit images/, not this file.\n\n{usage}"
-    return _file(comment, services, f"${{REGISTRY_IMAGE:-{REGISTRY_IMAGE}}}")
+    return _file(comment, services, f"${{REGISTRY_IMAGE:-{registry_image}}}")
 
 
 def of_image(workload: Workload, grant: Grant | None, kit: Path | None, registry_image: str) -> str:

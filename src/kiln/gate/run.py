@@ -20,9 +20,11 @@ from kiln.gate.reports import Report
 from kiln.host import devices, grants, survey
 from kiln.host.cards import Card
 from kiln.host.grants import Grant
+from kiln.host.survey import Host
 
 STANDARD_TIERS = ("image", "host", "device")
 _BAD_USAGE = 2
+_CARD = "device.card"
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,15 @@ def judge(engine: Engine, image: Image, options: Options, name: str = "the image
         }
         remarks = [*tested.findings, *grant.findings]
         earlier = reports.stored(digest) if options.is_standard else None
-        if options.reuse and earlier and earlier.get("host") == where and _is_best(earlier, grant, tested):
+        if options.reuse and earlier and earlier.get("host") == where and _is_best(earlier, grant, tested, host):
             progress.say("self-test: this image has passed on this host already")
             return earlier | {"remarks": msgspec.to_builtins(remarks)}
         on_cards = f" on card {', '.join(map(str, grant.cards))}" if grant.cards else ""
         with progress.step(f"self-test{on_cards}") as on_line:
             report = _run(engine, _container(image, tested, grant, options), on_line)
 
+    if report["verdict"] == "verified" and image.platform.name != host.platform:
+        report = _as_emulated(report, image.platform.name)
     unseen = _unseen_card(report, grant)
     if unseen and options.require_device:
         raise Unavailable(unseen.rule, unseen.message, unseen.fix)
@@ -102,10 +106,18 @@ def judge(engine: Engine, image: Image, options: Options, name: str = "the image
     return report
 
 
-def _is_best(earlier: Report, grant: Grant, tested: subject.Subject) -> bool:
+def _is_best(earlier: Report, grant: Grant, tested: subject.Subject, host: Host) -> bool:
     """Another run could not end better."""
-    can_verify = grant.cards or devices.load(tested.needs.vendor) is None
-    return bool(earlier["verdict"] == ("verified" if can_verify else "candidate"))
+    if earlier["verdict"] != "candidate":
+        return bool(earlier["verdict"] == "verified")
+    return not grant.cards and (devices.load(tested.needs.vendor) is not None or tested.needs.platform != host.platform)
+
+
+def _as_emulated(report: Report, platform: str) -> Report:
+    """The self-test takes the CPU that it finds for the device, and cannot know that it is QEMU's."""
+    absent = {"outcome": "not-run", "detail": f"{platform} was emulated; `kiln promote` on such a host verifies it"}
+    checks = [check | absent if check["id"] == _CARD else check for check in report["checks"]]
+    return report | {"verdict": "candidate", "checks": checks}
 
 
 def _container(image: Image, tested: subject.Subject, grant: Grant, options: Options) -> container.Container:
@@ -121,7 +133,7 @@ def _container(image: Image, tested: subject.Subject, grant: Grant, options: Opt
 
 
 def _unseen_card(report: Report, grant: Grant) -> Finding | None:
-    check = next((each for each in report["checks"] if each["id"] == "device.card"), None)
+    check = next((each for each in report["checks"] if each["id"] == _CARD), None)
     if not grant.cards or check is None or check["outcome"] != "not-run":
         return None
     message = f"the container was given card {grant.cards[0]}, yet {check['detail']}"

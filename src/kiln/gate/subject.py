@@ -42,7 +42,7 @@ def of(engine: Engine, image: Image, name: str, *, overlay: bool = False, python
     ours = identity.is_ours(image)
     if ours and python:
         raise BadInput("usage", f"kiln built {name}, and knows its Python", "Leave out --python.")
-    found = identity.require_python(engine, image, name, python) if overlay or not ours else None
+    found = identity.require_python(engine, image, name, "python3" if ours else python) if overlay or not ours else None
     needs = identity.needs_of(image, found)
     subject = _foreign(needs, found) if found and not ours else Subject(needs, [f"{ROOT}/bin/kiln-selftest"])
     return replace(subject, files=subject.files | _overlay(found)) if overlay and found else subject

@@ -63,6 +63,8 @@ def decide(
     if data is None:
         if wish.ids:
             raise BadInput("usage", f"a {needs.vendor} image uses no card", "Leave out --devices.")
+        if wish.required and needs.platform not in (None, host.platform):  # an emulator is not the device
+            raise Refused.of(fit.judge(host, needs).findings)
         return Grant()
     if data.runtime.variable in user_env:
         raise BadInput("usage", f"kiln sets {data.runtime.variable} itself", "Choose cards with --devices.")
