@@ -19,7 +19,11 @@ class Case(Struct, frozen=True):
     unit: str
 
     def __str__(self) -> str:
-        return f"{self.workload} {self.mode} {self.size} {self.unit}" if self.unit else self.workload
+        return f"{self.workload} {self.mode} {self.amount}" if self.unit else self.workload
+
+    @property
+    def amount(self) -> str:
+        return f"{self.size} {self.unit.removesuffix('s') if self.size == 1 else self.unit}"
 
 
 class Subject(Struct, frozen=True):

@@ -46,7 +46,7 @@ def cells(row: Row, threshold: float) -> list[str]:
         spread = [f"{row.time.ratio:.2f}", f"{row.time.noise:.1%}"] if row.time else ["", ""]
     return [
         case.workload,
-        *([case.mode, f"{case.size} {case.unit}"] if case.unit else ["", ""]),
+        *([case.mode, case.amount] if case.unit else ["", ""]),
         providers,
         *(_time(each) for each in measurements),
         *spread,

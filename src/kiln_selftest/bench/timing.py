@@ -31,11 +31,22 @@ class Prepared:
         if calls > 1:
             self._step()  # the other image has just had the caches
         self._synchronize()
-        started = time.perf_counter()
+        started, queued = time.perf_counter(), self._seconds_queued()
         for _ in range(calls):
             self._step()
         self._synchronize()
-        return (time.perf_counter() - started) / calls
+        queued = self._seconds_queued() - queued
+        return (time.perf_counter() - started - queued) / calls
+
+    def _seconds_queued(self) -> float:
+        """How long this thread has waited for a core. A card works on meanwhile, so there it must count."""
+        if self._accelerator:
+            return 0.0
+        try:
+            with open("/proc/thread-self/schedstat", "rb", buffering=0) as statistics:
+                return int(statistics.read().split()[1]) / 1e9
+        except OSError:  # not every kernel keeps them
+            return 0.0
 
     def _synchronize(self) -> None:
         if self._accelerator:
