@@ -3,8 +3,22 @@ import json
 
 import pytest
 
+from kiln import render
+from kiln.lock import model, state
+from kiln.lock.model import Base, Lock, Package, Target
+from kiln.stack.load import load
 from support import dockerd, registry, shipping, toys
 from support.runner import Kiln
+
+# The shape of a real one, with nothing in it that needs Python or a compiler.
+DOCKERFILE = """ARG BASE
+ARG OS=os
+FROM ${BASE} AS os
+COPY os/ /os/
+FROM ${OS} AS image
+COPY wheels/ /wheels/
+COPY record/ /opt/kiln/
+"""
 
 
 @pytest.fixture
@@ -66,3 +80,19 @@ def far_builder(second_docker, tmp_path):
     folder = tmp_path / "docker-config"
     toys.write(folder / "contexts/meta" / hashlib.sha256(b"far").hexdigest() / "meta.json", json.dumps(meta))
     return {"DOCKER_CONFIG": str(folder)}
+
+
+@pytest.fixture
+def small_stack(images, plain, tmp_path, monkeypatch):
+    """A stack and its locked target: one toy wheel, on a toy base in the registry."""
+    base = images.make(None)
+    shipping.engine_push(images.engine, base, plain)
+    wheel = toys.wheel(tmp_path / "dist", images.name, "1.0")
+    text = f'extends = "cpu"\nbase = "{plain.host}/{base.name}"\nwheels = ["dist"]'
+    stack = load(str(toys.write(tmp_path / f"{images.name}.toml", text)))
+    record = Base("registry", "2.36", ref=stack.base, digest=plain.digest(base.repository, base.tag))
+    package = Package(images.name, "1.0", wheel.name, hashlib.sha256(wheel.read_bytes()).hexdigest(), "wheels", "user")
+    target = Target(stack.platform.name, state.inputs_of(stack), record, packages=[package])
+    model.write(stack.path.with_suffix(".lock"), Lock(model.FORMAT, [target]))
+    monkeypatch.setattr(render, "dockerfile", lambda plan: DOCKERFILE)
+    return stack, target

@@ -2,16 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from kiln import platforms
-from kiln.engine.build import Request
 from kiln.engine.builder import Builder, Cache
 from kiln.findings import BadInput
-from kiln.pipeline import matrix, pull
-from kiln.ship import published
-from kiln.ship.repository import Repository
+from kiln.pipeline import bake, isolated, matrix, stages
+from kiln.pipeline.session import open_session
 from kiln.site import Site
 from kiln.site.model import SiteFile
 from kiln.stack import vendor as vendors
@@ -21,36 +20,54 @@ from support.runner import CHECKOUT, CLOSED
 AMD64 = platforms.parse("amd64")
 
 
-@pytest.mark.slow
-def test_an_isolated_builder_takes_its_base_by_digest_and_its_cache_from_the_registry(
-    pusher, node, images, plain, far_builder, tmp_path
-):
-    base = images.make(None)
-    shipping.engine_push(images.engine, base, plain)
-    by_digest = f"{plain.host}/kiln/cpu@{plain.digest('kiln/cpu', base.tag)}"
-    toys.write(tmp_path / "context/Dockerfile", "ARG OS\nFROM ${OS}\nCOPY file /file\n")
-    toys.write(tmp_path / "context/file", images.name)
-    request = Request(tmp_path / "context", platforms.native(), tmp_path / "log", arguments={"OS": by_digest})
-    cache = f"{plain.host}/kiln/cache:toy"
+@pytest.fixture
+def user(pusher, far_builder):
+    return pusher.using(PATH=shipping.path_with("oras", "docker-buildx"), **far_builder)
 
-    def build(tag, cache):
+
+@pytest.mark.slow
+def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the_registry(
+    user, node, images, plain, small_stack, capsys
+):
+    def build(cache):
         with shipping.engine_of(node) as far:  # as a new builder would be
             for each in far.api.images():
                 if plain.host in " ".join([*(each["RepoTags"] or []), *(each["RepoDigests"] or [])]):
                     far.api.remove_image(each["Id"], force=True)
             far.api.prune_builds(all=True)
-        path = shipping.path_with("oras", "docker-buildx")
-        with shipping.engine_of(pusher.using(PATH=path, **far_builder)) as engine:
-            staging = Repository(f"{plain.host}/kiln/staging", engine.site)
-            Builder.named("far", engine.site).build(request, staging.reference(tag), cache, "build")
-            image = pull.download(engine, published.require(staging, tag, request.platform))
+        with shipping.engine_of(user) as engine:
+            staging = isolated.staging(f"{plain.host}/kiln", engine.site)
+            make = isolated.Isolated(Builder.named("far", engine.site), staging, cache)
+            image = make(*small_stack, engine, locked=True, use_cache=True)
         images.made.append(image.id)
-        return image, "CACHED" in request.log.read_text().rpartition("COPY file")[2]
+        return image, (user.home / "logs" / f"{stages.work_name(small_stack[0])}.log").read_text()
 
-    first, cached = build("first", Cache(write=cache))
-    assert (first.tags, len(first.layers), cached) == ([], 3, False)
-    second, cached = build("second", Cache(read=cache))
-    assert (second.layers, cached) == (first.layers, True)
+    first, log = build(Cache(write=f"{plain.host}/kiln/cache"))
+    os_tag, untested = plain.tags("kiln/staging")
+    assert f"FROM {plain.host}/kiln/staging@{plain.digest('kiln/staging', os_tag)}" in log
+    assert (first.tags, len(first.layers), untested[:9]) == ([], 5, "untested-")
+    assert len(plain.tags("kiln/cpu")) == 1  # the base
+    assert "CACHED" not in log.rpartition("COPY record")[2]
+
+    capsys.readouterr()
+    second, log = build(Cache(read=f"{plain.host}/kiln/cache"))
+    assert "OS stage: " in capsys.readouterr().err
+    assert second.layers == first.layers
+    assert "CACHED" in log.rpartition("COPY record")[2]
+
+
+@pytest.mark.slow
+def test_bake_builds_an_exported_folder_on_another_machine(user, node, plain, small_stack, tmp_path):
+    with mock.patch.dict(os.environ, user.env, clear=True), open_session() as session:
+        staging = isolated.staging(f"{plain.host}/kiln", session.site)
+        (target,) = bake.export([small_stack[0]], session, tmp_path / "out", staging, locked=True).values()
+    folder = (tmp_path / "out").rename(tmp_path / "carried")
+    environment = node.env | {"BUILDX_CONFIG": str(tmp_path / "buildx")}
+    subprocess.run([shipping.helper("docker-buildx"), "bake", "--load"], cwd=folder, env=environment, check=True)
+    with shipping.engine_of(node) as engine:
+        image = engine.image(target["tags"][0])
+    assert len(image.layers) == 5
+    assert image.tags[0].startswith("kiln-untested/cpu:")
 
 
 def test_a_builder_that_can_keeps_every_stage_in_the_cache():

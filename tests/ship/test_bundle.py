@@ -6,7 +6,8 @@ import tarfile
 import pytest
 
 from kiln.findings import Refused
-from kiln.ship import sealed
+from kiln.pipeline import save, stages
+from kiln.ship import installer, sealed
 from support import shipping
 
 pytestmark = pytest.mark.slow
@@ -115,3 +116,26 @@ def test_nothing_is_saved_without_a_report_or_without_its_inputs(lab, images, tm
     assert lab.json("save", images.make(None).id, "-o", path).rules == ["evidence.missing"]
     assert lab.json("save", images.make().id, "--inputs", "-o", path).rules == ["save.inputs"]
     assert path.read_text() == "an earlier bundle"
+
+
+def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
+    pusher, node, images, plain, small_stack, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(installer, "files", lambda *_: {})  # 220 MB; the heavy test installs it
+    path = shipping.path_with("docker-buildx")
+    with shipping.engine_of(pusher.using(PATH=path)) as engine:
+        built = stages.make(*small_stack, engine, locked=True, use_cache=True)
+        images.made.append(built.id)
+        shipping.Toy(built.id, "cpu", "").store_report(pusher, "verified")
+        save.save(engine, [built.id], tmp_path / "bundle.tar", with_inputs=True)
+    next(tmp_path.glob("dist/*.whl")).unlink()
+
+    assert node.json("load", tmp_path / "bundle.tar").ok().json["inputs"]
+    node("clean").ok()
+    asked = plain.requests()
+    with shipping.engine_of(node.using(PATH=path)) as engine:
+        engine.site.offline = True
+        rebuilt = stages.make(*small_stack, engine, locked=True, use_cache=True)
+    assert rebuilt.layers[:3] == built.layers[:3]
+    assert plain.requests() == asked
+    assert not list(node.home.glob("logs/os-*"))

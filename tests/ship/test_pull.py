@@ -29,8 +29,7 @@ def test_with_no_registry_it_says_that_none_is_published(kiln):
 def test_it_picks_by_vendor_chip_and_driver(pusher, puller, images, tmp_path):
     default = images.make(name="torch", vendor="cuda", chip="sm90", sdk="13.0")
     ampere = images.make(name="torch", vendor="cuda", chip="sm80", sdk="12.9")
-    for toy in (default, ampere):
-        pusher("push", toy.id).ok()
+    shipping.publish(pusher, default, ampere)
 
     def pull(name, *words, **card):
         return puller.json("pull", *words, env={"KILN_HOST_ROOT": hosts.nvidia(tmp_path / name, **card)})
@@ -48,9 +47,9 @@ def test_it_picks_by_vendor_chip_and_driver(pusher, puller, images, tmp_path):
 
 def test_another_stack_of_the_vendor_stands_in_for_its_default(pusher, puller, images):
     older, server = (images.make(name=name, **S5000) for name in ("torch2.9", "vllm"))
-    pusher("push", server.id).ok()
+    shipping.publish(pusher, server)
     assert puller.json("pull", "musa", "--chip", "s5000").rules == ["pull.none"]
-    pusher("push", older.id).ok()
+    shipping.publish(pusher, older)
     assert puller.json("pull", "musa", "--chip", "s5000").ok().json["image"] == older.id
 
 
@@ -64,14 +63,13 @@ def test_a_candidate_needs_a_flag_and_a_verified_image_comes_first(pusher, pulle
 
     retag(plain, candidate, candidate.alias)  # a tag's name alone verifies nothing
     assert puller.json(*words, "--candidate").rules == ["evidence.mismatch"]
-    pusher("push", verified.id).ok()
+    shipping.publish(pusher, verified)
     assert puller.json(*words, "--candidate").ok().json["image"] == verified.id
 
 
 def test_evidence_of_another_image_is_refused(pusher, puller, images, plain, tmp_path):
     tested, untested, other_stack = images.make(), images.make(None), images.make(name=f"{images.name}b")
-    for toy in (tested, other_stack):
-        pusher("push", toy.id).ok()
+    shipping.publish(pusher, tested, other_stack)
     shipping.engine_push(images.engine, untested, plain)
     retag(plain, untested, tested.alias)
     words = ("pull", f"cpu/{images.name}")
@@ -102,5 +100,5 @@ def test_a_site_with_a_key_takes_only_what_it_signed(lab, node, pusher, images, 
     attach(plain, toy, shipping.report("verified", image=toy.id), tmp_path)
     assert strict.json(*words).ok().json["verdict"] == "candidate"  # the unsigned verdict counts for nothing
 
-    pusher("push", unsigned.id).ok()
+    shipping.publish(pusher, unsigned)
     assert strict.json(*words).rules == ["signature.invalid"]

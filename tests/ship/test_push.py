@@ -11,7 +11,9 @@ from in_toto_attestation.predicates.provenance.v1 import provenance_pb2
 from in_toto_attestation.v1 import statement_pb2
 from in_toto_attestation.v1.statement import Statement
 
-from kiln import platforms
+from kiln import platforms, tools
+from kiln.ship import aliases
+from kiln.site import Site
 from support import registry, shipping, toys
 
 pytestmark = pytest.mark.slow
@@ -177,3 +179,29 @@ def test_a_malformed_registry_is_bad_usage(kiln, named):
     run = kiln.json("push", "image", "--registry", named)
     assert (run.status, run.rules) == (2, ["registry.invalid"])
     assert "hunter2" not in run.stdout + run.stderr
+
+
+def test_a_platform_that_is_added_meanwhile_is_kept(lab, pusher, images, plain, keys, tmp_path, monkeypatch):
+    ours, theirs = images.make(), images.make(arch=OTHER_ARCH)
+    other_machine = pusher.using(KILN_HOME=tmp_path / "other", DOCKER_HOST=images.engine.address)
+    theirs.store_report(other_machine, "verified")
+    record, pending = aliases._record, [theirs]
+
+    def record_and_be_overtaken(*arguments):
+        record(*arguments)
+        if pending:
+            other_machine("push", pending.pop().id).ok()
+
+    monkeypatch.setattr(aliases, "_record", record_and_be_overtaken)
+    shipping.publish(shipping.at_site(lab, plain, tmp_path / "signer.toml", signing_key=keys[0]), ours)
+    assert len(plain.manifest("kiln/cpu", ours.alias)["manifests"]) == 2
+    # Theirs is unsigned, so our key does not vouch for the index.
+    assert not shipping.cosign_accepts(plain, f"{plain.host}/kiln/cpu:{ours.alias}", keys[1])
+
+
+@pytest.mark.parametrize(("version", "used"), [("3.0.4", "host"), ("2.6.0", "private")])
+def test_a_cosign_that_would_call_out_is_passed_over(tmp_path, monkeypatch, version, used):
+    toys.write(tmp_path / "host/bin/cosign", f"#!/bin/sh\necho 'GitVersion:    v{version}'").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "host/bin"))
+    monkeypatch.setattr(tools, "private_prefix", lambda *_: tmp_path / "private")
+    assert tools.program("cosign", Site()) == tmp_path / used / "bin/cosign"

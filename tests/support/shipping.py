@@ -19,6 +19,8 @@ from kiln import platforms, tools
 from kiln.engine import archive
 from kiln.engine.connect import connect
 from kiln.engine.push import push
+from kiln.pipeline import publish as publishing
+from kiln.ship.repository import prefix
 from kiln.site import Site
 from support import toys
 from support.runner import CACHE
@@ -110,6 +112,13 @@ def cosign_accepts(registry, reference, key):
 def engine_of(runner):
     with mock.patch.dict(os.environ, runner.env, clear=True), connect(Site.load()) as engine:
         yield engine
+
+
+def publish(runner, *images):
+    """`kiln push` for a test's set-up, without the cost of a process."""
+    with engine_of(runner) as engine:
+        for toy in images:
+            publishing.publish(engine, toy.id, prefix(engine.site, None))
 
 
 def engine_push(engine, toy, registry):

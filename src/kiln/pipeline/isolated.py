@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from kiln import context, home, ledger, progress, render
-from kiln.base.images import CACHE_REPOSITORY
+from kiln.base import baseline, images
 from kiln.engine.build import Request
 from kiln.engine.builder import Builder, Cache
 from kiln.engine.client import Engine, Image
@@ -69,11 +69,13 @@ def prepare(
     if staged:
         progress.say(f"OS stage: {staged.reference}")
         image = pull.download(engine, staged)
-        name = f"{CACHE_REPOSITORY}/os:staged-{staged.config_digest.removeprefix('sha256:')[:16]}"
+        name = f"{images.CACHE_REPOSITORY}/os:staged-{staged.config_digest.removeprefix('sha256:')[:16]}"
         engine.tag(image.id, name)
         ledger.record(engine, image)
-        files = context.own_files(plan, target, render.dockerfile(plan))
-        return Prepared(plan, target, image, image, name, files), staged.reference
+        # Only an adopted base is needed for its own sake: it is tested untouched.
+        base = images.obtain(stack, target.base, engine, exactly=True).image if stack.settings.adopt else image
+        files = context.own_files(plan, target, render.dockerfile(plan)) | baseline.files(plan, target, base, engine)
+        return Prepared(plan, target, base, image, name, files), staged.reference
     prepared = stages.prepare(stack, target, engine, locked=locked, use_cache=use_cache)
     push(engine, prepared.os_stage, staging.reference(_os_tag(prepared.plan)))
     return prepared, published.require(staging, _os_tag(prepared.plan), stack.platform).reference
