@@ -66,6 +66,12 @@ FILE_HASHES = "cd /opt/kiln && find . -type f -print0 | sort -z | xargs -0 sha25
 
 
 @pytest.fixture(scope="module")
+def embedded_lab(embedded_lab, run_folder):
+    """An embedded engine that starts empty, and that no other worker uses."""
+    return embedded_lab.using(KILN_HOME=run_folder / "own-stack")
+
+
+@pytest.fixture(scope="module")
 def site(tmp_path_factory, embedded_lab):
     """The stack, locked against an index that is then stopped, and a site file that maps it to another."""
     folder = tmp_path_factory.mktemp("own") / "my project"
@@ -98,7 +104,20 @@ def site(tmp_path_factory, embedded_lab):
 
 
 @pytest.fixture(scope="module")
-def on_podman(site, embedded_lab):
+def left_on_podman(site, embedded_lab):
+    """What Ctrl-C in the middle of a layer leaves: the engine's containers, and mounts."""
+    with embedded_lab.popen("build", site["stack"], "--locked", env=site["env"]) as process:
+        embedded_lab.read_until(process, "installing torch")
+        process.send_signal(signal.SIGINT)
+        assert embedded_lab.finish(process).status == 130
+    containers = subprocess.check_output([embedded_lab.home / "bin/podman", "ps", "--all", "--external", "--quiet"])
+    return containers.split(), [
+        line for line in Path("/proc/self/mounts").read_text().splitlines() if str(embedded_lab.home) in line
+    ]
+
+
+@pytest.fixture(scope="module")
+def on_podman(site, embedded_lab, left_on_podman):
     return embedded_lab.json("build", site["stack"], "--locked", env=site["env"]).ok()
 
 
@@ -140,6 +159,10 @@ def test_the_embedded_engine_builds_it_and_says_how_to_reach_it(on_podman, embed
     assert any("/hello_" in path for path, _ in site["apt"].requests)
     command = [*built["engine"]["command"], "run", "--rm", built["tags"][1], "printenv", "AWKWARD"]
     assert subprocess.check_output(command, text=True) == AWKWARD + "\n"
+
+
+def test_ctrl_c_leaves_nothing_in_the_embedded_engine(left_on_podman):
+    assert left_on_podman == ([], [])
 
 
 def test_the_hosts_podman_is_used_where_there_is_one(on_podman, embedded_lab):

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -65,7 +66,8 @@ def build(engine: Engine, request: Request, title: str) -> Image:
     with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
         id_file = Path(scratch, "id")
         command += [f"--iidfile={id_file}", *options(request, Path(scratch))]
-        status, tail = follow(command, _environment(engine), request.log, report)
+        with podman.building() if engine.kind == "embedded" else nullcontext():
+            status, tail = follow(command, _environment(engine), request.log, report)
         if status:
             engine_is_up = _answers(engine)
             raise failure(request, tail) if engine_is_up else stopped_answering(str(engine))

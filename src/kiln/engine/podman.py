@@ -76,7 +76,7 @@ def embedded(site: Site) -> Iterator[Engine]:
         with home.locked("podman-users", shared=True), _served("embedded", str(launcher), site) as engine:
             yield engine
     finally:
-        _end_pause_process()
+        _tidy_up(str(launcher))
 
 
 def _obstacle() -> str | None:
@@ -181,10 +181,26 @@ def _runtime_folder(state: Path) -> Path:
     return run
 
 
-def _end_pause_process() -> None:
-    """Rootless Podman keeps a process to hold its user namespace. The last kiln to leave ends it."""
-    if os.geteuid() != 0:
-        with home.if_free("podman-users") as alone:
-            launcher = str(home.root() / "bin" / "podman")
-            if alone and not processes.run([launcher, "ps", "--quiet"]).stdout.strip():
-                processes.run([launcher, "system", "migrate"])
+@contextmanager
+def building() -> Iterator[None]:
+    """Marks a build for as long as it has not ended by itself: one that is stopped leaves a working container."""
+    marker = home.folder("podman", "unfinished") / os.urandom(6).hex()
+    marker.touch()
+    yield
+    marker.unlink()
+
+
+def _tidy_up(launcher: str) -> None:
+    """The last kiln to leave removes what stopped builds left, and what Podman would keep running."""
+    with home.if_free("podman-users") as alone:
+        if not alone:
+            return
+        if markers := list(home.folder("podman", "unfinished").iterdir()):
+            listing = processes.run([launcher, "ps", "--all", "--external", "--format={{.Names}}"]).stdout
+            if working := [name for name in listing.split() if "working-container" in name]:
+                processes.run([launcher, "rm", "--force", *working])
+            for marker in markers:
+                marker.unlink(missing_ok=True)
+        # Rootless Podman keeps a process to hold its user namespace.
+        if os.geteuid() != 0 and not processes.run([launcher, "ps", "--quiet"]).stdout.strip():
+            processes.run([launcher, "system", "migrate"])
