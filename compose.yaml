@@ -4,7 +4,7 @@
 #   MODEL=/path/to/model docker compose up serve-cpu-transformers      # clients ask for the model "model"
 #   docker compose up registry
 #
-# IMAGE names another image, such as a candidate. DEVICES chooses cards (0).
+# IMAGE names another image that the engine has. DEVICES chooses cards (0).
 # PORT and REGISTRY_PORT move the published ports.
 services:
   selftest-ascend:

@@ -35,7 +35,7 @@ def of_shipped_stacks(registry_image: str = REGISTRY_IMAGE) -> str:
         services[f"selftest-{vendor}"] = _selftest(stacks[0], None, None, f"${{IMAGE:-{stacks[0].image}}}")
         for each in filter(lambda workload: workload.server, stacks):
             services[_server_name(each)] = _server(each, None, f"${{IMAGE:-{each.image}}}")
-    variables = f"IMAGE names another image, such as a candidate. DEVICES chooses cards (0).\n{_VARIABLES}"
+    variables = f"IMAGE names another image that the engine has. DEVICES chooses cards (0).\n{_VARIABLES}"
     usage = _USAGE.format(vendor="cpu", server="serve-cpu-transformers", variables=variables)
     comment = f"Written by `kiln export compose -o compose.yaml`. Edit images/, not this file.\n\n{usage}"
     return _file(comment, services, f"${{REGISTRY_IMAGE:-{registry_image}}}")
