@@ -16,10 +16,19 @@ from typing import Any
 from kiln_selftest import explain
 
 _POLL_SECONDS = 0.1
+_MOST_STRETCH = 4
 
 
 class Stopped(Exception):
     """The run was interrupted."""
+
+
+def _overload() -> float:
+    """By how much to stretch a time limit: on an overloaded host, a slow check is not a hung one."""
+    try:
+        return min(max(os.getloadavg()[0] / (os.cpu_count() or 1), 1), _MOST_STRETCH)
+    except OSError:
+        return 1
 
 
 class Child:
@@ -55,7 +64,7 @@ class Child:
         """Yield until the process ends, or is silent for longer than `patience()` seconds."""
         assert self._process.stdout
         pipe, unread = self._process.stdout.fileno(), b""
-        deadline = time.monotonic() + patience()
+        last_heard = time.monotonic()
         while not self._stop.is_set():
             # End of file proves nothing either way: a forked descendant may hold the pipe open.
             ended = self._process.poll() is not None
@@ -65,10 +74,10 @@ class Child:
                 for line in lines:
                     if (start := line.find(b'{"event"')) >= 0:  # start-up hooks print banners
                         yield json.loads(line[start:])
-                        deadline = time.monotonic() + patience()
+                        last_heard = time.monotonic()
             elif ended:
                 return
-            elif time.monotonic() > deadline:
+            elif time.monotonic() - last_heard > patience() * _overload():
                 self._hung = True
                 return
             elif ready:

@@ -71,7 +71,7 @@ class Supervisor:
             orders.finished.append(check.id)
             self.on_check(check)
 
-        with Child(command, _with_fresh_caches({**env, **orders.job.env}, folder), folder, self.stop) as child:
+        with Child(command, _worker_environment({**env, **orders.job.env}, folder), folder, self.stop) as child:
             for event in child.events(patience):
                 match event["event"]:
                     case "importing":
@@ -96,9 +96,10 @@ class Supervisor:
         return step.skippable
 
 
-def _with_fresh_caches(env: dict[str, str], folder: Path) -> dict[str, str]:
+def _worker_environment(env: dict[str, str], folder: Path) -> dict[str, str]:
     """A warm cache would hide a missing compiler or patch, and ambient settings would steer pytest."""
     return {
+        "OMP_WAIT_POLICY": "PASSIVE",  # workers share the cores, and spinning threads would starve each other
         **{name: value for name, value in env.items() if not name.startswith("PYTEST_")},
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "TMPDIR": str(folder),  # Inductor keeps precompiled headers here, whatever its cache folder

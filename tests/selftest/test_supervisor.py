@@ -2,12 +2,14 @@
 
 import signal
 import subprocess
+import threading
 import time
 from xml.etree import ElementTree
 
 import pytest
 
 from kiln_selftest import explain
+from kiln_selftest.child import Child
 from support.toy_image import run_suite
 
 pytestmark = pytest.mark.slow
@@ -198,3 +200,11 @@ def test_sigill_names_the_flags_that_the_host_lacks(tmp_path, monkeypatch, machi
     words = explain.exit_status(-signal.SIGILL, tmp_path / "cpuinfo").split()
     assert lacking in words
     assert present not in words
+
+
+@pytest.mark.parametrize(("load", "heard"), [(0.5, 0), (3, 1)])
+def test_time_limits_stretch_on_an_overloaded_host(tmp_path, monkeypatch, load, heard):
+    monkeypatch.setattr("os.getloadavg", lambda: (load * os.cpu_count(), 0, 0))
+    slow = ["sh", "-c", """sleep 2; echo '{"event": "result"}'"""]
+    with Child(slow, dict(os.environ), tmp_path, threading.Event()) as child:
+        assert len(list(child.events(lambda: 1.2))) == heard
