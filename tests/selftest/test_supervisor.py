@@ -1,5 +1,6 @@
 """Whatever a check does to its process, it gets one result, and the others still run."""
 
+import os
 import signal
 import subprocess
 import threading
