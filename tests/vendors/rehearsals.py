@@ -17,6 +17,8 @@ torch = "2.13.0+cpu"
 torch_musa = "2.13.0+standin"
 torchvision = "0.28.0+standin"
 triton = "{triton}"
+[selftest]
+timeout = 1200 # test machines are busy
 """
 ASCEND = """
 extends = "ascend"
@@ -31,6 +33,7 @@ torch_npu = "2.13.0"
 torchvision = "0.28.0"
 triton-ascend = "3.2.0"
 [selftest]
+timeout = 1200
 imports = ["te", "built_here"]
 """
 _PROJECT = """

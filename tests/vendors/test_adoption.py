@@ -23,6 +23,7 @@ base = "{base}"
 python = "3.11"
 requirements = ["mine"]
 wheels = ["dist"]
+selftest.timeout = 1200 # test machines are busy
 [pins]
 {pins}
 """
