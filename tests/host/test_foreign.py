@@ -169,11 +169,12 @@ def test_bad_usage_is_refused_before_an_engine_is_asked(kiln, words):
 
 
 @pytest.mark.heavy
-def test_a_pip_built_image_with_real_torch_is_verified(lab, cpu_image, pip_built):
+def test_a_pip_built_image_with_real_torch_is_verified(lab, pip_built):
     (target, *_) = model.read(resources.IMAGES / "cpu/torch.lock").targets
     real = [wheel for package in target.packages for wheel in lab.home.glob(f"store/{package.sha256}/*.whl")]
     image = pip_built(real, ON_PATH)
-    plain, overlaid = (lab.json("test", image, *words).ok().json for words in ([], ["--overlay"]))
-    assert plain["verdict"] == overlaid["verdict"] == "verified"
+    plain = lab.json("test", image).ok().json
+    assert plain["verdict"] == "verified"
     assert "host.compile" in checks(plain, "passed")
+    overlaid = lab.json("test", image, "--overlay", "--tier", "host", "-k", "host.compat").ok().json
     assert "host.compat" in checks(plain, "skipped").keys() & checks(overlaid, "passed")

@@ -4,7 +4,7 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -51,6 +51,7 @@ def read(path: Path) -> list[Problem]:
 
 
 def sit(client: Client, exam: Exam) -> dict[str, float]:
+    client = replace(client, seconds=client.seconds * _AT_ONCE)  # some servers answer one at a time
     examples = "".join(f"Question: {each.question}\nAnswer: {each.answer}\n\n" for each in exam.examples)
 
     def ask(problem: Problem) -> tuple[Decimal | None, int]:
