@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 needs_ascend_wheel = pytest.mark.skipif(sys.version_info >= (3, 12), reason="triton-ascend 3.2.0 ends at Python 3.11")
 
 # For each round: the canaries that must notice, the file, its text and the replacement, and the complaint.
-FAULTS = [
+PLANTED = [
     [
         ("moe-atomic-add", "moe", "tl.load(experts + token), 1)", "tl.load(experts + token), 0)", "not invertible"),
         ("moe-cumsum", "moe", "axis=0) - 1", "axis=0)", "out of range"),
@@ -81,10 +81,10 @@ def test_all_pass_interpreted(tmp_path):
 
 
 def test_each_canary_has_a_planted_fault():
-    assert {name for names, *_ in FAULTS[0] for name in names.split()} == {canary.name for canary in CANARIES}
+    assert {name for names, *_ in PLANTED[0] for name in names.split()} == {canary.name for canary in CANARIES}
 
 
-@pytest.mark.parametrize("faults", FAULTS, ids=["first", "second"])
+@pytest.mark.parametrize("faults", PLANTED, ids=["first", "second"])
 def test_planted_faults_fail_safe_forms_and_warn_of_fragile_ones(tmp_path, monkeypatch, faults):
     package = shutil.copytree(kit.PACKAGE, tmp_path / "kiln_selftest")
     monkeypatch.setattr(kit, "PACKAGE", package)

@@ -36,7 +36,7 @@ def plan_nothing(): pass
 
 
 def plan(folder, chip, keyword, compiler=("ascendnpu-ir==1.2.0",)):
-    files = [toys.write(folder / "k.py", KERNELS), toys.write(folder / "no_plans.py", "")]
+    files = [toys.write(folder / "k.py", KERNELS), toys.write(folder / "other/k.py", "")]
     selftest = {"triton_backend": "ascend", "chip": {"compile_target": chip}, "kernels": list(map(str, files))}
     wheels = unpacked("triton-ascend==3.2.0", "pybind11", *compiler)
     return run_suite(folder, "triton/test_planning.py", keyword=keyword, selftest=selftest, PYTHONPATH=wheels)
@@ -60,7 +60,7 @@ def a2(tmp_path_factory):
         ("k.py::plan_capped", "passed", "fits"),
         ("k.py::plan_invalid", "failed", "did not compile"),
         ("k.py::plan_nothing", "failed", "launches no kernel"),
-        ("no_plans.py", "failed", "plan_*"),
+        ("other/k.py", "failed", "plan_*"),
     ],
 )
 def test_a_users_kernels(a2, entry, outcome, text):

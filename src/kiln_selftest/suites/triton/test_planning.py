@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -90,15 +91,22 @@ def _phrase(plan: Plan) -> str:
     return f"has a {plan.text}" if plan.fit == "overflow" else plan.text
 
 
+def _user_files(manifest: Manifest) -> dict[str, Path]:
+    """By their names below the folder that they share, as two folders may each hold a plans.py."""
+    paths = [Path(path) for path in manifest.kernels]
+    root = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    return {str(path.relative_to(root)): path for path in paths}
+
+
 def _user_plans(manifest: Manifest) -> list[str]:
     """`file::function` for each plan_* function; the file alone if it has none, or cannot be read."""
     found = []
-    for path in map(Path, manifest.kernels):
+    for file, path in _user_files(manifest).items():
         names = []
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             functions = (node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.FunctionDef))
-            names = [f"{path.name}::{node.name}" for node in functions if node.name.startswith("plan_")]
-        found += names or [path.name]
+            names = [f"{file}::{node.name}" for node in functions if node.name.startswith("plan_")]
+        found += names or [file]
     return found
 
 
@@ -107,7 +115,7 @@ def test_plan_kernel(entry: str, chip: str, manifest: Manifest, monkeypatch: pyt
     from kiln_selftest.planning import recorder
 
     file, _, function = entry.partition("::")
-    path = next(path for path in map(Path, manifest.kernels) if path.name == file)
+    path = _user_files(manifest)[file]
     spec = importlib.util.spec_from_file_location("kiln_user_kernels", path)
     assert spec and spec.loader, f"{path} is not a Python file"
     module = importlib.util.module_from_spec(spec)
