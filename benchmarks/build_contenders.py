@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -51,7 +50,7 @@ class Kiln:
                 said += line
                 if stop_at_gate and line.startswith("self-test ..."):
                     stopped = time.perf_counter()
-                    process.send_signal(signal.SIGINT)
+                    process.terminate()
             _, status, usage = os.wait4(process.pid, 0)
         seconds = (stopped or time.perf_counter()) - started
         if status and not stopped:

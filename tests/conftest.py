@@ -4,6 +4,7 @@ KILN_TEST_DOCKER_HOST and KILN_TEST_HOME name a daemon and a home to keep from r
 """
 
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def _is_worker(config):
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not _is_worker(config):
         # Under /tmp, since sockets are made there and their paths must be short.
         os.environ[_RUN_FOLDER] = tempfile.mkdtemp(prefix="kiln-test-", dir="/tmp")
