@@ -31,9 +31,9 @@ def image(shelf):
 
 
 @contextmanager
-def started(runner, image, script):
+def started(runner, image, script, **options):
     """A run whose script has printed its first line."""
-    with runner.popen("run", image, "--", "sh", "-c", script) as process:
+    with runner.popen("run", image, "--", "sh", "-c", script, **options) as process:
         try:
             assert process.stdout.readline() == "ready\n"
             yield process
@@ -58,6 +58,14 @@ def test_a_signal_reaches_the_command_and_leaves_no_container(either, number):
         process.send_signal(number)
         assert (process.stdout.read(), process.wait(60)) == ("caught\n", 5)
     assert not shelf.containers_of(image)
+
+
+def test_a_background_job_is_interrupted_too(lab, image):
+    """A script starts its background jobs with SIGINT ignored."""
+    script = "trap 'exit 5' INT; echo ready; while :; do sleep 0.1; done"
+    with started(lab, image, script, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)) as process:
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 5
 
 
 def test_a_second_signal_kills_a_command_that_ignores_the_first(lab, shelf, image):

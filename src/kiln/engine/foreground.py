@@ -61,7 +61,7 @@ def _writer(descriptor: int) -> container.Sink:
 @contextmanager
 def _handling(number: int, handler: Callable[[int, Any], None]) -> Iterator[None]:
     before = signal.getsignal(number)
-    if before is not signal.SIG_IGN:  # as under nohup
+    if (number, before) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
         signal.signal(number, handler)
     try:
         yield
