@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from kiln import context, home, ledger, progress, render
-from kiln.base import baseline, images
+from kiln.base import images
 from kiln.engine.build import Request
 from kiln.engine.builder import Builder, Cache
 from kiln.engine.client import Engine, Image
@@ -74,8 +74,7 @@ def prepare(
         ledger.record(engine, image)
         # Only an adopted base is needed for its own sake: it is tested untouched.
         base = images.obtain(stack, target.base, engine, exactly=True).image if stack.settings.adopt else image
-        files = context.own_files(plan, target, render.dockerfile(plan)) | baseline.files(plan, target, base, engine)
-        return Prepared(plan, target, base, image, name, files), staged.reference
+        return Prepared.of(plan, target, base, image, name, engine), staged.reference
     prepared = stages.prepare(stack, target, engine, locked=locked, use_cache=use_cache)
     push(engine, prepared.os_stage, staging.reference(_os_tag(prepared.plan)))
     return prepared, published.require(staging, _os_tag(prepared.plan), stack.platform).reference

@@ -32,6 +32,11 @@ class Prepared:
     os_tag: str
     files: context.Files
 
+    @classmethod
+    def of(cls, plan: Plan, target: Target, base: Image, os_stage: Image, os_tag: str, engine: Engine) -> Prepared:
+        files = context.own_files(plan, target, render.dockerfile(plan)) | baseline.files(plan, target, base, engine)
+        return cls(plan, target, base, os_stage, os_tag, files)
+
     @property
     def fingerprint(self) -> str:
         return context.fingerprint(self.files, self.os_stage.id, *kit.library_versions())
@@ -52,10 +57,8 @@ def prepare(stack: Stack, target: Target, engine: Engine, *, locked: bool = Fals
     _probe_missing_wheels(stack, target, engine.site)
     base = images.obtain(stack, target.base, engine, exactly=locked)
     plan = Plan(stack, base.record, len(target.projects))
-    dockerfile = render.dockerfile(plan)
-    os_tag, os_stage = _os_stage(plan, dockerfile, base.image, engine, use_cache)
-    files = context.own_files(plan, target, dockerfile) | baseline.files(plan, target, base.image, engine)
-    return Prepared(plan, target, base.image, os_stage, os_tag, files)
+    os_tag, os_stage = _os_stage(plan, base.image, engine, use_cache)
+    return Prepared.of(plan, target, base.image, os_stage, os_tag, engine)
 
 
 def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Image:
@@ -107,7 +110,8 @@ def _probe_missing_wheels(stack: Stack, target: Target, site: Site) -> None:
             locked.locate(absent, Sources(stack, site))
 
 
-def _os_stage(plan: Plan, dockerfile: str, base: Image, engine: Engine, use_cache: bool) -> tuple[str, Image]:
+def _os_stage(plan: Plan, base: Image, engine: Engine, use_cache: bool) -> tuple[str, Image]:
+    dockerfile = render.dockerfile(plan)
     key = context.fingerprint(context.os_files(render.os_stage(dockerfile)), engine.config_digest(base))[:16]
     tag = f"{images.CACHE_REPOSITORY}/os:{key}"
     with home.locked(f"os-{key}", waiting_for="another kiln to build the same OS stage"):
