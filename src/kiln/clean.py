@@ -40,7 +40,7 @@ class Garbage:
 
 
 def find(engine: Engine | None) -> Garbage:
-    garbage = Garbage(paths=[path for name in _SCRATCH if (path := home.root() / name).exists()])
+    garbage = Garbage(paths=[path for name in _SCRATCH if (path := home.root() / name).exists() and home.is_own(name)])
     wanted_wheels: set[str] = set()
     tagged = list(_tagged_images(engine)) if engine else []
     for path, entry in ledger.entries():
@@ -53,7 +53,7 @@ def find(engine: Engine | None) -> Garbage:
             garbage.images += [name for name in image.tags or [image.id] if name not in garbage.images]
             report = reports.path_of(engine.config_digest(image))
             garbage.paths += [report] if report.exists() and report not in garbage.paths else []
-    garbage.paths += [path for path in sorted(store.root().glob("*")) if path.name not in wanted_wheels]
+    garbage.paths += [path for path in sorted(store.root().glob("[0-9a-f]" * 64)) if path.name not in wanted_wheels]
     if engine:
         ours = engine.api.containers(all=True, filters={"label": f"{HOME_LABEL}={home.identity()}"})
         garbage.containers = [each["Id"] for each in ours if each["State"] != "running"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import json
 import os
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kiln import resources, store
-from kiln.files import tree
+from kiln.files import replacing, sha256_file, tree, write_atomically
 from kiln.gate import kit
 from kiln.lock import projects
 from kiln.lock.model import Package, Target
@@ -52,9 +53,8 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
 def fingerprint(files: Files, *more: str) -> str:
     digest = hashlib.sha256("\0".join(more).encode())
     for name, source in sorted(files.items()):
-        data = source if isinstance(source, bytes) else source.read_bytes()
-        digest.update(f"\0{name}\0{len(data)}\0".encode(errors="surrogateescape"))
-        digest.update(data)
+        content = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else sha256_file(source)
+        digest.update(f"\0{name}\0{content}".encode(errors="surrogateescape"))
     return digest.hexdigest()
 
 
@@ -114,18 +114,18 @@ def _write_one(source: Path | bytes, path: Path) -> None:
             except OSError:  # a file system without hard links
                 shutil.copy2(source, path)
         return
-    data = source if isinstance(source, bytes) else source.read_bytes()
-    if not path.exists() or path.read_bytes() != data:
+    if isinstance(source, bytes):
+        if not path.exists() or path.read_bytes() != source:
+            write_atomically(path, source)
+    elif not path.exists() or not filecmp.cmp(source, path, shallow=False):
         path.unlink(missing_ok=True)
-        path.write_bytes(data)
+        shutil.copyfile(source, path)
     path.chmod(0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644)
 
 
 def _installer(package: Package) -> Path:
     """The uv program for the image's platform, unpacked beside its wheel in the store."""
     import zipfile
-
-    from kiln.files import replacing
 
     wheel = store.path_of(package.sha256, package.file)
     program = wheel.with_name("uv")
@@ -159,9 +159,14 @@ def _numbered(folder: str, entries: list[str]) -> dict[str, Path]:
     files = {}
     for number, path in enumerate(map(Path, entries)):
         name = f"{folder}/{number}-{path.name}"
-        found = {name: path} if path.is_file() else _under(name, tree(path, lambda p: p.name.startswith(".")))
+        found = {name: path} if path.is_file() else _under(name, _visible(projects.source_files(path)))
         files.update(found)
     return files
+
+
+def _visible(files: Mapping[str, Path]) -> dict[str, Path]:
+    """These end up in the image, and a dot file may well hold a secret."""
+    return {name: path for name, path in files.items() if "/." not in f"/{name}"}
 
 
 def _under(folder: str, files: Mapping[str, Path]) -> dict[str, Path]:

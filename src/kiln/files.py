@@ -78,15 +78,23 @@ def short_hash(*parts: str) -> str:
 def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, Path]:
     """Every file under `root` by its relative name, leaving out bytecode and what `skip` names."""
     found = {}
-    for folder, subfolders, names in os.walk(root):
+    for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)
-        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__" and not skip(here / name))
+        subfolders[:] = sorted(name for name in subfolders if _is_source(here / name) and not skip(here / name))
         prefix = folder[len(str(root)) + 1 :]
         for name in sorted(names):
             path = here / name
             if not skip(path) and path.is_file():
                 found[os.path.join(prefix, name)] = path
     return found
+
+
+def _is_source(folder: Path) -> bool:
+    """A link is followed to shared code, but not to a disk of models, and not in a circle."""
+    if not folder.is_symlink():
+        return folder.name != "__pycache__"
+    target = folder.resolve()
+    return any(target.glob("*.py")) and not any(above.resolve().is_relative_to(target) for above in folder.parents)
 
 
 def human_size(size: float) -> str:

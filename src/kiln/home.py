@@ -5,12 +5,14 @@ from __future__ import annotations
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kiln import progress
 from kiln.files import short_hash
 from kiln.findings import BadInput
+
+_MARK = ".made-by-kiln"
 
 
 def root() -> Path:
@@ -22,6 +24,9 @@ def root() -> Path:
 def folder(*parts: str) -> Path:
     path = root().joinpath(*parts)
     try:
+        with suppress(FileExistsError):
+            (root() / parts[0]).mkdir(parents=True)
+            (root() / parts[0] / _MARK).touch()
         path.mkdir(parents=True, exist_ok=True)
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise BadInput(
@@ -30,6 +35,11 @@ def folder(*parts: str) -> Path:
             "Set KILN_HOME to a folder that you can write.",
         ) from error
     return path
+
+
+def is_own(name: str) -> bool:
+    """Whether kiln created this folder. KILN_HOME may be a place that had a `logs` of its own."""
+    return (root() / Path(name).parts[0] / _MARK).exists()
 
 
 @contextmanager

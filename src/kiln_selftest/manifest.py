@@ -118,6 +118,7 @@ def _parse(document: dict[str, Any], folder: Path) -> Manifest:
     if not isinstance(timeout := values.get("timeout", 1), int | float) or timeout <= 0:
         raise TypeError("'timeout' must be a positive number of seconds")
     if lock := document.get("lock"):
-        entries = [*lock.get("packages", []), *lock.get("projects", []), *document.get("projects", [])]
-        values["locked"] = {entry["name"]: entry["version"] for entry in entries}
+        values["locked"] = {entry["name"]: entry["version"] for entry in lock.get("packages", [])}
+        # A project is built from today's source, which may compute another version than when it was locked.
+        values["locked"] |= {entry["name"]: "" for entry in lock.get("projects", [])}
     return Manifest(folder=folder, foreign=bool(document.get("foreign")), **values)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kiln import ledger, platforms, store
+from kiln import home, ledger, platforms, store
 from kiln.base import debian
 from kiln.engine import build, podman
 from kiln.engine.connect import connect
@@ -156,7 +156,8 @@ def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monke
             image("other_homes", "kiln-cache/os:other", ours=False),
         ]
         garbage = [image("old_os", "kiln-cache/os:unused"), image("failed", parent="kiln-cache/os:used")]
-        note = toys.write(kiln.home / "notes.txt", "the user's")
+        notes = [toys.write(kiln.home / name, "the user's") for name in ("notes", "logs/notes", "store/notes")]
+        scratch = toys.write(home.folder("contexts") / "old", "")
 
         assert len(kiln.json("clean", "--dry-run").ok().json["images"]) == 2
         assert all(map(engine.image, garbage))
@@ -164,7 +165,8 @@ def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monke
         assert all(map(engine.image, kept))
         assert not any(map(engine.image, garbage))
     assert sorted(path.name for path in store.root().glob("*/*")) == ["os.whl", "tagged.whl"]
-    assert note.exists()
+    assert all(note.exists() for note in notes)
+    assert not scratch.exists()
 
 
 @pytest.mark.parametrize(

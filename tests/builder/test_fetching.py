@@ -43,6 +43,14 @@ def test_other_bytes_are_refused_by_hash_and_not_kept(in_process, big):
     assert fetch(big) == big.sha256
 
 
+def test_an_extra_index_with_a_namesake_does_not_hide_the_locked_file(in_process, big, monkeypatch):
+    toys.wheel(in_process.vendor.folder, "big", "1.0")
+    in_process.configure(public=None)
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", in_process.vendor.url)
+    monkeypatch.setenv("PIP_INDEX_URL", in_process.public.url)
+    assert fetch(big) == big.sha256
+
+
 def test_a_file_that_the_index_cannot_deliver_is_named(in_process, big):
     in_process.public.faults = {".whl": [403]}
     with pytest.raises(Unavailable, match=r"big-1\.0.*HTTP 403"):

@@ -107,6 +107,7 @@ def test_a_stale_lock_is_refreshed_keeping_what_it_can_unless_locked(world):
 
 def test_the_stacks_own_wheel_beats_a_newer_public_namesake_and_a_rebuild_is_noticed(world):
     toys.wheel(world.public.folder, "my-model", "9.0")
+    world.lock('requirements = ["my_model"]').ok()
     toys.wheel(world.folder / "my dist", "my-model", "1.0")
     top = 'requirements = ["my_model"]\nwheels = ["my dist"]'
     world.lock(top).ok()
@@ -152,6 +153,11 @@ def test_a_project_that_is_none_or_leaves_its_folder_or_takes_a_pins_name_is_ref
     with tarfile.open(world.folder / "bad-1.0.tar.gz", "w:gz") as archive:
         archive.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
     assert "leaves its folder" in world.lock('projects = ["bad-1.0.tar.gz"]').stderr
+
+    toys.write(
+        world.folder / "url/pyproject.toml", 'project = {name = "a", version = "1", dependencies = ["m @ file:///m"]}'
+    )
+    assert world.lock('projects = ["url"]').rules == ["stack.requirement"]
 
     toys.write(world.folder / "fork/pyproject.toml", 'project = {name = "torch", version = "1"}')
     assert world.lock('projects = ["fork"]').rules == ["lock.project"]

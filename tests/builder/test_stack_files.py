@@ -133,7 +133,7 @@ def test_names_that_a_tag_cannot_hold_stay_apart(tmp_path):
 def test_a_requirements_file_is_read_as_pip_would(tmp_path):
     write(tmp_path / "reqs/more.txt", "tqdm\r\n".encode("utf-16"))
     write(tmp_path / "reqs/limits.txt", "numpy<2")
-    write(tmp_path / "reqs/app/pyproject.toml", "")
+    write(tmp_path / "reqs/app/pyproject.toml", 'project.name = "my-app"')
     lines = [
         "# comment",
         "uvicorn[standard] >= 0.3  # why",
@@ -142,7 +142,8 @@ def test_a_requirements_file_is_read_as_pip_would(tmp_path):
         "    --hash=sha256:00",
         "-r more.txt",
         "--constraint=limits.txt",
-        "-e ./app",
+        "-e ./app[gpu]",
+        "app/",
         "--prefer-binary",
     ]
     write(tmp_path / "reqs/main.txt", "\n".join(lines))
@@ -152,15 +153,17 @@ def test_a_requirements_file_is_read_as_pip_would(tmp_path):
         'colorama; sys_platform == "win32"',
         "six==1.16.0",
         "tqdm",
+        "my-app[gpu]",
     ]
     assert stack.settings.constraints == ["numpy<2"]
-    assert stack.settings.projects == [str(tmp_path / "reqs/app")]
+    assert set(stack.settings.projects) == {str(tmp_path / "reqs/app")}
 
 
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
         ("-r r.txt", "includes itself"),
+        (".[gpu]", "states no name"),
         ("-r gone.txt", "r.txt, line 1"),
         ("--extra-index-url https://example.org", "[indexes]"),
         ("git+https://example.org/x.git", "not a requirement"),

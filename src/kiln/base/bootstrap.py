@@ -50,7 +50,8 @@ def _write_context(folder: Path, bootstrap: Bootstrap, platform: Platform, engin
         raise Unavailable(
             "bootstrap.archive",
             "no Debian archive is known: this host's apt sources name none",
-            f'Name one in {site.file_name}: [apt] debian = "https://your-mirror/debian".',
+            f'Name one in {site.file_name}: [apt] debian = "https://your-mirror/debian". '
+            "Where a registry answers, `kiln lock --upgrade` locks Debian's image instead.",
         )
     archive = debian.Archive(url, bootstrap, platform, site)
     debs = download.in_parallel(archive.fetch, archive.minimal_system())

@@ -147,6 +147,9 @@ def _environment(engine: Engine) -> dict[str, str]:
         # Podman builds under TMPDIR, and a killed build leaves its files there.
         return environment | {"TMPDIR": str(home.folder("podman", "scratch"))}
     environment.pop("DOCKER_CONTEXT", None)
+    if isinstance(engine.api.cert, tuple):  # a context keeps its certificates as DOCKER_CERT_PATH does
+        environment["DOCKER_CERT_PATH"] = os.path.dirname(engine.api.cert[0])
+        environment["DOCKER_TLS_VERIFY" if engine.api.verify else "DOCKER_TLS"] = "1"
     return environment | {
         "DOCKER_HOST": engine.address,
         "BUILDX_CONFIG": str(home.folder("cache", "buildx")),

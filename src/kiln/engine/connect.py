@@ -71,11 +71,11 @@ def _docker(site: Site, *, required: bool) -> Engine | None:
                 "Join the `docker` group and log in again, or set KILN_ENGINE=embedded to do without it.",
             ) from error
         # An engine that the user named is not swapped for one on this machine.
-        if required or os.environ.get("DOCKER_HOST"):
+        if required or os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT") or "unix://" not in address:
             raise Unavailable(
                 "engine.missing",
                 f"Docker does not answer at {address}",
-                "Start it, or unset DOCKER_HOST and KILN_ENGINE to let kiln choose an engine.",
+                "Start it, or unset DOCKER_HOST, the Docker context and KILN_ENGINE to let kiln choose an engine.",
             ) from error
         return None
     api.timeout = None  # type: ignore[assignment]

@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from kiln import decode, files, home
 from kiln.findings import BadInput, Refused
+from kiln.stack import requirements
 from kiln.stack.model import Stack
 
 _METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
@@ -62,14 +63,14 @@ def source_files(project: Path) -> dict[str, Path]:
     """What of a project is sent to the build: not its history, environments, outputs or kiln's own files."""
     if project.is_file():
         return {project.name: project}
-    state = home.root()
+    state, site_files = home.root(), {"kiln.toml", os.path.basename(os.environ.get("KILN_CONFIG", ""))}
 
     def skip(path: Path) -> bool:
         if path.is_dir():
             is_output = path.parent == project and path.name in ("build", "dist")
             is_environment = (path / "pyvenv.cfg").exists() or path == state
             return is_output or is_environment or path.name in _NEVER_SOURCE or path.suffix == ".egg-info"
-        return path.name == "kiln.toml" or (path.suffix == ".lock" and path.with_suffix(".toml").exists())
+        return path.name in site_files or (path.suffix == ".lock" and path.with_suffix(".toml").exists())
 
     return files.tree(project, skip)
 
@@ -86,6 +87,8 @@ def read_metadata(project: Path) -> Metadata:
         data = decode.read_toml(pyproject) if pyproject.exists() else {}
         name, version, requires = _declared(data.get("project", {})) or _asked_of_backend(folder, project)
     build_requires = data.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIRES)
+    for line in (*requires, *build_requires):
+        requirements.parse(line, str(project))
     return Metadata(canonicalize_name(name), str(Version(version)), requires, build_requires)
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from kiln import home, resources
 from kiln.files import sha256_file, short_hash
 from kiln.lock import model, projects
@@ -60,6 +63,7 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
         "base": [stack.base, f"python {stack.python}", *adopted, *scripts],
         "pins": [f"{name}=={stack.pins[name]} from {stack.index_of(name)}" for name in sorted(stack.pins)],
         **{f"{layer} requirements": sorted(lines) for layer, lines in stack.requirements.items()},
+        "requirements in `wheels`": _met_by_folders(stack),
         "constraints": sorted(settings.constraints),
         "overrides": sorted(settings.overrides),
         "provides": sorted(f"{name} for {other}" for name, other in stack.provides.items()),
@@ -68,6 +72,15 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
         "projects": [short_hash(*projects.metadata_fingerprint(path)) for path in projects.of(stack)],
     }
     return {key: lines for key, lines in inputs.items() if lines}
+
+
+def _met_by_folders(stack: Stack) -> list[str]:
+    """So that a wheel put there later takes over from the public one."""
+    files = (path.name for folder in stack.settings.wheels for path in Path(folder).glob("*.whl"))
+    if present := {canonicalize_name(file.partition("-")[0]) for file in files}:
+        lines = (line for layer in stack.requirements.values() for line in layer)
+        return sorted(present & {canonicalize_name(Requirement(line).name) for line in lines})
+    return []
 
 
 def changes(stack: Stack, target: Target) -> list[str]:

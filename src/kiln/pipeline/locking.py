@@ -60,7 +60,9 @@ def _resolve(stack: Stack, session: Session, previous: Target | None, upgrade: b
 
     def read_base() -> Base:
         same_base = previous and previous.inputs["base"] == state.inputs_of(stack)["base"]
-        if previous and same_base and not images.has_moved(stack, previous.base, session.engine):
+        # A parent that was locked where no registry answered says nothing of this site.
+        borrowed = previous and previous.base.kind == "bootstrap" and state.locked_target(stack) is None
+        if previous and same_base and not borrowed and not images.has_moved(stack, previous.base, session.engine):
             return previous.base
         return images.describe(stack, session.engine, refresh=upgrade)
 

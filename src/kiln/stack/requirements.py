@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from kiln import decode
 from kiln.files import read_text
 from kiln.findings import BadInput
 
@@ -68,7 +69,7 @@ class Listed:
         line = line.strip()
         if option := _OPTION.fullmatch(line):
             self._add_option(option[1], option[2].strip("\"'"), folder, where, depth)
-        elif line.startswith((".", "/")) or line.endswith((*SDIST_SUFFIXES, ".whl")) and "://" not in line:  # noqa: RUF021
+        elif _is_path(line):
             self._add_path(line, folder, where)
         else:
             (self.constraints if constraints else self.requirements).append(str(parse(line, where)))
@@ -89,13 +90,32 @@ class Listed:
             )
 
     def _add_path(self, line: str, folder: Path, where: str) -> None:
-        path = _existing(line, folder, where)
+        entry, bracket, extras = line.partition("[") if line.endswith("]") else (line, "", "")
+        path = _existing(entry, folder, where)
         if path.suffix == ".whl":
             name, version, *_ = [*path.stem.split("-"), ""]
-            self.requirements.append(str(parse(f"{name}=={version}", where)))
+            self.requirements.append(str(parse(f"{name}{bracket}{extras}=={version}", where)))
             self.wheels.append(str(path.parent))
         else:
             self.projects.append(str(path))
+            if extras:
+                self.requirements.append(str(parse(f"{_project_name(path, where)}[{extras}", where)))
+
+
+def _is_path(line: str) -> bool:
+    entry = re.split(r"[\[;@]", line)[0].strip()
+    return "://" not in line and (entry.startswith(".") or "/" in entry or entry.endswith((*SDIST_SUFFIXES, ".whl")))
+
+
+def _project_name(project: Path, where: str) -> str:
+    pyproject = project / "pyproject.toml"
+    if pyproject.is_file() and (name := decode.read_toml(pyproject).get("project", {}).get("name")):
+        return str(name)
+    raise BadInput(
+        "stack.requirement",
+        f"{where}: {project} states no name in a pyproject.toml, so its extras cannot be asked for by path",
+        "List the path without them, and NAME[extra] on a line of its own.",
+    )
 
 
 def _existing(entry: str, folder: Path, where: str) -> Path:

@@ -56,8 +56,14 @@ class Sources:
         for source in self.in_local_folders(name):
             if source.file == file:
                 yield replace(source, sha256=sha256)
+        namesakes = []
         for offers in self.on_index(index, name):
-            yield from (replace(source, sha256=sha256) for source in offers if source.file == file)
+            for source in (each for each in offers if each.file == file):
+                if source.sha256 in (None, sha256):
+                    yield replace(source, sha256=sha256)
+                else:  # last, to be refused by hash if no other address has the right bytes
+                    namesakes.append(replace(source, sha256=sha256))
+        yield from namesakes
 
     def _project_pages(self, index: str, name: str) -> list[str]:
         if index != PUBLIC:

@@ -42,8 +42,8 @@ def _differences(wanted: dict[str, str], how: str) -> Iterator[str]:
     for name, version in wanted.items():
         package = installed.packages().get(canonicalize_name(name))
         if package is None:
-            yield f"{name} is not installed, but {version} is {how}"
-        elif not installed.satisfies(package.version, f"=={version}"):
+            yield f"{name} is not installed, but {version or 'it'} is {how}"
+        elif version and not installed.satisfies(package.version, f"=={version}"):
             yield f"{package} is installed in {package.site}, but {version} is {how}"
 
 
