@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import docker.errors
 
 from kiln import home, ledger, processes, store
 from kiln.base.images import CACHE_REPOSITORY
+from kiln.engine import podman
 from kiln.engine.client import Engine, Image
 from kiln.engine.container import HOME_LABEL
 from kiln.gate import reports
@@ -70,6 +72,8 @@ def remove(garbage: Garbage, engine: Engine | None) -> None:
             with suppress(docker.errors.APIError):  # gone with its child, or a container of the user's has it
                 engine.api.remove_image(name)
         _prune_build_cache(engine)
+    if sys.platform == "linux":
+        podman.release_scratch()
     for path in garbage.paths:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import resource
 import shlex
 import shutil
@@ -190,6 +191,15 @@ def building() -> Iterator[None]:
     marker.unlink()
 
 
+def release_scratch() -> None:
+    """Undo the bind mounts of a build that was stopped. No build may be running."""
+    scratch = f"{home.root()}/podman/scratch/"
+    for line in reversed(Path("/proc/self/mounts").read_text().splitlines()):
+        mount = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), line.split()[1])
+        if mount.startswith(scratch):
+            processes.run(["umount", "--lazy", mount])
+
+
 def _tidy_up(launcher: str) -> None:
     """The last kiln to leave removes what stopped builds left, and what Podman would keep running."""
     with home.if_free("podman-users") as alone:
@@ -199,6 +209,7 @@ def _tidy_up(launcher: str) -> None:
             listing = processes.run([launcher, "ps", "--all", "--external", "--format={{.Names}}"]).stdout
             if working := [name for name in listing.split() if "working-container" in name]:
                 processes.run([launcher, "rm", "--force", *working])
+            release_scratch()
             for marker in markers:
                 marker.unlink(missing_ok=True)
         # Rootless Podman keeps a process to hold its user namespace.
