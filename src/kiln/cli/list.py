@@ -8,7 +8,7 @@ from kiln.cli.result import Result, table
 from kiln.stack import vendor
 from kiln.stack.load import load
 
-_LEGEND = """hardware:  built here, and the self-test passed on the device itself
+_LEGEND = """hardware:  built, and the self-test passed on the device itself
 built:     built and self-tested from the real packages, but not run on the device
 rehearsed: its template was built on a stand-in for the vendor's base; never run on the device
 untested:  checked and rendered only"""
