@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import docker.errors
 
@@ -97,7 +98,17 @@ def _prune_build_cache(engine: Engine) -> None:
         label = f"label={HOME_LABEL}={home.identity()}"
         processes.run([*engine.podman, "image", "prune", "--force", f"--filter={label}"])
         return
-    records = engine.api.df().get("BuildCache") or []
-    ours = [each["ID"] for each in records if _OUR_BUILD_STEP.search(each["Description"]) and not each["Shared"]]
-    if ours:
+    if ours := unused_build_steps(engine.api.df().get("BuildCache") or []):
         engine.api.prune_builds(filters={"id": "|".join(ours)}, all=True)  # type: ignore[arg-type]
+
+
+def unused_build_steps(records: list[dict[str, Any]]) -> list[str]:
+    """The ids of BuildKit's records of our own steps that no image shares."""
+    runs = {each["ID"] for each in records if _OUR_BUILD_STEP.search(each["Description"])}
+
+    def is_our_copy(record: dict[str, Any]) -> bool:
+        """A COPY says nothing of itself, and while it stays, so does every step under it."""
+        parents = record.get("Parents") or [record.get("Parent")]
+        return not record["Description"].startswith("mount ") and not runs.isdisjoint(parents)
+
+    return [each["ID"] for each in records if (each["ID"] in runs or is_our_copy(each)) and not each["Shared"]]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kiln import home, ledger, platforms, store
+from kiln import clean, home, ledger, platforms, store
 from kiln.base import debian
 from kiln.engine import build, podman
 from kiln.engine.connect import connect
@@ -181,3 +181,18 @@ def test_a_failed_build_shows_its_last_lines_and_blames_the_right_party(tmp_path
     error = build.failure(build.Request(tmp_path, platforms.native(), tmp_path / "log"), ["#1 DONE", line])
     assert (error.findings[0].rule, error.exit_status) == (rule, status)
     assert line in str(error)
+
+
+def test_clean_takes_our_build_steps_with_the_copy_on_top_and_nobody_elses():
+    ours, theirs = "mount / from exec python /mnt/kiln/installer/install.py", "mount / from exec pip install x"
+    records = [
+        {"ID": name, "Parent": parent, "Description": description, "Shared": name == "tagged"}
+        for name, parent, description in [
+            ("tagged", "", ours),
+            ("run", "tagged", ours),
+            ("copy", "run", "fileop target"),
+            ("their-run", "tagged", theirs),
+            ("their-copy", "their-run", "fileop target"),
+        ]
+    ]
+    assert clean.unused_build_steps(records) == ["run", "copy"]
