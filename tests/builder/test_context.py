@@ -7,15 +7,15 @@ from support.toys import write
 
 def test_a_tests_folder_brings_its_code_and_none_of_the_site(tmp_path):
     mine = tmp_path / "mine"
-    for name in ("test_a.py", "kiln.toml", ".env", "venv/pyvenv.cfg", "../shared/test_b.py", "../models/weights"):
+    for name in ("test_a.py", "kiln.toml", ".env", "venv/pyvenv.cfg", "../common/test_b.py", "../models/weights"):
         write(mine / name, "")
-    for link, target in {"shared": "../shared", "models": "../models", "again": "."}.items():
+    for link, target in {"common": "../common", "models": "../models", "again": "."}.items():
         (mine / link).symlink_to(target)
     stack = load(str(write(mine / "stack.toml", 'extends = "cpu"\ntests = ["."]')))
     target = Target("linux/amd64", {}, Base("local", "2.36"))
     files = context.own_files(Plan(stack, target.base, 0), target, "")
     sent = {name.removeprefix("record/tests/0-mine/") for name in files if name.startswith("record/tests/")}
-    assert sent == {"test_a.py", "shared/test_b.py", "stack.toml"}
+    assert sent == {"test_a.py", "common/test_b.py", "stack.toml"}
 
 
 def test_a_folder_is_brought_up_to_date_and_unchanged_files_are_left_alone(tmp_path):
