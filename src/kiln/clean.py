@@ -21,7 +21,7 @@ from kiln.engine.client import Engine, Image
 from kiln.engine.container import HOME_LABEL
 from kiln.gate import reports
 
-_SCRATCH = ("contexts", "partial", "logs", "dockerfiles", "cache/uv", "cache/conda", "podman/scratch")
+_SCRATCH = ("contexts", "partial", "logs", "dockerfiles", "receipts", "cache/uv", "cache/conda", "podman/scratch")
 _OUR_BUILD_STEP = re.compile(r"/(mnt|opt)/kiln/")
 
 

@@ -54,7 +54,7 @@ def fingerprint(files: Files, *more: str) -> str:
     digest = hashlib.sha256("\0".join(more).encode())
     for name, source in sorted(files.items()):
         content = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else sha256_file(source)
-        digest.update(f"\0{name}\0{content}".encode(errors="surrogateescape"))
+        digest.update(f"\0{name}\0{content}\0{_mode(source)}".encode(errors="surrogateescape"))
     return digest.hexdigest()
 
 
@@ -89,8 +89,8 @@ def compat() -> tuple[str, bytes]:
 
 def write(files: Files, folder: Path) -> None:
     """Make `folder` hold exactly these files. Unchanged ones are left alone, so the engine need not reread them."""
-    for name, path in tree(folder).items():
-        if name not in files:
+    for path in list(folder.rglob("*")):
+        if not path.is_dir() and str(path.relative_to(folder)) not in files:
             path.unlink()
     for name, source in files.items():
         _write_one(source, folder / name)
@@ -120,7 +120,11 @@ def _write_one(source: Path | bytes, path: Path) -> None:
     elif not path.exists() or not filecmp.cmp(source, path, shallow=False):
         path.unlink(missing_ok=True)
         shutil.copyfile(source, path)
-    path.chmod(0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644)
+    path.chmod(_mode(source))
+
+
+def _mode(source: Path | bytes) -> int:
+    return 0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644
 
 
 def _installer(package: Package) -> Path:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kiln import progress
+from kiln import places, progress
 from kiln.files import short_hash
 from kiln.findings import BadInput
 
@@ -16,9 +15,7 @@ _MARK = ".made-by-kiln"
 
 
 def root() -> Path:
-    if chosen := os.environ.get("KILN_HOME"):
-        return Path(chosen).expanduser().resolve()
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "kiln"
+    return Path(places.home())
 
 
 def folder(*parts: str) -> Path:

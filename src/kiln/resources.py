@@ -13,3 +13,4 @@ SCRIPTS = TEMPLATES / "scripts"
 OPS = ROOT / "ops"
 COMPAT = ROOT / "src" / "kiln_compat"
 SELFTEST = ROOT / "src" / "kiln_selftest"
+EVERYTHING = (_PACKAGE, IMAGES, TEMPLATES, OPS, COMPAT, SELFTEST)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from kiln.cli import VERBS
+from kiln.cli.dispatch import VERBS
 from support import toys
 from support.runner import CHECKOUT
 

@@ -26,3 +26,12 @@ def test_a_folder_is_brought_up_to_date_and_unchanged_files_are_left_alone(tmp_p
     context.write({"same": b"1", "copied": source, "reshaped": b"2"}, folder)
     assert {path.name: path.read_text() for path in folder.iterdir()} == {"same": "1", "copied": "new", "reshaped": "2"}
     assert (folder / "same").stat().st_mtime_ns == untouched.st_mtime_ns
+
+
+def test_making_a_file_executable_changes_the_fingerprint(tmp_path):
+    files = {"script": write(tmp_path / "script", "#!/bin/sh")}
+    before = context.fingerprint(files)
+    files["script"].chmod(0o600)
+    assert context.fingerprint(files) == before  # a umask is not the image's business
+    files["script"].chmod(0o700)
+    assert context.fingerprint(files) != before

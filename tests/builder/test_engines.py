@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import socketserver
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -127,6 +128,22 @@ def test_fallback_to_bootstrap_an_engine_that_dies_and_an_apt_mirror_that_is_dow
     assert "bootstrap Debian: done" in run.stderr
     assert (run.status, run.rules) == (3, ["apt.unreachable"])
     assert kiln.json("build", "cpu", "--offline").status == 3
+
+
+@pytest.mark.engine
+def test_an_engine_with_a_full_disk_is_explained_and_the_next_run_goes_on(own_docker, tmp_path):
+    folder, kiln = own_docker
+    dockerd.stop(folder)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder / "data"], check=True)
+    dockerd.start(folder)
+    run = kiln.json("build", "cpu")
+    assert (run.status, run.rules, run.json["tags"]) == (3, ["disk.full"], [])
+    assert "kiln clean" in run.stderr
+
+    subprocess.run(["mount", "-o", "remount,size=2g", folder / "data"], check=True)
+    with kiln.popen("build", "cpu") as process:
+        kiln.read_until(process, "bootstrap Debian: done")
+        process.terminate()
 
 
 @pytest.mark.engine

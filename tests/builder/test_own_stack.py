@@ -9,7 +9,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from support import toys
+from support import receipts, toys
 from support.debian_mirror import DebianMirror
 from support.index import Index
 
@@ -159,6 +159,17 @@ def test_the_embedded_engine_builds_it_and_says_how_to_reach_it(on_podman, embed
     assert any("/hello_" in path for path, _ in site["apt"].requests)
     command = [*built["engine"]["command"], "run", "--rm", built["tags"][1], "printenv", "AWKWARD"]
     assert subprocess.check_output(command, text=True) == AWKWARD + "\n"
+
+
+def test_a_receipt_for_the_embedded_engine_holds_until_its_images_or_a_project_change(on_podman, embedded_lab, site):
+    lab, words = embedded_lab.using(**site["env"]), ("build", site["stack"], "--locked")
+    assert receipts.holds(lab, *words)
+    subprocess.run([*on_podman.json["engine"]["command"], "rmi", on_podman.json["tags"][1]], check=True)
+    assert not receipts.holds(lab, *words)
+    assert lab.json(*words).ok().json == on_podman.json
+    assert receipts.holds(lab, *words)
+    (site["stack"].parent / "my app/my_app.c").touch()
+    assert not receipts.holds(lab, *words)
 
 
 def test_ctrl_c_leaves_nothing_in_the_embedded_engine(left_on_podman):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,19 +19,19 @@ class Result:
     findings: list[Finding] = field(default_factory=list)
     status: int = 0
 
-    def emit(self, *, as_json: bool) -> None:
-        for finding in self.findings:
-            progress.show(finding)
-        if as_json:
-            findings = [
-                Finding(each.severity, each.rule, progress.redact(each.message), progress.redact(each.fix))
-                for each in self.findings
-            ]
-            document = msgspec.json.encode({"findings": findings, **self.fields})
-            print(msgspec.json.format(document, indent=2).decode())
-        elif self.text:
-            print(self.text.rstrip("\n"))
-        sys.stdout.flush()
+    def remarks(self) -> str:
+        """The findings, for stderr."""
+        return "".join(progress.redact(progress.describe(finding)) + "\n" for finding in self.findings)
+
+    def output(self, *, as_json: bool) -> str:
+        if not as_json:
+            return self.text and self.text.rstrip("\n") + "\n"
+        findings = [
+            Finding(each.severity, each.rule, progress.redact(each.message), progress.redact(each.fix))
+            for each in self.findings
+        ]
+        document = msgspec.json.encode({"findings": findings, **self.fields})
+        return msgspec.json.format(document, indent=2).decode() + "\n"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -16,6 +16,7 @@ from kiln.files import short_hash, write_atomically
 from kiln.findings import BadInput
 from kiln.gate.reports import Report
 from kiln.plan import LABEL
+from kiln.receipt import seen
 
 NAMESPACE = "kiln"
 HISTORY_FORMAT = 1
@@ -83,7 +84,7 @@ def apply(engine: Engine, image: Image, report: Report, action: str = "build", *
     immutable = names.immutable(report["image"])
     tags = [f"{names.repository}:{immutable}"]
     with home.locked("aliases"):
-        if tags[0] not in image.tags:
+        if not ((holder := engine.image(tags[0])) and holder.id == image.id):
             engine.tag(image.id, tags[0])
         name = f"{names.repository}:{names.alias(report['verdict'])}"
         if alias and _move(engine, image, name, action, immutable):
@@ -107,6 +108,7 @@ def _move(engine: Engine, image: Image, alias: str, action: str, immutable: str)
     # An engine has one image to a tag, and what runs here must not give way to what cannot.
     if holder and holder.platform != image.platform and holder.platform == _platform_of(engine):
         progress.say(f"{alias} stays on its {holder.platform} image; a registry holds one for each platform")
+        seen.give_up()
         return False
     engine.tag(image.id, alias)
     moves = [*history(engine, alias), Move.now(action, immutable, image.id, holder.id if holder else None)]

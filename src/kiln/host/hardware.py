@@ -15,7 +15,8 @@ from kiln.host.machine import Files, Machine
 from kiln.stack.vendor import Vendor
 
 TOOL_SECONDS = 8
-_PCI = "/sys/bus/pci/devices/*"
+PCI_FOLDER = "/sys/bus/pci/devices"
+_PCI = f"{PCI_FOLDER}/*"
 _PROGRAM_FOLDERS = ("/usr/bin", "/usr/local/bin", "/usr/sbin", "/usr/local/sbin", "/usr/local/*/bin")
 _CDI_SPECS = [f"{folder}/*.{kind}" for folder in ("/etc/cdi", "/var/run/cdi") for kind in ("json", "yaml")]
 

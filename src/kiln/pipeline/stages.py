@@ -20,6 +20,8 @@ from kiln.plan import Plan
 from kiln.site import Site
 from kiln.stack.model import Stack
 
+UNCHANGED = "build: nothing has changed"
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -65,9 +67,11 @@ def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Imag
     stack, fingerprint = prepared.plan.stack, prepared.fingerprint
     with home.locked(f"build-{fingerprint[:16]}", waiting_for="another kiln to build the same image"):
         if use_cache and (image := ledger.built(engine, fingerprint)):
-            progress.say("build: nothing has changed")
+            progress.say(UNCHANGED)
             return image
         with written_context(prepared, engine.site) as folder:
+            # Fetching and waiting take time. What was edited meanwhile must not pass for what was hashed.
+            as_hashed = prepared.fingerprint == fingerprint
             request = engine_build.Request(
                 context=folder,
                 platform=stack.platform,
@@ -76,7 +80,7 @@ def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Imag
                 use_cache=use_cache,
             )
             image = engine_build.build(engine, request, f"build {stack.id}")
-        ledger.record(engine, image, fingerprint, prepared.target)
+        ledger.record(engine, image, fingerprint if as_hashed else None, prepared.target)
         return image
 
 
