@@ -87,6 +87,15 @@ def test_packages_go_to_the_slowest_layer_that_needs_them(world):
     }
 
 
+def test_an_extra_is_locked_and_a_misspelt_one_is_warned_of(world):
+    toys.wheel(world.public.folder, "app", "1.0", requires=["helper; extra == 'audio'"])
+    toys.wheel(world.public.folder, "helper", "1.0")
+    assert "lock.extra" not in world.lock('requirements = ["app[audio]"]').ok().stderr
+    assert "helper" in world.locked
+    assert "app[audoi] adds nothing" in world.lock('requirements = ["app[audoi]"]').ok().stderr
+    assert "helper" not in world.locked
+
+
 def test_a_stale_lock_is_refreshed_keeping_what_it_can_unless_locked(world):
     assert world.lock("", "", "--locked").rules == ["lock.missing"]
     world.lock("", "", "--upgrade").ok()

@@ -14,6 +14,7 @@ from kiln import files, home
 from kiln.base import images
 from kiln.findings import Unavailable
 from kiln.pipeline import receipts as leaving
+from kiln.pipeline import stages
 from kiln.receipt import daemon, seen, stored
 from kiln.stack.load import load
 from support import hosts, receipts, toys
@@ -201,9 +202,9 @@ def test_an_edit_during_a_build_is_not_taken_for_what_was_hashed(project, monkey
     hashed = f"{original}\n# {os.urandom(4).hex()}"
     test.write_text(hashed)
     monkeypatch.setenv("KILN_HOME", str(project.kiln.home))
-    (context,) = sorted(project.kiln.home.glob("mutex/context-cpu-receipts-*"), key=os.path.getctime)[-1:]
+    context = f"context-{stages.work_name(load(str(project.mine / 'mine.toml')))}"
     try:
-        with home.locked(context.name):
+        with home.locked(context):
             process = project.kiln.popen(*WORDS)
             project.kiln.read_until(process, "waiting for another build")
             test.write_text(f"{hashed} and more")

@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 from contextlib import suppress
+from functools import partial
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -35,19 +36,14 @@ import importlib.metadata, json, sys
 found = [(each.metadata["Name"], each.version) for each in importlib.metadata.distributions()]
 print(json.dumps({"python": "%d.%d" % sys.version_info[:2], "packages": found}))
 """
+_REQUIREMENTS = """
+import importlib.metadata, json, sys
+print(json.dumps({name: importlib.metadata.requires(name) or [] for name in sys.argv[1:]}))
+"""
 
 
 def read(engine: Engine, image: Image, stack: Stack) -> Base:
-    def output(command: list[str], purpose: str, env: dict[str, str] | None = None) -> str:
-        outcome = container.capture(engine, container.Container(image.id, command, env=env or {}))
-        if outcome.status:
-            raise Refused(
-                "base.facts",
-                f"cannot {purpose} in {stack.base}: {outcome.stderr.decode(errors='replace').strip()[-500:]}",
-                "Check that `base` names an image of the kind that this stack extends, with glibc.",
-            )
-        return outcome.stdout.decode(errors="replace")
-
+    output = partial(_output, engine, image, stack)
     system, glibc = output(["sh", "-c", _SYSTEM], "find glibc").strip().splitlines()[-2:]
     env = {}
     if stack.settings.env_scripts:
@@ -65,6 +61,26 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
             )
     user = image.config.get("User") or None
     return Base("local", glibc.split()[-1], os=system.strip(), python=python, user=user, env=env, installed=installed)
+
+
+def extras(engine: Engine, image: Image, stack: Stack, base: Base, names: list[str]) -> dict[str, list[str]]:
+    """What the extras of these installed packages require."""
+    printed = _output(engine, image, stack, ["python3", "-c", _REQUIREMENTS, *names], "run python3", base.env)
+    found = json.loads(printed.splitlines()[-1])
+    return {name: [line for line in found[name] if re.search(r";.*\bextra *==", line)] for name in names}
+
+
+def _output(
+    engine: Engine, image: Image, stack: Stack, command: list[str], purpose: str, env: dict[str, str] | None = None
+) -> str:
+    outcome = container.capture(engine, container.Container(image.id, command, env=env or {}))
+    if outcome.status:
+        raise Refused(
+            "base.facts",
+            f"cannot {purpose} in {stack.base}: {outcome.stderr.decode(errors='replace').strip()[-500:]}",
+            "Check that `base` names an image of the kind that this stack extends, with glibc.",
+        )
+    return outcome.stdout.decode(errors="replace")
 
 
 def _capture_script(stack: Stack) -> str:

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from kiln import store
+from kiln import progress, store
 from kiln.findings import Finding, Refused
 from kiln.lock import layers, pins, probe, projects, state, uv
 from kiln.lock.compatibility import Interpreter, version_of
@@ -27,8 +27,17 @@ from kiln.store.sources import WHEEL_FOLDERS, Sources, project_of
 
 _INSTALLER = "uv>=0.9.8"
 
+# From the names of an adopted base's packages to the requirements of all their extras.
+ReadExtras = Callable[[Base, list[str]], Mapping[str, list[str]]]
 
-def resolve(stack: Stack, site: Site, read_base: Callable[[], Base], previous: Target | None) -> Target:
+
+def resolve(
+    stack: Stack,
+    site: Site,
+    read_base: Callable[[], Base],
+    previous: Target | None,
+    read_extras: ReadExtras = lambda base, names: {},
+) -> Target:
     sources = Sources(stack, site)
     kept = []
     if previous:
@@ -37,13 +46,15 @@ def resolve(stack: Stack, site: Site, read_base: Callable[[], Base], previous: T
     probe.require_indexes(sources, known={package.name for package in kept})
     base = read_base()
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
-        return _Resolver(sources, base, kept, Path(scratch)).target()
+        return _Resolver(sources, base, kept, Path(scratch), read_extras).target()
 
 
 class _Resolver:
-    def __init__(self, sources: Sources, base: Base, kept: list[Package], scratch: Path) -> None:
+    def __init__(
+        self, sources: Sources, base: Base, kept: list[Package], scratch: Path, read_extras: ReadExtras
+    ) -> None:
         self.sources, self.stack, self.site = sources, sources.stack, sources.site
-        self.base = base
+        self.base, self.read_extras = base, read_extras
         self.interpreter = Interpreter(self.stack.python, self.stack.platform, base.glibc)
         self.kept = [package for package in kept if self.interpreter.accepts(package.file)]
         self.scratch = scratch
@@ -89,7 +100,7 @@ class _Resolver:
             overrides=[self._override(line, files) for line in stack.settings.overrides],
             excluded=list(stack.provides.values()),
         )
-        answer = self._solve(question)
+        answer = self._solve_with_extras(question)
         layer_of = layers.assign(stack, answer)
         chosen = [*self._files_for(answer), *(handed[name] for name in answer if name in handed)]
         self._refuse_public_namesakes(chosen, answer)
@@ -101,6 +112,21 @@ class _Resolver:
             return []
         answer = self._solve(uv.Question(requirements, excluded=list(excluded)))
         return [msgspec.structs.replace(package, layer=layer) for package in self._files_for(answer)]
+
+    def _solve_with_extras(self, question: uv.Question) -> dict[str, uv.Choice]:
+        """An adopted package's extras are read from the base only once something turns out to ask for one."""
+        unread = set(self.installed)
+        answer = self._solve(question)
+        while asked := sorted(name for name in answer if answer[name].unknown_extras and name in unread):
+            unread -= set(asked)
+            for name, requires in self.read_extras(self.base, asked).items():
+                self._stand_in(name, self.base.installed[name], requires)  # replaces the file that the question names
+            answer = self._solve(question)
+        for name, choice in answer.items():
+            for extra in choice.unknown_extras:
+                message = f"{name}[{extra}] adds nothing: {name} has no such extra"
+                progress.show(Finding("warning", "lock.extra", message, "Check its spelling, and that version."))
+        return answer
 
     def _solve(self, question: uv.Question) -> dict[str, uv.Choice]:
         folders = [Path(folder) for folder in self.stack.settings.wheels]

@@ -19,6 +19,7 @@ from kiln.site import Site
 from kiln.site.locations import local_path
 
 _INHERITED = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_KEYRING_PROVIDER")
+_NO_SUCH_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Question:
 class Choice:
     version: str | None  # None for a package that was handed over as a file
     required_by: list[str] = field(default_factory=list)
+    unknown_extras: list[str] = field(default_factory=list)  # asked of it, and absent from its metadata
 
 
 def solve(question: Question, interpreter: Interpreter, site: Site, scratch: Path) -> dict[str, Choice]:
@@ -53,13 +55,16 @@ def solve(question: Question, interpreter: Interpreter, site: Site, scratch: Pat
         *("--constraints=constraints.txt", "--overrides=overrides.txt", "--excludes=excludes.txt"),
         *(f"--python-version={interpreter.python}", f"--python-platform={interpreter.uv_platform}"),
         *("--python", sys.executable, "--no-python-downloads", "--no-config", "--only-binary=:all:"),
-        *("--no-header", "--quiet", "--color=never"),
+        *("--no-header", "--no-progress", "--color=never"),
         *(["--no-index"] if site.python.no_index or site.offline else []),
     ]
     result = processes.run(command, cwd=scratch, env=_environment(site, question.folders))
     if result.returncode:
         raise _failure(result.stderr, interpreter, site)
-    return _read_answer((scratch / "answer.txt").read_text())
+    answer = _read_answer((scratch / "answer.txt").read_text())
+    for name, extra in _NO_SUCH_EXTRA.findall(result.stderr):
+        answer[canonicalize_name(name)].unknown_extras.append(extra)
+    return answer
 
 
 def _environment(site: Site, folders: Sequence[Path]) -> dict[str, str]:

@@ -56,6 +56,7 @@ def ensure(
 
 
 def _resolve(stack: Stack, session: Session, previous: Target | None, upgrade: bool) -> Target:
+    from kiln.base import facts
     from kiln.lock.resolve import resolve
 
     def read_base() -> Base:
@@ -66,5 +67,9 @@ def _resolve(stack: Stack, session: Session, previous: Target | None, upgrade: b
             return previous.base
         return images.describe(stack, session.engine, refresh=upgrade)
 
+    def read_extras(base: Base, names: list[str]) -> dict[str, list[str]]:
+        image = images.obtain(stack, base, session.engine(), exactly=True).image
+        return facts.extras(session.engine(), image, stack, base, names)
+
     with progress.step(f"lock {stack.id} for {stack.platform}"):
-        return resolve(stack, session.site, read_base, previous)
+        return resolve(stack, session.site, read_base, previous, read_extras)

@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from kiln.findings import Finding, Refused
 
 _SCHEME_PREFIX = re.compile(r"[^/]+\.data/(?:purelib/|platlib/|(?=scripts/|headers/|data/))")
+_EXTRA = re.compile(r"""\bextra *== *["']([\w.-]+)""")
 
 
 def check_ownership(wheels: Mapping[str, Path], overlays: Mapping[str, str]) -> None:
@@ -79,6 +80,7 @@ def make(name: str, version: str, files: Mapping[str, bytes] = {}, requires: Ite
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
+    metadata += [f"Provides-Extra: {extra}" for extra in sorted(set(_EXTRA.findall("\n".join(metadata))))]
     contents = {
         **files,
         f"{stem}.dist-info/METADATA": "\n".join([*metadata, ""]).encode(),
