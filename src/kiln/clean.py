@@ -76,7 +76,16 @@ def remove(garbage: Garbage, engine: Engine | None) -> None:
     if sys.platform == "linux":
         podman.release_scratch()
     for path in garbage.paths:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        _remove_folder(path) if path.is_dir() else path.unlink()
+
+
+def _remove_folder(path: Path) -> None:
+    """A stopped Podman build leaves folders that even their owner may not list."""
+    for parent, subfolders, _ in os.walk(path):
+        for folder in (Path(parent, name) for name in subfolders):
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+    shutil.rmtree(path)
 
 
 def _tagged_images(engine: Engine) -> Iterator[Image]:

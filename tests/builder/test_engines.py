@@ -31,13 +31,17 @@ def socket_path(run_folder):
     return run_folder / f"{os.urandom(4).hex()}.sock"
 
 
+def bound_by_permissions(kiln):
+    dropping = ("setpriv", "--bounding-set=-dac_override,-dac_read_search") if os.geteuid() == 0 else ()
+    return Kiln(kiln.env, kiln.cwd, (*dropping, *kiln.program))
+
+
 def test_a_docker_that_denies_permission_is_reported_not_replaced(kiln, socket_path):
-    unprivileged = ("setpriv", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(socket_path))
         socket_path.chmod(0)
-        denied = Kiln(kiln.env, kiln.cwd, (*unprivileged, *kiln.program))
-        run = denied.json("build", "cpu", env={"KILN_ENGINE": None, "DOCKER_HOST": f"unix://{socket_path}"})
+        env = {"KILN_ENGINE": None, "DOCKER_HOST": f"unix://{socket_path}"}
+        run = bound_by_permissions(kiln).json("build", "cpu", env=env)
     assert (run.status, run.rules) == (3, ["engine.permission"])
 
 
@@ -83,6 +87,29 @@ def test_the_embedded_engine_leaves_no_process_behind(embedded_lab):
             return False
 
     assert [process for process in Path("/proc").glob("[0-9]*") if marked(process)] == []
+
+
+def test_the_embedded_engine_serves_a_user_who_is_not_root_whatever_tmpdir_says(embedded_lab, kiln, tmp_path):
+    as_user = ("unshare", "--user", "--map-user=4321", "--map-group=4321") if os.geteuid() == 0 else ()
+    if as_user and subprocess.run([*as_user, "true"], capture_output=True).returncode:
+        pytest.skip("user namespaces are not allowed here")
+    embedded_lab("test", "no-such-image")  # installs Podman
+    kiln.home.mkdir()
+    (kiln.home / "tools").symlink_to(embedded_lab.home / "tools")
+    # A user with no range in /etc/subuid gets one id, and Podman then never calls this.
+    toys.write(tmp_path / "bin/newuidmap", "").chmod(0o755)
+    env = {"KILN_ENGINE": "embedded", "XDG_RUNTIME_DIR": None, "PATH": f"{kiln.env['PATH']}:{tmp_path}/bin"}
+    user = Kiln(kiln.env, kiln.cwd, (*as_user, *kiln.program)).using(**env, TMPDIR=tmp_path, HOME=tmp_path)
+    assert user.json("test", "no-such-image").rules == ["image.unknown"]
+    assert not list(tmp_path.glob("storage-run-*"))
+
+
+def test_clean_removes_the_unlistable_folders_of_a_stopped_podman_build(kiln, monkeypatch):
+    monkeypatch.setenv("KILN_HOME", str(kiln.home))
+    left = toys.write(home.folder("podman", "scratch") / "buildah1/mnt/file", "")
+    left.parent.chmod(0o100)
+    bound_by_permissions(kiln)("clean", env={"KILN_ENGINE": "embedded", "DOCKER_HOST": None}).ok()
+    assert not (kiln.home / "podman/scratch").exists()
 
 
 @pytest.mark.slow
@@ -195,6 +222,7 @@ def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monke
     ],
 )
 def test_a_failed_build_shows_its_last_lines_and_blames_the_right_party(tmp_path, line, rule, status):
+    toys.write(tmp_path / "Dockerfile", "FROM scratch")
     error = build.failure(build.Request(tmp_path, platforms.native(), tmp_path / "log"), ["#1 DONE", line])
     assert (error.findings[0].rule, error.exit_status) == (rule, status)
     assert line in str(error)

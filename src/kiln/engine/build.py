@@ -119,7 +119,8 @@ def failure(request: Request, tail: list[str]) -> KilnError:
         return Unavailable("platform.emulator", message, fix)
     if any(_UNREACHABLE in line for line in tail):
         return Unavailable("apt.unreachable", message, "Name a mirror under [apt] in kiln.toml.")
-    return Refused("build.failed", message, f"The Dockerfile is in {request.context}.")
+    kept = shutil.copyfile(request.context / "Dockerfile", request.log.with_suffix(".Dockerfile"))
+    return Refused("build.failed", message, f"The Dockerfile is {kept}.")  # the context may be a temporary folder
 
 
 def _docker_command(engine: Engine) -> list[str]:
@@ -144,8 +145,7 @@ def _podman_command(engine: Engine) -> list[str]:
 def _environment(engine: Engine) -> dict[str, str]:
     environment = {key: value for key, value in os.environ.items() if key != "SOURCE_DATE_EPOCH"}
     if engine.podman:
-        # Podman builds under TMPDIR, and a killed build leaves its files there.
-        return environment | {"TMPDIR": str(home.folder("podman", "scratch"))}
+        return environment | podman.build_environment(engine)
     environment.pop("DOCKER_CONTEXT", None)
     if isinstance(engine.api.cert, tuple):  # a context keeps its certificates as DOCKER_CERT_PATH does
         environment["DOCKER_CERT_PATH"] = os.path.dirname(engine.api.cert[0])

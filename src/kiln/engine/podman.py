@@ -37,6 +37,12 @@ prefix={prefix}
 export CONTAINERS_CONF="$state/containers.conf" CONTAINERS_STORAGE_CONF="$state/storage.conf"
 export PODMAN_IGNORE_CGROUPSV1_WARNING=1 PATH="$PATH:$prefix/bin"
 
+# Rootless Podman keeps the process that holds its user namespace here. This one is not shared with the host's.
+if [ "$(id -u)" != 0 ]; then
+    export XDG_RUNTIME_DIR="$state/run/user"
+    (umask 77 && mkdir -p "$XDG_RUNTIME_DIR/libpod/tmp")
+fi
+
 # Podman needs a signature policy, and looks for one only in /etc and under HOME.
 if [ ! -e /etc/containers/policy.json ] && [ ! -e "$HOME/.config/containers/policy.json" ]; then
     case "$1" in
@@ -185,6 +191,13 @@ def _runtime_folder(state: Path) -> Path:
             shutil.rmtree(run, ignore_errors=True)
             write_atomically(marker, boot.encode())
     return run
+
+
+def build_environment(engine: Engine) -> dict[str, str]:
+    """Podman builds under TMPDIR, and a killed build leaves its files there, so that is a folder of ours."""
+    if engine.kind != "embedded" and os.geteuid() != 0 and not os.environ.get("XDG_RUNTIME_DIR"):
+        return {}  # it would look for its own state under TMPDIR too
+    return {"TMPDIR": str(home.folder("podman", "scratch"))}
 
 
 @contextmanager
