@@ -1,13 +1,19 @@
-"""`-k` for the checks that pytest does not run."""
+"""`-k`: pytest's expressions, matched with a check's id alone. pytest would match files' names too."""
+
+from functools import cache
+from typing import Any
 
 from kiln_selftest import kit
 
 
 def selects(keyword: str | None, check_id: str) -> bool:
     """Raises if the keyword is no expression, with a type that differs between pytest releases."""
-    if not keyword:
-        return True
+    return not keyword or bool(_compiled(keyword).evaluate(lambda word, /, **_: word.lower() in check_id.lower()))
+
+
+@cache
+def _compiled(keyword: str) -> Any:
     with kit.own_libraries():
         from _pytest.mark.expression import Expression
 
-    return Expression.compile(keyword).evaluate(lambda word, /, **_: word.lower() in check_id)
+    return Expression.compile(keyword)

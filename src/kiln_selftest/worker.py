@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TextIO
 import pytest
 from _pytest.config import default_plugins
 
-from kiln_selftest import explain, fixtures, kit, manifest, outcomes
+from kiln_selftest import explain, fixtures, keywords, kit, manifest, outcomes
 from kiln_selftest.jobs import Orders
 from kiln_selftest.report import Check
 
@@ -50,12 +50,14 @@ class Reporter:
             while check_id in self._ids.values():  # a result must never stand in for another
                 check_id += "'"
             self._ids[item.nodeid] = check_id
-            item.extra_keyword_matches.add(check_id)
         if not items and self._job.user:
             self.send("empty")
         yield
-        items[:] = [item for item in items if self._ids[item.nodeid] not in self._orders.finished]
+        items[:] = [item for item in items if self._is_wanted(self._ids[item.nodeid])]
         self.send("collected", ids=[self._ids[item.nodeid] for item in items])
+
+    def _is_wanted(self, check_id: str) -> bool:
+        return check_id not in self._orders.finished and keywords.selects(self._orders.keyword, check_id)
 
     def _name(self, node: pytest.Item | pytest.Collector) -> str:
         tier, entry = self._job.tier, Path(self._job.paths[0])
@@ -140,8 +142,6 @@ def _pytest_arguments(orders: Orders) -> list[str]:
         arguments += [f"--rootdir={root}", f"--confcutdir={root}"]
     else:
         arguments += [f"--rootdir={kit.SUITES}", "--noconftest", "--import-mode=importlib"]
-    if orders.keyword:
-        arguments.append(f"-k={orders.keyword}")
     return [*arguments, *orders.job.paths]
 
 

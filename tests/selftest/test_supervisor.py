@@ -189,6 +189,19 @@ def test_our_own_suites_may_not_skip_undeclared(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("keyword", "selected"),
+    [("numerics", set()), ("not numerics", {"host.matmul", "host.import[PIL]"}), ("pil", {"host.import[PIL]"})],
+)
+def test_a_keyword_is_matched_with_ids_and_not_with_the_names_of_files(tmp_path, keyword, selected):
+    suite = tmp_path / "test_numerics.py"
+    suite.write_text(
+        "import pytest\ndef test_matmul(): pass\n"
+        "@pytest.mark.parametrize('module', ['PIL'])\ndef test_import(module): pass\n"
+    )
+    assert set(run_suite(tmp_path, suite, keyword=keyword)) == selected
+
+
+@pytest.mark.parametrize(
     ("machine", "line", "lacking", "present"),
     [
         ("x86_64", "flags\t: sse4_2 avx avx2 fma", "avx512f", "avx2"),

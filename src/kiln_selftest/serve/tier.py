@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from kiln_selftest import explain, kit
+from kiln_selftest import explain
+from kiln_selftest.keywords import selects
 from kiln_selftest.report import Check
 from kiln_selftest.serve import answers, evaluation, log, server
 from kiln_selftest.serve.client import Client, Wrong, pick
@@ -17,10 +18,10 @@ _START, _EVAL, _ALIVE = "serve.start", "serve.eval", "serve.alive"
 def run(request: Request, keyword: str | None, add: Callable[[Check], None]) -> dict[str, object]:
     """Report each check through `add`, and return what joins the report's `environment`."""
     facts: dict[str, object] = {"model": request.model}
-    asked = {name: ask for name, ask in _questions(request, facts).items() if _selected(name, keyword)}
+    asked = {name: ask for name, ask in _questions(request, facts).items() if selects(keyword, name)}
     scans = {f"serve.log[{name}]": sign for name, sign in log.SIGNS.items()}
-    scans = {name: sign for name, sign in scans.items() if _selected(name, keyword)}
-    if not (asked or scans or _selected(_START, keyword) or _selected(_ALIVE, keyword)):
+    scans = {name: sign for name, sign in scans.items() if selects(keyword, name)}
+    if not (asked or scans or selects(keyword, _START) or selects(keyword, _ALIVE)):
         return {}
 
     with ExitStack() as cleanup:
@@ -91,11 +92,3 @@ def _served_name(request: Request) -> str:
         if pick(listed, "data", 1) is None:
             return str(pick(listed, "data", 0, "id") or request.model)
     return request.model
-
-
-def _selected(name: str, keyword: str | None) -> bool:
-    if not keyword:
-        return True
-    with kit.own_libraries():
-        from _pytest.mark.expression import Expression
-    return Expression.compile(keyword).evaluate(lambda word, /, **_: word.lower() in name)
