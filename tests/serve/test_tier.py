@@ -7,13 +7,15 @@ import socket
 import subprocess
 import sys
 import time
+import types
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from kiln import resources
-from kiln_selftest.serve import evaluation, kinds, log, media
+from kiln_selftest.serve import answers, evaluation, kinds, log, media
+from kiln_selftest.serve.client import Wrong
 from support.runner import CHECKOUT
 from support.toys import write
 
@@ -96,6 +98,17 @@ def test_a_wrong_answer_fails_its_own_check(serve, fault, failing, said):
     report = serve(*EVERYTHING, faults=[fault])
     assert (report["status"], with_outcome(report, "failed")) == (1, failing)
     assert said in report[f"serve.{min(failing)}"]["detail"]
+
+
+def test_two_pictures_are_told_apart_by_the_whole_of_each_answer():
+    def asked(*replies):
+        bodies = (json.dumps({"choices": [{"message": {"content": reply}}]}).encode() for reply in replies)
+        return answers.image_chat(types.SimpleNamespace(post=lambda path, **fields: next(bodies)))
+
+    thought = "The user asks what colour the picture has. I should look at all of it before I answer. "
+    assert thought[:20] in asked(f"{thought}Red.", f"{thought}Blue.")
+    with pytest.raises(Wrong, match="the same answer"):
+        asked("Red or blue.", "Red or blue.")
 
 
 def test_recorded_speech_counts_as_speech():

@@ -55,19 +55,18 @@ def _streamed(events: list[bytes], place: tuple[str, ...], word: str) -> str:
 
 def image_chat(client: Client) -> str:
     """Two pictures, so that a model which cannot see does not pass by guessing."""
-    answers = []
+    answers = {}
     for name, colour in _COLOURS.items():
         url = f"data:image/png;base64,{base64.b64encode(media.plain_png(colour)).decode()}"
         content = [
             {"type": "image_url", "image_url": {"url": url}},
             {"type": "text", "text": "What color is this image?"},
         ]
-        answers.append(
-            _require(text_at(client.post(_CHAT, **_chat(content)), "choices", 0, "message", "content"), name)
-        )
-    if answers[0] == answers[1]:
-        raise Wrong(f"a red and a blue picture got the same answer: {answers[0]}")
-    return " and ".join(answers)
+        answers[name] = text_at(client.post(_CHAT, **_chat(content)), "choices", 0, "message", "content")
+    shown = [_require(answer, name) for name, answer in answers.items()]
+    if len(set(answers.values())) == 1:
+        raise Wrong(f"a red and a blue picture got the same answer: {shown[0]}")
+    return " and ".join(shown)
 
 
 def transcription(client: Client) -> str:

@@ -32,7 +32,7 @@ class Client:
                     raise Wrong(f"{path} answered {response.status}: {quoted(response.read(2000))}")
                 yield response
         except (OSError, HTTPException) as error:
-            raise Wrong(f"{path} gave no whole answer: {error or type(error).__name__}") from error
+            raise Wrong(f"{path} gave no whole answer: {str(error) or type(error).__name__}") from error
 
     def _json_body(self, fields: dict[str, Any]) -> tuple[bytes, str]:
         return json.dumps({"model": self.model, **fields}).encode(), "application/json"
