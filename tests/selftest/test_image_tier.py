@@ -254,3 +254,30 @@ def test_what_the_host_and_the_build_have_to_say(image):
     assert "unlisted" in result.detail("image.rules", "warned")
     image.selftest["rule_errors"] = ["torch 2.12 needs torch_npu 2.12"]
     assert failed(run()) == {"rules"}
+
+
+def test_an_override_whose_marker_does_not_hold_drops_the_requirement(image):
+    """As it does for uv, which made the lock."""
+    image.install("app", "1.0", requires=["unwanted", "helper[fast]"])
+    image.install("helper", "1.0", requires=["gmpy; extra == 'fast'"])
+    assert len(image.test("image", "requirements")["image.requirements"]["faults"]) == 2
+    image.stack["overrides"] = ["Unwanted; sys_platform == 'never'", "helper"]
+    assert not failed(image.test("image", "requirements"))
+
+
+def test_a_compiler_that_the_base_lacked_does_not_hide_a_missing_program(image):
+    image.stack["adopt"] = True
+    image.env["CXX"] = "absent++"
+    image.write("baseline.json", image.test("image", "toolchain").stdout)
+    assert outcomes(image.test("image", "toolchain")) == {"toolchain": "warned"}
+    image.selftest["programs"] = ["mcc"]
+    assert "mcc is not on PATH" in image.test("image", "toolchain").detail("image.toolchain", "failed")
+
+
+def test_a_record_with_an_unknown_hash_is_its_packages_fault(image):
+    image.install("helper", "1.0")
+    record = image.site / "helper-1.0.dist-info/RECORD"
+    record.write_text(record.read_text().replace("helper.py,sha256=", "helper.py,crc="))
+    assert image.test("image", "records")["image.records"]["faults"] == [
+        "helper 1.0 has recorded no usable hash for 1 file: helper.py"
+    ]

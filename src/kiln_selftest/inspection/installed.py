@@ -47,7 +47,7 @@ def every_copy() -> list[Package]:
         site = os.path.realpath(str(distribution.locate_file("")))
         if (name, version, site) not in found:
             files = _recorded_files(distribution.read_text("RECORD") or "", site)
-            requires = _requirements(distribution.requires or [])
+            requires = requirements(distribution.requires or [])
             found[name, version, site] = Package(name, version, site, requires, files)
     return list(found.values())
 
@@ -74,7 +74,8 @@ def _recorded_files(record: str, site: str) -> list[RecordedFile]:
     ]
 
 
-def _requirements(lines: list[str]) -> list[Requirement]:
+def requirements(lines: list[str]) -> list[Requirement]:
+    """Parsed, with their names in the standard form."""
     parsed = []
     for line in lines:
         try:

@@ -65,6 +65,8 @@ def _state(file: RecordedFile) -> str | None:
         return "lost"
     except OSError:
         return "made unreadable"
+    except ValueError:
+        return "recorded no usable hash for"
 
 
 def test_ownership(manifest: Manifest) -> None:

@@ -58,25 +58,30 @@ def test_rules(manifest: Manifest) -> None:
 def test_requirements(manifest: Manifest) -> None:
     """`pip check`, extras included, and knowing what the stack declares."""
     packages = installed.packages()
-    overrides = {canonicalize_name(r.name): r for r in map(Requirement, manifest.overrides) if _applies(r)}
+    overrides = installed.requirements(manifest.overrides)
     provided = {replaced for provider, replaced in manifest.provides.items() if provider in packages}
     pending = [(package.name, "") for package in installed.of_the_stack(manifest)]
     seen, faults = set(pending), []
     while pending:
         name, extra = pending.pop()
-        for stated in packages[name].requires:
-            if stated.name in provided or not _applies(stated, extra):
-                continue
-            specifier = overrides.get(canonicalize_name(stated.name), stated).specifier
-            found = packages.get(stated.name)
-            if found is None or not installed.satisfies(found.version, specifier):
+        stated = [each for each in packages[name].requires if each.name not in provided and _applies(each, extra)]
+        for required in _overridden(stated, overrides):
+            found = packages.get(required.name)
+            if found is None or not installed.satisfies(found.version, required.specifier):
                 state = f"{found.version} is installed" if found else "it is not installed"
-                faults.append(f"{packages[name]} requires {stated.name}{specifier}, but {state}")
+                faults.append(f"{packages[name]} requires {required.name}{required.specifier}, but {state}")
                 continue
-            extras = {(stated.name, wanted) for wanted in stated.extras} - seen
+            extras = {(required.name, wanted) for wanted in required.extras} - seen
             seen |= extras
             pending += extras
     require_none(faults, fix="install a version that fits, or declare an override in the stack")
+
+
+def _overridden(stated: list[Requirement], overrides: list[Requirement]) -> Iterator[Requirement]:
+    """As uv has it: overrides replace a requirement whole, so with none that applies here, it is dropped."""
+    for requirement in stated:
+        replacements = [override for override in overrides if override.name == requirement.name]
+        yield from filter(_applies, replacements) if replacements else [requirement]
 
 
 def _applies(requirement: Requirement, extra: str = "") -> bool:

@@ -15,12 +15,10 @@ _EXPORT = re.compile(r"^\s*(?:export\s+)?LD_LIBRARY_PATH=(\S+)", re.MULTILINE)
 
 
 def test_toolchain(manifest: Manifest) -> None:
-    require_none(toolchain.faults(), fix=toolchain.FIX)
-    if not manifest.foreign:
-        require_none(
-            (f"{program} is not on PATH" for program in manifest.programs if not shutil.which(program)),
-            fix="add the SDK's bin folder to PATH in the stack's env",
-        )
+    programs = [] if manifest.foreign else manifest.programs
+    missing = [f"{program} is not on PATH" for program in programs if not shutil.which(program)]
+    fixes = [toolchain.FIX] * bool(toolchain.faults()) + ["add the SDK's bin folder to `paths.PATH`"] * bool(missing)
+    require_none([*toolchain.faults(), *missing], fix="; ".join(fixes))
 
 
 def test_environment(manifest: Manifest, orders: Orders) -> None:
