@@ -120,6 +120,12 @@ def _describe(patch: Patch) -> tuple[str, str]:
     return "pending", f"waits for {' and '.join(awaited)} to be imported" if awaited else "being applied"
 
 
+def awaited_modules() -> list[str]:
+    """What has to be imported for every pending patch to be tried. For the self-test."""
+    pending = [patch for patch in _patches if _describe(patch)[0] == "pending"]
+    return list(dict.fromkeys(name for patch in pending for name in patch.after))
+
+
 def status() -> list[dict[str, str]]:
     """Each patch's `name`, `state` (applied, pending, skipped or failed) and `reason`. Imports nothing."""
     _run_due_patches()  # for modules that arrived without passing the watcher

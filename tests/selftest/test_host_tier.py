@@ -45,6 +45,15 @@ def test_a_cpu_torch_in_a_cuda_stack(tmp_path):
     assert "built without cuda" in checks["host.device-support"].detail
 
 
+def test_a_patch_that_fails_on_a_later_import(tmp_path):
+    """Nothing has imported Triton when the check begins."""
+    toys.write(tmp_path / "site/triton/__init__.py", "from triton import backends")
+    toys.write(tmp_path / "site/triton/backends.py", "backends = {'ascend': 'not what the patch expects'}")
+    path = f"{tmp_path}/site:{CHECKOUT}/src"
+    (check,) = run_suite(tmp_path, "host/test_compat.py", keyword="host.compat", PYTHONPATH=path).values()
+    assert (check.outcome, check.detail.split(":")[0]) == ("failed", "workspace_multibuffer")
+
+
 def test_compile_must_really_compile(tmp_path):
     checks = run_suite(tmp_path, "host/test_inductor.py", TORCHDYNAMO_DISABLE=1)
     assert outcomes(checks) == {"failed"}

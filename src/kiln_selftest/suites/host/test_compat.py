@@ -1,5 +1,6 @@
 """kiln_compat: are its patches in place, and do its compiled ops get called?"""
 
+import contextlib
 import importlib.util
 import re
 from collections.abc import Callable
@@ -19,6 +20,10 @@ _SAMPLE = "kiln::sample"
 
 
 def test_compat(compat: ModuleType) -> None:
+    """A patch that still waits for Triton or Inductor has not had the chance to fail."""
+    for module in getattr(compat._activation, "awaited_modules", list)():  # a foreign image's may be older
+        with contextlib.suppress(Exception):  # it may want a card; the patch is then reported as pending
+            importlib.import_module(module)
     rows = [dict(row) for row in compat.status()]
     record(compat=rows)
     require_none(
