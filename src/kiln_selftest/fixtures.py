@@ -1,4 +1,4 @@
-"""What our own checks can ask for."""
+"""What our own checks can ask for: fixtures and markers."""
 
 import importlib
 from collections.abc import Callable
@@ -11,6 +11,10 @@ from kiln_selftest.jobs import Orders
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import skip
 from kiln_selftest.vendors import package_folder
+
+
+def _is_fragile(item: pytest.Item) -> bool:
+    return item.get_closest_marker("fragile") is not None
 
 
 class Fixtures:
@@ -33,6 +37,14 @@ class Fixtures:
         items = yield
         marks = [mark for mark in getattr(obj, "pytestmark", []) if mark.name == "for_each"]
         return [] if items and marks and not marks[0].args[1](self._manifest) else items
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Fragile checks go last, so that what they break cannot fail one that gates."""
+        items.sort(key=_is_fragile)
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if _is_fragile(item) and self._orders.job.tier == "device" and not self._orders.fragile:
+            skip("this form may fault the card; ask for it with --fragile")
 
     @pytest.fixture(scope="session")
     def manifest(self) -> Manifest:

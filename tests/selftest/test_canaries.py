@@ -114,6 +114,19 @@ def test_liger_passes_the_same_cases(tmp_path):
     assert found == dict.fromkeys(["moe", "residual", "rope", "tvd", "row-scale"], "passed")
 
 
+def test_on_a_device_every_fragile_form_comes_last_and_waits_to_be_asked_for(tmp_path):
+    toys.write(tmp_path / "site/liger_kernel/__init__.py", "")
+    options = {"selftest": {"triton_backend": "any"}, "PYTHONPATH": tmp_path / "site"}
+    keyword = "tvd-compiled or cumsum or liger[rope] or canary[rope]"
+    checks = run_suite(tmp_path, "triton/test_canaries.py", tier="device", keyword=keyword, **options)
+    assert [(name, "--fragile" in check.detail) for name, check in checks.items()] == [
+        ("device.liger[rope]", False),
+        ("device.canary[rope]", False),
+        ("device.liger[tvd-compiled]", True),
+        ("device.canary[moe-cumsum]", True),
+    ]
+
+
 def test_liger_with_a_wrong_op_a_missing_op_and_no_backend(tmp_path):
     functional = (
         "class NoImplAvailableError(RuntimeError): pass\n"

@@ -9,7 +9,7 @@ from kiln_selftest.canaries import Canary
 from kiln_selftest.jobs import Orders
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared, not_run, note, skip
-from kiln_selftest.suites.triton.forms import in_order
+from kiln_selftest.suites.triton.forms import FORMS
 from kiln_selftest.vendors import package_folder
 
 _LIGER_CASES = [
@@ -55,9 +55,7 @@ def test_liger(case: str, how: str, request: pytest.FixtureRequest, manifest: Ma
     note(how)
 
 
-@pytest.mark.for_each("canary", lambda manifest: in_order() if manifest.has_triton else [])
-def test_canary(canary: Canary, how: str, device: Any, manifest: Manifest, orders: Orders) -> None:
-    if canary.way_round and how == "compiled" and not orders.fragile:
-        skip("this form may fault the card; ask for it with --fragile")
+@pytest.mark.for_each("canary", lambda manifest: FORMS if manifest.has_triton else [])
+def test_canary(canary: Canary, how: str, device: Any, manifest: Manifest) -> None:
     canary.run(device, manifest.tolerance)
     note(how)

@@ -14,7 +14,7 @@ from kiln_selftest.canaries import Canary
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared, fail, note, skip, warn
 from kiln_selftest.planning.verdicts import BEST_FIRST, Plan
-from kiln_selftest.suites.triton.forms import in_order
+from kiln_selftest.suites.triton.forms import FORMS
 
 if TYPE_CHECKING:
     from kiln_selftest.planning.recorder import Launch
@@ -50,7 +50,7 @@ def _plan_all(launches: "list[Launch]", chip: str) -> Plan:
     return Plan(BEST_FIRST[worst], "\n".join(text for _, text in lines))
 
 
-@pytest.mark.for_each("canary", lambda manifest: in_order() if _applies(manifest) else [])
+@pytest.mark.for_each("canary", lambda manifest: FORMS if _applies(manifest) else [])
 def test_plan(canary: Canary, chip: str, manifest: Manifest) -> None:
     import torch
 
