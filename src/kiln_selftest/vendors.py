@@ -6,25 +6,22 @@ from typing import Any
 
 _BY_PLUGIN: dict[str, dict[str, Any]] = {
     "torch_musa": {
-        "vendor": "musa",
         "device": "musa",
         "driver_libraries": ["libmusa.so*"],
         "triton_backend": "mtgpu",
         "collective_backend": "mccl",
     },
     "torch_npu": {
-        "vendor": "ascend",
         "device": "npu",
-        "driver_libraries": ["libascend_hal.so"],
+        "driver_libraries": ["libascend_hal.so*"],
         "triton_backend": "ascend",
         "collective_backend": "hccl",
     },
 }
 _CUDA = {
-    "vendor": "cuda",
     "device": "cuda",
-    "driver_libraries": ["libcuda.so*", "libnvidia-ml.so*"],
-    "optional_binaries": {"nvidia/nvshmem/lib/nvshmem_*": "plugins", "*/libcufile_rdma.so*": "a plugin"},
+    "driver_libraries": ["libcuda.so*", "libnvidia-*.so*"],
+    "optional_binaries": {"nvidia/nvshmem/lib/nvshmem_*": "plugins", "nvidia/*/lib/libcufile_rdma.so*": "a plugin"},
     "triton_backend": "nvidia",
     "collective_backend": "nccl",
 }

@@ -4,10 +4,12 @@ import os
 
 import pytest
 
+from kiln.stack.load import load
 from kiln_selftest import card, vendors
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest
 from support.toy_image import PUBLIC_PYTHON, TOY_TORCH
+from support.toys import write
 
 pytestmark = pytest.mark.slow
 
@@ -101,6 +103,15 @@ def test_the_device_tier_follows_the_card(musa, present, flags, card_outcome, im
     assert result.report["environment"]["cards"] == ([present] if import_outcome == "passed" else [])
 
 
+def test_a_foreign_image_with_no_triton_is_not_asked_to_compile_on_its_card(musa):
+    tensors = "class Tensor: pass\nclass device:\n    def __init__(self, type): self.type = type\n"
+    musa.install("torch", "2.12.0", {"torch/__init__.py": tensors})
+    musa.env["CARD"] = "MTT S5000"
+    musa.selftest["triton_backend"] = "mtgpu"
+    for foreign, outcome in [(True, "skipped"), (False, "failed")]:
+        assert musa.test("device", "inductor-fusion", foreign=foreign)["device.inductor-fusion"]["outcome"] == outcome
+
+
 @pytest.mark.parametrize(
     ("chip", "found", "outcome"),
     [
@@ -147,6 +158,20 @@ def test_stubs_give_way_to_a_real_driver(tmp_path):
 def test_with_no_manifest_the_vendor_is_told_from_the_packages(tmp_path, monkeypatch):
     (tmp_path / "torch_npu").mkdir()
     (tmp_path / "torch_npu/__init__.py").write_text("raise ImportError('libhccl.so')")
-    assert vendors.detect().get("vendor") != "ascend"
+    assert vendors.detect().get("device") != "npu"
     monkeypatch.syspath_prepend(tmp_path)
     assert Manifest(foreign=True, **vendors.detect()).device == "npu"
+
+
+@pytest.mark.parametrize(
+    ("vendor", "file"),
+    [("musa", "torch_musa/__init__.py"), ("ascend", "torch_npu/__init__.py"), ("cuda", "torch/lib/libtorch_cuda.so")],
+)
+def test_what_is_assumed_of_a_vendor_is_what_its_stacks_say(tmp_path, monkeypatch, vendor, file):
+    write(tmp_path / file, "")
+    monkeypatch.setattr(
+        vendors, "package_folder", lambda name: tmp_path / name if file.startswith(f"{name}/") else None
+    )
+    assumed, stated = vendors.detect(), load(vendor).settings.selftest
+    assert set(assumed.pop("optional_binaries", {})) <= set(stated.optional_binaries)
+    assert assumed and assumed == {key: getattr(stated, key, None) for key in assumed}

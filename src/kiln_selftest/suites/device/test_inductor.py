@@ -26,7 +26,7 @@ _MATMULS: dict[str, list[tuple[int, ...]]] = {
 
 @pytest.fixture(autouse=True)
 def _triton(manifest: Manifest, accelerator: Any) -> None:
-    if manifest.triton_backend is None:
+    if not manifest.has_triton:
         skip("the stack has no Triton")
 
 

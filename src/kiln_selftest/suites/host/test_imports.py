@@ -70,6 +70,8 @@ def test_arbitrary_uid(manifest: Manifest, orders: Orders) -> None:
         if manifest.foreign:
             warn(f"{problem}\n{advice}")
         raise Declared("failed", f"{problem}\nFix: {advice}") from failure
+    if uid in taken:
+        skip(f"only UID {uid} could be tried, and it has a passwd entry; run the self-test as root")
     note(f"UID {uid}")
 
 
