@@ -13,12 +13,7 @@ from kiln_selftest import keywords, manifest, output
 from kiln_selftest.gate import Gate, Selection
 from kiln_selftest.report import ALL_TIERS, TIERS, Report
 from kiln_selftest.serve import options as serve_options
-
-
-class UsageError(Exception):
-    def __init__(self, message: str, fix: str) -> None:
-        super().__init__(message)
-        self.fix = fix
+from kiln_selftest.usage import UsageError
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,15 +53,13 @@ def main(arguments: list[str]) -> int:
 
 def _run(options: argparse.Namespace) -> Report:
     tiers = frozenset(options.tier or TIERS)
-    try:
-        serve = serve_options.request(options, wanted="serve" in tiers)
-    except serve_options.BadRequest as error:
-        raise UsageError(str(error), error.fix) from error
-    selection = Selection(tiers, options.keyword, options.require_device, options.fragile, serve)
-    _check_usage(selection, options.junit)
     progress = output.Progress(sys.stderr if options.json else sys.stdout)
     try:
-        gate = Gate(manifest.load(options.manifest), options.manifest, selection, progress)
+        stack = manifest.load(options.manifest)
+        serve = serve_options.request(options, stack.serve, wanted="serve" in tiers)
+        selection = Selection(tiers, options.keyword, options.require_device, options.fragile, serve)
+        _check_usage(selection, options.junit)
+        gate = Gate(stack, options.manifest, selection, progress)
     except manifest.ManifestError as error:
         raise UsageError(str(error), "rebuild the image, or name another file with --manifest") from error
     report = gate.run()

@@ -24,7 +24,6 @@ class Manifest:
     locked: dict[str, str] | None = None
 
     # From "stack".
-    vendor: str = "cpu"
     python: str | None = None
     pins: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
@@ -33,6 +32,7 @@ class Manifest:
     overrides: list[str] = field(default_factory=list)
     adopt: bool = False
     gpu_ops: str = "off"
+    serve: dict[str, Any] = field(default_factory=dict)
 
     # From "selftest".
     device: str = "cpu"

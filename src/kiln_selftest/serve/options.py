@@ -1,20 +1,13 @@
 """What the serve tier is asked to do. Everything is checked here, before a server is started."""
 
 import argparse
-import json
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kiln_selftest import manifest
 from kiln_selftest.serve import evaluation, kinds
-
-
-class BadRequest(Exception):
-    def __init__(self, message: str, fix: str) -> None:
-        super().__init__(message)
-        self.fix = fix
+from kiln_selftest.usage import UsageError
 
 
 @dataclass(frozen=True)
@@ -39,20 +32,20 @@ def add(parser: argparse.ArgumentParser) -> None:
     add("--min-accuracy", type=float, metavar="SHARE", help="fail below this, from 0 to 1")
 
 
-def request(options: argparse.Namespace, *, wanted: bool) -> Request | None:
+def request(options: argparse.Namespace, table: dict[str, Any], *, wanted: bool) -> Request | None:
+    """`table` is the stack's [serve]."""
     given = [name for name in ("model", "server", "offers", "eval") if getattr(options, name)]
     if not options.eval and (options.questions, options.min_accuracy) != (None, None):
-        raise BadRequest("--questions and --min-accuracy belong to --eval", "add --eval FILE")
+        raise UsageError("--questions and --min-accuracy belong to --eval", "add --eval FILE")
     if not wanted:
         if given:
-            raise BadRequest(f"--{given[0]} belongs to the serve tier", "add --tier serve")
+            raise UsageError(f"--{given[0]} belongs to the serve tier", "add --tier serve")
         return None
     if not options.model or not Path(options.model).is_dir():
-        raise BadRequest("the serve tier needs a model's folder", "mount one, and name it with --model")
-    table = _declared(options.manifest or manifest.DEFAULT_PATH)
+        raise UsageError("the serve tier needs a model's folder", "mount one, and name it with --model")
     offers = frozenset(options.offers or kinds.offered_by(Path(options.model)))
     if options.eval and "completion" not in offers:
-        raise BadRequest("--eval needs a model that completes text", "use another model, or add --offers completion")
+        raise UsageError("--eval needs a model that completes text", "use another model, or add --offers completion")
     return Request(
         model=options.model,
         offers=offers,
@@ -64,21 +57,13 @@ def request(options: argparse.Namespace, *, wanted: bool) -> Request | None:
     )
 
 
-def _declared(path: Path) -> dict[str, Any]:
-    """The stack's [serve] table. A manifest that cannot be read is reported by whoever loads it next."""
-    try:
-        return dict(json.loads(path.read_bytes())["stack"]["serve"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
-
-
 def _command(given: str | None, table: dict[str, Any]) -> list[str]:
     try:
         command = shlex.split(given) if given else table.get("command")
     except ValueError as error:
-        raise BadRequest(f"--server: {error}", "quote it as for a shell") from error
+        raise UsageError(f"--server: {error}", "quote it as for a shell") from error
     if not command:
-        raise BadRequest(
+        raise UsageError(
             "this image declares no server",
             "add [serve] to its stack, or give one, as in: --server 'vllm serve {model} --port {port}'",
         )
@@ -87,16 +72,16 @@ def _command(given: str | None, table: dict[str, Any]) -> list[str]:
 
 def _exam(options: argparse.Namespace) -> evaluation.Exam:
     if options.shots < 0 or (options.questions is not None and options.questions < 1):
-        raise BadRequest("--shots is from 0 up, and --questions from 1 up", "correct the number")
+        raise UsageError("--shots is from 0 up, and --questions from 1 up", "correct the number")
     if options.min_accuracy is not None and not 0 <= options.min_accuracy <= 1:
-        raise BadRequest("--min-accuracy is a share from 0 to 1", "write 0.8 for 80%")
+        raise UsageError("--min-accuracy is a share from 0 to 1", "write 0.8 for 80%")
     try:
         problems = evaluation.read(options.eval)
     except (OSError, ValueError) as error:
         fix = 'give one object a line, as in {"question": "...", "answer": "... #### 18"}'
-        raise BadRequest(f"{options.eval.name}: {error}", fix) from error
+        raise UsageError(f"{options.eval.name}: {error}", fix) from error
     if len(problems) <= options.shots:
         message = f"{options.eval.name} has {len(problems)} questions, and the first {options.shots} are examples"
-        raise BadRequest(message, "add questions, or lower --shots")
+        raise UsageError(message, "add questions, or lower --shots")
     examples, scored = problems[: options.shots], problems[options.shots :]
     return evaluation.Exam(examples, scored[: options.questions], options.min_accuracy)
