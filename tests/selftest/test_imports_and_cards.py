@@ -1,6 +1,8 @@
 """The parts of the host and device tiers that a toy torch is enough for."""
 
 import os
+import pwd
+import subprocess
 
 import pytest
 
@@ -8,7 +10,7 @@ from kiln.stack.load import load
 from kiln_selftest import card, vendors
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest
-from support.toy_image import PUBLIC_PYTHON, TOY_TORCH
+from support.toy_image import PUBLIC_PYTHON, TOY_TORCH, Result
 from support.toys import write
 
 pytestmark = pytest.mark.slow
@@ -70,6 +72,11 @@ def test_arbitrary_uid(image):
     image.env["USER"] = "kiln"
     check("passed")
     assert not any(shared.iterdir())
+
+    known = pwd.getpwnam("nobody").pw_uid
+    command = image.command("--json", "--tier=host", "-k=arbitrary-uid")
+    as_known = Result(subprocess.run(command, env=image.env, user=known, cwd="/", capture_output=True, text=True))
+    assert "has a passwd entry" in as_known.detail("host.arbitrary-uid", "skipped")
 
     image.env["TORCHINDUCTOR_CACHE_DIR"] = str(image.folder / "cache")
     assert "PermissionError" in check("failed")
@@ -169,9 +176,7 @@ def test_with_no_manifest_the_vendor_is_told_from_the_packages(tmp_path, monkeyp
 )
 def test_what_is_assumed_of_a_vendor_is_what_its_stacks_say(tmp_path, monkeypatch, vendor, file):
     write(tmp_path / file, "")
-    monkeypatch.setattr(
-        vendors, "package_folder", lambda name: tmp_path / name if file.startswith(f"{name}/") else None
-    )
+    monkeypatch.setattr(vendors, "package_folder", {folder.name: folder for folder in tmp_path.iterdir()}.get)
     assumed, stated = vendors.detect(), load(vendor).settings.selftest
     assert set(assumed.pop("optional_binaries", {})) <= set(stated.optional_binaries)
     assert assumed and assumed == {key: getattr(stated, key, None) for key in assumed}
