@@ -15,8 +15,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kiln_selftest import card, jobs, keywords, report
+from kiln_selftest.excuses import Excuses
 from kiln_selftest.inspection import loader
-from kiln_selftest.manifest import Manifest, read_json
+from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import ALL_TIERS, CARD, TIERS, Check, Report
 from kiln_selftest.serve import tier as serve_tier
 from kiln_selftest.serve.options import Request
@@ -54,7 +55,7 @@ class Gate:
         self._selection = selection
         self._progress = progress
         self._selects_card = keywords.selects(selection.keyword, CARD)
-        self._base_faults = _base_faults(manifest)
+        self._excuses = Excuses.of(manifest)
         self._env = dict(os.environ)
         self._stubs = loader.stubs_needed(manifest.driver_stubs, manifest.driver_libraries, self._env)
         self._environment = _environment()
@@ -129,16 +130,10 @@ class Gate:
 
     def _add(self, check: Check, *, excusable: bool = True) -> None:
         if excusable:
-            check = report.waive(report.set_apart_inherited(check, self._base_faults), self._manifest.waive)
+            check = self._excuses.apply(check)
         with self._lock:
             self._checks.append(check)
             self._progress(check)
-
-
-def _base_faults(manifest: Manifest) -> set[str]:
-    baseline = manifest.beside("baseline.json") if manifest.adopt else None
-    checks = read_json(baseline)["checks"] if baseline else []
-    return {fault for check in checks for fault in check.get("faults", [])}
 
 
 def _environment() -> dict[str, object]:

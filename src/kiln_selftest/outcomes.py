@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NoReturn
 
 Outcome = Literal["passed", "failed", "warned", "skipped", "not-run"]
+Faults = dict[str, list[str]]  # each fault, with the packages whose waiver covers it
 
 _notes: list[str] = []
 _facts: dict[str, object] = {}
@@ -12,11 +13,11 @@ _facts: dict[str, object] = {}
 class Declared(Exception):
     """An outcome that the suite chose, with the reason for it."""
 
-    def __init__(self, outcome: Outcome, detail: str, faults: Iterable[str] = (), fix: str = "") -> None:
+    def __init__(self, outcome: Outcome, detail: str, faults: Faults | None = None, fix: str = "") -> None:
         super().__init__(detail)
         self.outcome = outcome
         self.detail = detail
-        self.faults = list(faults)
+        self.faults = faults or {}
         self.fix = fix
 
 
@@ -42,8 +43,13 @@ def fail(fault: str) -> NoReturn:
 
 def require_none(faults: Iterable[str], *, fix: str) -> None:
     """Fail if there are faults. Each is compared by its text with those of an adopted base."""
-    if found := sorted(set(faults)):
-        raise Declared("failed", list_faults(found, fix), found, fix)
+    require_none_of_packages({fault: [] for fault in faults}, fix=fix)
+
+
+def require_none_of_packages(faults: Faults, *, fix: str) -> None:
+    """The same, for a check that a stack may waive package by package: see PACKAGE_CHECKS in the builder."""
+    if found := dict(sorted(faults.items())):
+        raise Declared("failed", list_faults(list(found), fix), found, fix)
 
 
 def list_faults(faults: list[str], fix: str = "", limit: int = 20) -> str:

@@ -1,18 +1,15 @@
-"""Checks, what excuses a failed one, and the verdict they add up to."""
+"""Checks, and the verdict that they add up to."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kiln_selftest.outcomes import Outcome, list_faults
+from kiln_selftest.outcomes import Faults, Outcome
 
 Verdict = Literal["verified", "candidate", "partial", "failed"]
 
 TIERS = ("image", "host", "device")
 ALL_TIERS = (*TIERS, "serve")  # the last runs only on request
 CARD = "device.card"
-
-# What the stack itself promises. It is no excuse that the base broke the promise first.
-_NEVER_INHERITED = {"image.pins", "image.lock", "image.environment", "host.import", "device.import"}
 
 
 @dataclass(frozen=True)
@@ -21,7 +18,7 @@ class Check:
     outcome: Outcome
     detail: str = ""
     seconds: float = 0.0
-    faults: list[str] = field(default_factory=list)
+    faults: Faults = field(default_factory=dict)
     fix: str = ""
 
     @property
@@ -34,14 +31,14 @@ class Check:
         return self.id.partition("[")[0]
 
     def to_json(self) -> dict[str, Any]:
-        optional = {key: value for key, value in asdict(self).items() if key in ("faults", "fix") and value}
+        optional = {"faults": list(self.faults), "fix": self.fix}
         return {
             "id": self.id,
             "tier": self.tier,
             "outcome": self.outcome,
             "detail": self.detail,
             "seconds": round(self.seconds, 2),
-            **optional,
+            **{key: value for key, value in optional.items() if value},
         }
 
 
@@ -60,24 +57,6 @@ class Report:
             "checks": [check.to_json() for check in self.checks],
             "environment": self.environment,
         }
-
-
-def waive(check: Check, waivers: dict[str, str]) -> Check:
-    reason = waivers.get(check.id) or waivers.get(check.family)
-    if check.outcome != "failed" or not reason:
-        return check
-    return replace(check, outcome="warned", detail=f"Waived: {reason}\n{check.detail}")
-
-
-def set_apart_inherited(check: Check, base_faults: set[str]) -> Check:
-    """Tell the faults that an adopted base came with from those that the build added."""
-    inherited = [fault for fault in check.faults if fault in base_faults]
-    if check.outcome != "failed" or not inherited or check.family in _NEVER_INHERITED:
-        return check
-    theirs = f"Already in the untouched base image:\n{list_faults(inherited)}"
-    if ours := [fault for fault in check.faults if fault not in base_faults]:
-        return replace(check, detail=f"{list_faults(ours, check.fix)}\n{theirs}")
-    return replace(check, outcome="warned", detail=theirs)
 
 
 def verdict_of(checks: list[Check], *, narrowed: bool) -> Verdict:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kiln_selftest import cli, report
+from kiln_selftest.excuses import Excuses
 from kiln_selftest.gate import Selection
 from kiln_selftest.report import CARD, Check
 
@@ -38,7 +39,7 @@ def test_verdicts(card, other, selection, verdict):
     ],
 )
 def test_a_waiver_names_its_check_and_gives_a_reason(waivers, outcome):
-    assert report.waive(Check("host.matmul[float16]", "failed", "off by 3"), waivers).outcome == outcome
+    assert Excuses(waivers).apply(Check("host.matmul[float16]", "failed", "off by 3")).outcome == outcome
 
 
 @pytest.mark.parametrize(

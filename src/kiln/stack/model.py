@@ -18,6 +18,7 @@ from kiln.stack.vendor import Vendor
 FORMAT = 1
 PUBLIC = "public"  # the logical index of everything that is not bound elsewhere
 CHECK_PREFIXES = ("image.", "host.", "device.", "serve.")  # of the self-test's ids, which a stack may waive too
+PACKAGE_CHECKS = ("image.records", "image.ownership", "image.requirements")  # may be waived as `id[package]`
 
 
 class Ops(Table):

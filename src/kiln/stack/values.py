@@ -14,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 from kiln.findings import BadInput
 from kiln.site.references import Reference
 from kiln.stack import requirements
+from kiln.stack.model import PACKAGE_CHECKS
 
 _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[A-Za-z0-9.+:~*-]+)?")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -42,6 +43,8 @@ class _Normaliser:
         for key in ("pins", "pin_index", "provides", "overlays"):
             if key in data:
                 data[key] = self.package_table(key, data[key])
+        if "waive" in data:
+            data["waive"] = self.waivers(data["waive"])
         for key in _PATH_KEYS:
             if key in data:
                 data[key] = [self.existing(key, entry) for entry in data[key]]
@@ -73,9 +76,6 @@ class _Normaliser:
         for package in data.get("apt", []):
             if not _APT_PACKAGE.fullmatch(package):
                 self.refuse("apt", f"{package!r} is not a package", "Give one name or name=version an entry.")
-        for rule, reason in data.get("waive", {}).items():
-            if not reason.strip():
-                self.refuse(f"waive.{rule}", "a waiver needs a reason", "Say why it is safe.")
 
     def check_environment(self, data: dict[str, Any]) -> None:
         if "PATH" in data.get("env", {}):
@@ -93,6 +93,21 @@ class _Normaliser:
                     self.refuse(key, "a value is text", "Put it in quotes.")
                 if value and _UNPRINTABLE.search("".join(value)):
                     self.refuse(key, "a Dockerfile cannot hold a line break", "Keep the value to one line.")
+
+    def waivers(self, table: dict[str, str]) -> dict[str, str]:
+        result = {}
+        for name, reason in table.items():
+            key = f"waive.{name}"
+            if not reason.strip():
+                self.refuse(key, "a waiver needs a reason", "Say why it is safe.")
+            check, bracket, package = name.partition("[")
+            if bracket and check.startswith("image."):  # in the other tiers, brackets hold a check's parameter
+                if check not in PACKAGE_CHECKS or not package.endswith("]"):
+                    choices = ", ".join(f"{each}[NAME]" for each in PACKAGE_CHECKS)
+                    self.refuse(key, "this is no waiver for one package", f"Write one of {choices}.")
+                name = f"{check}[{self.package_name(key, package[:-1])}]"
+            result[name] = reason
+        return result
 
     def package_table(self, key: str, table: dict[str, Any]) -> dict[str, Any]:
         result: dict[str, Any] = {}

@@ -23,7 +23,7 @@ class RecordedFile:
     digest: str  # "sha256=...", or empty
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Package:
     name: str
     version: str

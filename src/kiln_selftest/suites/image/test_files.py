@@ -11,7 +11,7 @@ from pathlib import Path
 from kiln_selftest.inspection import installed
 from kiln_selftest.inspection.installed import Package, RecordedFile
 from kiln_selftest.manifest import Manifest
-from kiln_selftest.outcomes import note, require_none, warn
+from kiln_selftest.outcomes import note, require_none, require_none_of_packages, warn
 
 _BATCH = 64
 
@@ -50,9 +50,9 @@ def test_records(manifest: Manifest) -> None:
         states = pool.map(lambda batch: [_state(file) for _, file in batch], batches)
         for (package, file), state in zip(expected, (s for batch in states for s in batch), strict=True):
             if state:
-                damaged[str(package), state].append(file.name)
-    require_none(
-        (f"{package} has {state} {_some(names)}" for (package, state), names in damaged.items()),
+                damaged[package, state].append(file.name)
+    require_none_of_packages(
+        {f"{package} has {state} {_some(names)}": [package.name] for (package, state), names in damaged.items()},
         fix="something overwrote or removed them after installation; an overlay must be installed last",
     )
     note(f"{len(expected)} files")
@@ -75,18 +75,18 @@ def test_ownership(manifest: Manifest) -> None:
         for (one, file), (other, other_file) in combinations(sorted(owners, key=lambda o: o[0].name), 2):
             declared = _covers(one, other, manifest) or _covers(other, one, manifest)
             if one is not other and file.digest != other_file.digest and not declared:
-                contested[str(one), str(other)].append(file.name)
-    faults = [
-        f"{one} and {other} both own, with different contents, {_some(names)}"
+                contested[one, other].append(file.name)
+    faults = {
+        f"{one} and {other} both own, with different contents, {_some(names)}": [one.name, other.name]
         for (one, other), names in contested.items()
-    ]
+    }
     sites = {package.site for package in installed.of_the_stack(manifest)}
-    faults += [
-        f"{one.name} is installed twice in {one.site}: {' and '.join(sorted([one.version, other.version]))}"
+    faults |= {
+        f"{one.name} is installed twice in {one.site}: {' and '.join(sorted([one.version, other.version]))}": [one.name]
         for one, other in combinations(installed.every_copy(), 2)
         if (one.name, one.site) == (other.name, other.site) and one.site in sites
-    ]
-    require_none(faults, fix="keep only one, or declare an overlay in the stack")
+    }
+    require_none_of_packages(faults, fix="keep only one, or declare an overlay in the stack")
 
 
 def test_permissions(manifest: Manifest) -> None:

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from kiln_selftest.inspection import installed
 from kiln_selftest.manifest import Manifest
-from kiln_selftest.outcomes import note, require_none, skip, warn
+from kiln_selftest.outcomes import note, require_none, require_none_of_packages, skip, warn
 from kiln_selftest.vendors import package_folder
 
 _NOT_LOCKED = {"kiln-compat"}
@@ -61,7 +61,7 @@ def test_requirements(manifest: Manifest) -> None:
     overrides = installed.requirements(manifest.overrides)
     provided = {replaced for provider, replaced in manifest.provides.items() if provider in packages}
     pending = [(package.name, "") for package in installed.of_the_stack(manifest)]
-    seen, faults = set(pending), []
+    seen, faults = set(pending), {}
     while pending:
         name, extra = pending.pop()
         stated = [each for each in packages[name].requires if each.name not in provided and _applies(each, extra)]
@@ -69,12 +69,12 @@ def test_requirements(manifest: Manifest) -> None:
             found = packages.get(required.name)
             if found is None or not installed.satisfies(found.version, required.specifier):
                 state = f"{found.version} is installed" if found else "it is not installed"
-                faults.append(f"{packages[name]} requires {required.name}{required.specifier}, but {state}")
+                faults[f"{packages[name]} requires {required.name}{required.specifier}, but {state}"] = [name]
                 continue
             extras = {(required.name, wanted) for wanted in required.extras} - seen
             seen |= extras
             pending += extras
-    require_none(faults, fix="install a version that fits, or declare an override in the stack")
+    require_none_of_packages(faults, fix="install a version that fits, or declare an override in the stack")
 
 
 def _overridden(stated: list[Requirement], overrides: list[Requirement]) -> Iterator[Requirement]:

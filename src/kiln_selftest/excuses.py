@@ -1,0 +1,52 @@
+"""What turns a failed check into a warning: the stack's waivers, and the faults of an adopted base."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from kiln_selftest.manifest import Manifest, read_json
+from kiln_selftest.outcomes import list_faults
+from kiln_selftest.report import Check
+
+# What the stack itself promises. It is no excuse that the base broke the promise first.
+_NEVER_INHERITED = {"image.pins", "image.lock", "image.environment", "host.import", "device.import"}
+
+
+@dataclass(frozen=True)
+class Excuses:
+    waivers: dict[str, str]
+    base_faults: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Excuses":
+        baseline = manifest.beside("baseline.json") if manifest.adopt else None
+        checks = read_json(baseline)["checks"] if baseline else []
+        return cls(manifest.waive, frozenset(fault for check in checks for fault in check.get("faults", [])))
+
+    def apply(self, check: Check) -> Check:
+        if check.outcome == "failed":
+            check = self._set_apart(check)
+        reason = self.waivers.get(check.id) or self.waivers.get(check.family)
+        if check.outcome != "failed" or not reason:
+            return check
+        return replace(check, outcome="warned", detail=f"Waived: {reason}\n{check.detail}")
+
+    def _set_apart(self, check: Check) -> Check:
+        """List excused faults under their excuse. The check still fails if any other is left."""
+        by_excuse = defaultdict(list)
+        for fault in check.faults:
+            by_excuse[self._excuse(check, fault)].append(fault)
+        left = by_excuse.pop(None, [])
+        if not by_excuse:
+            return check
+        excused = "\n".join(f"{excuse}\n{list_faults(faults)}" for excuse, faults in by_excuse.items())
+        if left:
+            return replace(check, detail=f"{list_faults(left, check.fix)}\n{excused}")
+        return replace(check, outcome="warned", detail=excused)
+
+    def _excuse(self, check: Check, fault: str) -> str | None:
+        if fault in self.base_faults and check.family not in _NEVER_INHERITED:
+            return "Already in the untouched base image:"
+        for package in check.faults[fault]:
+            if reason := self.waivers.get(f"{check.id}[{package}]"):
+                return f"Waived for {package}: {reason}"
+        return None
