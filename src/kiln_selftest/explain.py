@@ -29,6 +29,11 @@ def exception(error: BaseException) -> str:
     return "\n".join(lines)
 
 
+def is_missing_backend(error: BaseException) -> bool:
+    """How Liger-Kernel says that it has no kernel for a device. By name, as its releases differ."""
+    return type(error).__name__ in ("NoImplAvailableError", "ImplNotAvailableError", "NotImplementedError")
+
+
 def _describe(error: BaseException) -> str:
     text = str(error).strip()
     if len(text) > 3000:

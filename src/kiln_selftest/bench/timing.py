@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
+from kiln_selftest import explain
 from kiln_selftest.bench.workloads import Call, Model, Workload
-
-_NO_BACKEND = ("NoImplAvailableError", "ImplNotAvailableError", "NotImplementedError")
 
 
 class Prepared:
@@ -21,7 +20,7 @@ class Prepared:
                 self._step = _step(call, mode)
                 self.seconds_each(1)  # compiles, and lets an autotuner choose
             except Exception as error:
-                if call is calls[-1] or type(error).__name__ not in _NO_BACKEND:
+                if call is calls[-1] or not explain.is_missing_backend(error):
                     raise
             else:
                 self.provider = call.provider

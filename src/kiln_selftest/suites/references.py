@@ -4,6 +4,9 @@ import math
 
 Matrix = list[list[float]]
 
+# For samplers to draw from: uneven, not summing to one, and with zeros at both ends and inside.
+WEIGHTS = [0.0, 3.0, 1.0, 0.0, 0.25, 8.0, 2.0, 0.5, 0.0]
+
 
 def matmul(left: Matrix, right: Matrix) -> Matrix:
     columns = list(zip(*right, strict=True))

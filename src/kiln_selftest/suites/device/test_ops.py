@@ -35,11 +35,10 @@ def test_sample(compat: ModuleType, device: torch.device, dtype: str) -> None:
 
 @pytest.mark.parametrize("name", ["multinomial", "sample"])
 def test_distribution(compat: ModuleType, device: torch.device, name: str) -> None:
-    weights = [0.0, 3.0, 1.0, 0.0, 0.25, 8.0, 2.0, 0.5, 0.0]
-    rows = torch.tensor(weights).repeat(4000, 1).to(device)
+    rows = torch.tensor(references.WEIGHTS).repeat(4000, 1).to(device)
     draw = compat.ops.sample if name == "sample" else lambda rows: torch.multinomial(rows, 1)[:, 0]
     torch.manual_seed(0)
-    references.assert_drawn_from(draw(rows).tolist(), weights)
+    references.assert_drawn_from(draw(rows).tolist(), references.WEIGHTS)
 
 
 @pytest.mark.parametrize(("samples", "replacement"), [(1, False), (4, False), (4, True)], ids=["1", "4", "4-replaced"])

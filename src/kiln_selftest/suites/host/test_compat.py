@@ -47,10 +47,9 @@ def test_heuristics(compat: ModuleType, manifest: Manifest) -> None:
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_ops_sample(compat: ModuleType, dtype: str) -> None:
-    weights = [0.0, 3.0, 1.0, 0.0, 0.25, 8.0, 2.0, 0.5, 0.0]
-    rows = torch.tensor(weights, dtype=getattr(torch, dtype)).repeat(20_000, 1)
+    rows = torch.tensor(references.WEIGHTS, dtype=getattr(torch, dtype)).repeat(20_000, 1)
     draws, again = (compat.ops.sample(rows, generator=torch.Generator().manual_seed(7)) for _ in range(2))
-    references.assert_drawn_from(draws.tolist(), weights)
+    references.assert_drawn_from(draws.tolist(), references.WEIGHTS)
     assert torch.equal(draws, again), "one seed gave two results"
 
 

@@ -49,10 +49,9 @@ def test_attention(dtype: str, manifest: Manifest) -> None:
 
 
 def test_sampling() -> None:
-    weights = [0.0, 3.0, 1.0, 0.0, 0.25, 8.0, 2.0, 0.5, 0.0]
-    rows = torch.tensor(weights).expand(20_000, -1)
+    rows = torch.tensor(references.WEIGHTS).expand(20_000, -1)
     draws, again = (torch.multinomial(rows, 1, generator=torch.Generator().manual_seed(7)) for _ in range(2))
-    references.assert_drawn_from(draws.flatten().tolist(), weights)
+    references.assert_drawn_from(draws.flatten().tolist(), references.WEIGHTS)
     assert torch.equal(draws, again), "one seed gave two results"
 
 

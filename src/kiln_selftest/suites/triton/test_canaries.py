@@ -16,7 +16,6 @@ _LIGER_CASES = [
     *("moe", "residual", "rope", "tvd", "row-scale"),
     pytest.param("tvd-compiled", marks=pytest.mark.fragile("call this loss outside torch.compile")),
 ]
-_LIGER_HAS_NO_BACKEND = ("NoImplAvailableError", "ImplNotAvailableError", "NotImplementedError")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +46,7 @@ def test_liger(case: str, how: str, request: pytest.FixtureRequest, manifest: Ma
     except Declared:
         raise
     except Exception as error:
-        if type(error).__name__ in _LIGER_HAS_NO_BACKEND:
+        if explain.is_missing_backend(error):
             skip(f"Liger-Kernel has no backend for this on {device.type}: {error}")
         if how == "interpreted":  # wrong numbers fail here too, but its kernels may insist on a device
             not_run(f"does not run under the interpreter: {explain.exception(error)}")
