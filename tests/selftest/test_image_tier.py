@@ -183,7 +183,7 @@ def test_toolchain_and_environment(image):
         "sysconfig.get_path = lambda name, *rest, real=real: '/none' if name == 'include' else real(name, *rest)\n"
     )
     result = image.test("image", "toolchain or environment")
-    assert [fault.split()[0] for fault in result["image.toolchain"]["faults"]] == ["Python.h", "g++"]
+    assert [fault.split()[0] for fault in result["image.toolchain"]["faults"]] == ["Python.h", "g++", "mcc"]
     assert result["image.environment"]["faults"] == [
         "LD_LIBRARY_PATH is not set",
         "TOKEN differs from the stack file",
