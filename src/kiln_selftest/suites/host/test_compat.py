@@ -1,5 +1,6 @@
 """kiln_compat: are its patches in place, and do its compiled ops get called?"""
 
+import contextlib
 import importlib.util
 import re
 from collections.abc import Callable
@@ -19,6 +20,10 @@ _SAMPLE = "kiln::sample"
 
 
 def test_compat(compat: ModuleType) -> None:
+    """A patch that still waits for Triton or Inductor has not had the chance to fail."""
+    for module in getattr(compat._activation, "awaited_modules", list)():  # a foreign image's may be older
+        with contextlib.suppress(Exception):  # it may want a card; the patch is then reported as pending
+            importlib.import_module(module)
     rows = [dict(row) for row in compat.status()]
     record(compat=rows)
     require_none(
@@ -42,10 +47,9 @@ def test_heuristics(compat: ModuleType, manifest: Manifest) -> None:
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_ops_sample(compat: ModuleType, dtype: str) -> None:
-    weights = [0.0, 3.0, 1.0, 0.0, 0.25, 8.0, 2.0, 0.5, 0.0]
-    rows = torch.tensor(weights, dtype=getattr(torch, dtype)).repeat(20_000, 1)
+    rows = torch.tensor(references.WEIGHTS, dtype=getattr(torch, dtype)).repeat(20_000, 1)
     draws, again = (compat.ops.sample(rows, generator=torch.Generator().manual_seed(7)) for _ in range(2))
-    references.assert_drawn_from(draws.tolist(), weights)
+    references.assert_drawn_from(draws.tolist(), references.WEIGHTS)
     assert torch.equal(draws, again), "one seed gave two results"
 
 

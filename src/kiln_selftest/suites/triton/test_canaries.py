@@ -9,14 +9,13 @@ from kiln_selftest.canaries import Canary
 from kiln_selftest.jobs import Orders
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared, not_run, note, skip
-from kiln_selftest.suites.triton.forms import in_order
+from kiln_selftest.suites.triton.forms import FORMS
 from kiln_selftest.vendors import package_folder
 
 _LIGER_CASES = [
     *("moe", "residual", "rope", "tvd", "row-scale"),
     pytest.param("tvd-compiled", marks=pytest.mark.fragile("call this loss outside torch.compile")),
 ]
-_LIGER_HAS_NO_BACKEND = ("NoImplAvailableError", "ImplNotAvailableError", "NotImplementedError")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +46,7 @@ def test_liger(case: str, how: str, request: pytest.FixtureRequest, manifest: Ma
     except Declared:
         raise
     except Exception as error:
-        if type(error).__name__ in _LIGER_HAS_NO_BACKEND:
+        if explain.is_missing_backend(error):
             skip(f"Liger-Kernel has no backend for this on {device.type}: {error}")
         if how == "interpreted":  # wrong numbers fail here too, but its kernels may insist on a device
             not_run(f"does not run under the interpreter: {explain.exception(error)}")
@@ -55,9 +54,7 @@ def test_liger(case: str, how: str, request: pytest.FixtureRequest, manifest: Ma
     note(how)
 
 
-@pytest.mark.for_each("canary", lambda manifest: in_order() if manifest.has_triton else [])
-def test_canary(canary: Canary, how: str, device: Any, manifest: Manifest, orders: Orders) -> None:
-    if canary.way_round and how == "compiled" and not orders.fragile:
-        skip("this form may fault the card; ask for it with --fragile")
+@pytest.mark.for_each("canary", lambda manifest: FORMS if manifest.has_triton else [])
+def test_canary(canary: Canary, how: str, device: Any, manifest: Manifest) -> None:
     canary.run(device, manifest.tolerance)
     note(how)
