@@ -10,12 +10,15 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
+import docker.errors
 import pytest
 
 from kiln import clean, home, ledger, platforms, store
 from kiln.base import debian
 from kiln.engine import build, podman
+from kiln.engine.client import Engine
 from kiln.engine.connect import connect
 from kiln.findings import Refused, Unavailable
 from kiln.lock.model import Base, Package, Target
@@ -89,7 +92,7 @@ def test_the_embedded_engine_leaves_no_process_behind(embedded_lab):
     assert [process for process in Path("/proc").glob("[0-9]*") if marked(process)] == []
 
 
-def test_the_embedded_engine_serves_a_user_who_is_not_root_whatever_tmpdir_says(embedded_lab, kiln, tmp_path):
+def test_the_embedded_engine_keeps_and_ends_its_own_namespace_for_a_user_who_is_not_root(embedded_lab, kiln, tmp_path):
     as_user = ("unshare", "--user", "--map-user=4321", "--map-group=4321") if os.geteuid() == 0 else ()
     if as_user and subprocess.run([*as_user, "true"], capture_output=True).returncode:
         pytest.skip("user namespaces are not allowed here")
@@ -101,7 +104,11 @@ def test_the_embedded_engine_serves_a_user_who_is_not_root_whatever_tmpdir_says(
     env = {"KILN_ENGINE": "embedded", "XDG_RUNTIME_DIR": None, "PATH": f"{kiln.env['PATH']}:{tmp_path}/bin"}
     user = Kiln(kiln.env, kiln.cwd, (*as_user, *kiln.program)).using(**env, TMPDIR=tmp_path, HOME=tmp_path)
     assert user.json("test", "no-such-image").rules == ["image.unknown"]
-    assert not list(tmp_path.glob("storage-run-*"))
+    launcher = Kiln(user.env, tmp_path, (*as_user, str(kiln.home / "bin/podman")))
+    launcher("images", env={"TMPDIR": kiln.home}).ok()
+    (pause,) = kiln.home.glob("podman/run/**/pause.pid")
+    assert user.json("test", "no-such-image").rules == ["image.unknown"]
+    assert not pause.exists()
 
 
 def test_clean_removes_the_unlistable_folders_of_a_stopped_podman_build(kiln, monkeypatch):
@@ -241,3 +248,25 @@ def test_clean_takes_our_build_steps_with_the_copy_on_top_and_nobody_elses():
         ]
     ]
     assert clean.unused_build_steps(records) == ["run", "copy"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "known_as"),
+    [
+        ({"containerimage.digest": "sha256:c"}, "sha256:c"),  # 20.10
+        ({"containerimage.digest": "sha256:m", "containerimage.config.digest": "sha256:c"}, "sha256:c"),
+        ({"containerimage.digest": "sha256:m", "containerimage.config.digest": "sha256:c"}, "sha256:m"),  # containerd
+    ],
+)
+def test_a_built_image_and_its_config_digest_are_found_in_either_of_dockers_stores(
+    metadata, known_as, tmp_path, monkeypatch
+):
+    def inspect_image(name):
+        if name != known_as:
+            raise docker.errors.APIError("", explanation="no such reference")
+        return {"Id": name, "GraphDriver": {"Data": {"UpperDir": "/x"} if name == "sha256:c" else None}}
+
+    monkeypatch.setenv("KILN_HOME", str(tmp_path))
+    engine = Engine("docker", SimpleNamespace(inspect_image=inspect_image), "unix://", Site())
+    image = engine.require_image(build.id_in(metadata, engine))
+    assert engine.config_digest(image) == "sha256:c"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -64,14 +65,25 @@ def buildx(site: Site) -> list[str]:
 def build(engine: Engine, request: Request, title: str) -> Image:
     command = _podman_command(engine) if engine.podman else _docker_command(engine)
     with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
-        id_file = Path(scratch, "id")
-        command += [f"--iidfile={id_file}", *options(request, Path(scratch))]
+        result = Path(scratch, "result")
+        command += [f"--{'iidfile' if engine.podman else 'metadata-file'}={result}", *options(request, Path(scratch))]
         with podman.building() if engine.kind == "embedded" else nullcontext():
             status, tail = follow(command, _environment(engine), request.log, report)
         if status:
             engine_is_up = _answers(engine)
             raise failure(request, tail) if engine_is_up else stopped_answering(str(engine))
-        return engine.require_image(request.tag or id_file.read_text().strip())
+        name = result.read_text().strip() if engine.podman else id_in(json.loads(result.read_text()), engine)
+        return engine.require_image(request.tag or name)
+
+
+def id_in(metadata: Mapping[str, str], engine: Engine) -> str:
+    """Docker's classic store knows an image by its config's digest, and its containerd store by its manifest's."""
+    digest = metadata["containerimage.digest"]
+    config = metadata.get("containerimage.config.digest", digest)
+    if config == digest or not engine.image(digest):
+        return config
+    engine.remember_config_digest(digest, config)
+    return digest
 
 
 def options(request: Request, scratch: Path) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -111,12 +112,16 @@ class Engine:
 
     def config_digest(self, image: Image) -> str:
         """What reports bind to. Docker's containerd store calls a manifest's digest the id instead."""
-        if not image.details.get("Descriptor"):
+        # Before Docker 28 that store shows only by having no graph driver's data.
+        if self.podman or ((image.details.get("GraphDriver") or {}).get("Data") and "Descriptor" not in image.details):
             return image.id
-        remembered = home.folder("cache", "config-digests") / image.id.removeprefix("sha256:")
-        if not remembered.exists():
-            write_atomically(remembered, self._exported_config_digest(image).encode())
-        return remembered.read_text()
+        if not _remembered(image.id).exists():
+            self.remember_config_digest(image.id, self._exported_config_digest(image))
+        return _remembered(image.id).read_text()
+
+    def remember_config_digest(self, image_id: str, digest: str) -> None:
+        """Whoever knows it saves an export of the whole image, the only other way to learn it."""
+        write_atomically(_remembered(image_id), digest.encode())
 
     def _exported_config_digest(self, image: Image) -> str:
         url = f"{self.api.base_url}/images/{image.id}/get"
@@ -128,6 +133,10 @@ class Engine:
                 if member.name == "manifest.json" and (content := archive.extractfile(member)):
                     return f"sha256:{json.load(content)[0]['Config'].rpartition('/')[2].removesuffix('.json')}"
         raise Unavailable("engine.failed", f"{self} exported {image.id} without a manifest", "Check its log.")
+
+
+def _remembered(image_id: str) -> Path:
+    return home.folder("cache", "config-digests") / image_id.removeprefix("sha256:")
 
 
 @contextmanager
