@@ -11,7 +11,7 @@ on:
 permissions:
   contents: read
 
-# A registry cannot move a tag conditionally, so no two runs work on the aliases at once.
+# One run at a time, or a slow build of an older commit could take an alias from a newer one.
 concurrency: images
 
 defaults:
@@ -50,8 +50,6 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.builds) }}
     runs-on: ${{ matrix.arch == 'arm64' && (vars.KILN_RUNNER_ARM64 || 'ubuntu-24.04-arm') || vars.KILN_RUNNER_AMD64 || 'ubuntu-24.04' }}
     timeout-minutes: 180
-    # The platforms of a stack share an alias, so they take turns.
-    concurrency: alias-${{ matrix.stack }}-${{ matrix.chip }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -96,7 +94,6 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.promotions) }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
-    concurrency: alias-${{ matrix.stack }}-${{ matrix.chip }}
     steps:
       - uses: actions/checkout@v4
         with:

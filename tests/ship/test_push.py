@@ -12,7 +12,7 @@ from in_toto_attestation.v1 import statement_pb2
 from in_toto_attestation.v1.statement import Statement
 
 from kiln import platforms, tools
-from kiln.ship import aliases
+from kiln.ship.journal import Journal
 from kiln.site import Site
 from support import registry, shipping, toys
 
@@ -185,14 +185,14 @@ def test_a_platform_that_is_added_meanwhile_is_kept(lab, pusher, images, plain, 
     ours, theirs = images.make(), images.make(arch=OTHER_ARCH)
     other_machine = pusher.using(KILN_HOME=tmp_path / "other", DOCKER_HOST=images.engine.address)
     theirs.store_report(other_machine, "verified")
-    record, pending = aliases._record, [theirs]
+    announce, pending = Journal.announce, [theirs]
 
-    def record_and_be_overtaken(*arguments):
-        record(*arguments)
+    def announce_and_be_overtaken(*arguments):
+        announce(*arguments)
         if pending:
             other_machine("push", pending.pop().id).ok()
 
-    monkeypatch.setattr(aliases, "_record", record_and_be_overtaken)
+    monkeypatch.setattr(Journal, "announce", announce_and_be_overtaken)
     shipping.publish(shipping.at_site(lab, plain, tmp_path / "signer.toml", signing_key=keys[0]), ours)
     assert len(plain.manifest("kiln/cpu", ours.alias)["manifests"]) == 2
     # Theirs is unsigned, so our key does not vouch for the index.

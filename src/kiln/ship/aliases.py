@@ -1,90 +1,105 @@
-"""Moving an alias in a registry, one platform at a time, and the record of where it has been.
+"""Moving an alias in a registry, one platform at a time.
 
 What an alias holds depends only on its images: the one manifest, or an index of one for each platform. So a
 promotion keeps the candidate's digest, and a rollback brings back the very digest that was there.
+
+Registries cannot compare and swap, so a write may bury another machine's. Each machine therefore announces its
+move in its platform's journal first, and stops only once it has seen the alias agree with every journal.
+Whoever writes last looks last, and puts back what it buried.
 """
 
 from __future__ import annotations
 
 import json
+from datetime import datetime, timedelta, timezone
 
-import msgspec
-
-from kiln import home, progress
+from kiln import home, platforms, progress
 from kiln.files import short_hash
-from kiln.findings import BadInput, Unavailable
-from kiln.gate.tags import History, Move
+from kiln.findings import Unavailable
+from kiln.gate.tags import Move
 from kiln.platforms import Platform
 from kiln.ship import published, signing
+from kiln.ship.journal import Journal
 from kiln.ship.published import Published
-from kiln.ship.repository import INDEX, Artifact, Descriptor, Manifest, Repository
+from kiln.ship.repository import INDEX, Descriptor, Manifest, Repository
 
-_HISTORY = "application/vnd.torchkiln.history.v1+json"
-_ATTEMPTS = 5
+Members = dict[str, Descriptor]  # by architecture
+
+_ATTEMPTS = 10
+# An older move is over. Where the alias disagrees with it, somebody has withdrawn that image by hand.
+_UNDER_WAY = timedelta(minutes=10)
 
 
 def move(image: Published, alias: str, action: str) -> str:
     """Give the alias this image for its platform. Returns the digest that the alias then holds."""
-    repository, arch = image.repository, image.platform.arch
-    with home.locked(f"alias-{short_hash(repository.reference(alias))}", waiting_for=f"another kiln to move {alias}"):
-        for _ in range(_ATTEMPTS):
-            before = repository.manifest(alias)
-            held = _held(repository, before)
-            others = {name: entry for name, entry in held.items() if name != arch}
-            after = _index(others | {arch: image.descriptor}) if others else image.manifest
-            if others:
-                repository.put_manifest(after)
-                signing.sign_index(repository, after.digest, [entry["digest"] for entry in others.values()])
-            if after == before:
-                return after.digest
-            _record(image, alias, action, held.get(arch, {}).get("digest"))
-            # Registries cannot compare and swap. Looking again leaves another machine the least time to be lost in.
-            if repository.manifest(alias) == before:
-                repository.put_manifest(after, alias)
-                if _held(repository, repository.manifest(alias)).get(arch) == image.descriptor:
-                    return after.digest
-            progress.say(f"another machine moved {alias} meanwhile; trying again")
-    raise Unavailable("alias.busy", f"{repository.reference(alias)} keeps moving", "Run it again.")
+    repository, digest = image.repository, image.manifest.digest
+    name = repository.reference(alias)
+    with home.locked(f"alias-{short_hash(name)}", waiting_for=f"another kiln to move {alias}"):
+        since = (datetime.now(timezone.utc) - _UNDER_WAY).strftime("%Y-%m-%dT%H:%M:%SZ")
+        previous = _digest_for(image.platform, repository, repository.manifest(alias))
+        Journal(repository, alias, image.platform).announce(Move.now(action, image.immutable_tag, digest, previous))
+        settled = _settle(image, alias, since)
+    if (holder := _digest_for(image.platform, repository, settled)) != digest:
+        raise Unavailable(
+            "alias.overtaken",
+            f"another machine moved {name} for {image.platform} at the same moment, to {holder}",
+            f"See `kiln promote --history {name}`, and run it again if this image should hold the alias.",
+        )
+    return settled.digest
 
 
 def history(repository: Repository, alias: str, platform: Platform) -> list[Move]:
     """The alias's moves on one platform, oldest first."""
-    current = _held(repository, repository.manifest(alias)).get(platform.arch, {}).get("digest")
-    return _moves(repository, alias, platform, current)
+    return Journal(repository, alias, platform).made(_digest_for(platform, repository, repository.manifest(alias)))
 
 
-def _held(repository: Repository, manifest: Manifest | None) -> dict[str, Descriptor]:
+def _settle(image: Published, alias: str, since: str) -> Manifest:
+    """Write the alias until it holds every move that was announced since then."""
+    repository, stored = image.repository, None
+    for _ in range(_ATTEMPTS):
+        current = repository.manifest(alias)
+        members = {image.platform.arch: image.descriptor} | _members(repository, current)
+        members |= _announced(repository, alias, since, members)
+        wanted = _manifest_of(repository, members)
+        if wanted.is_index and wanted != stored:
+            repository.put_manifest(stored := wanted)
+            others = [each["digest"] for each in members.values() if each["digest"] != image.manifest.digest]
+            signing.sign_index(repository, wanted.digest, others)
+        if wanted == current:
+            return wanted
+        # Signing takes a while. Looking again makes it rare that a node sees a platform missing, even briefly.
+        if repository.manifest(alias) == current:
+            repository.put_manifest(wanted, alias)
+        else:
+            progress.say(f"another machine moved {alias} meanwhile; merging")
+    raise Unavailable("alias.busy", f"{repository.reference(alias)} keeps moving", "Run it again.")
+
+
+def _announced(repository: Repository, alias: str, since: str, known: Members) -> Members:
+    """The image that each platform's latest move names, where that is recent and not among the known."""
+    found = {}
+    for platform in platforms.PLATFORMS:
+        for last in Journal(repository, alias, platform).written()[-1:]:
+            is_news = last.time >= since and last.digest != known.get(platform.arch, {}).get("digest")
+            if is_news and (image := published.find(repository, last.digest, platform)):
+                found[platform.arch] = image.descriptor
+    return found
+
+
+def _members(repository: Repository, manifest: Manifest | None) -> Members:
     if manifest and manifest.is_index:
         return published.members(manifest)
     image = published.of_manifest(repository, manifest) if manifest else None
     return {image.platform.arch: image.descriptor} if image else {}
 
 
-def _index(images: dict[str, Descriptor]) -> Manifest:
-    content = {"schemaVersion": 2, "mediaType": INDEX, "manifests": [images[arch] for arch in sorted(images)]}
+def _digest_for(platform: Platform, repository: Repository, manifest: Manifest | None) -> str | None:
+    return _members(repository, manifest).get(platform.arch, {}).get("digest")
+
+
+def _manifest_of(repository: Repository, members: Members) -> Manifest:
+    entries = [members[arch] for arch in sorted(members)]
+    if len(entries) == 1:
+        return published.require(repository, entries[0]["digest"], None).manifest
+    content = {"schemaVersion": 2, "mediaType": INDEX, "manifests": entries}
     return Manifest(json.dumps(content, sort_keys=True).encode())
-
-
-def _history_tag(alias: str, platform: Platform) -> str:
-    return f"_history.{alias}.{platform.arch}"
-
-
-def _moves(repository: Repository, alias: str, platform: Platform, current: str | None) -> list[Move]:
-    tag = _history_tag(alias, platform)
-    manifest = repository.manifest(tag)
-    if manifest is None:
-        return []
-    try:
-        moves = History.parse(repository.blob(manifest.content["layers"][0]), repository.reference(tag)).moves
-    except LookupError as error:
-        raise BadInput("history.invalid", f"{repository.reference(tag)} holds no history", "Delete it.") from error
-    # A move is written down before it is made, so a kill can leave one that never happened.
-    return moves[:-1] if moves and moves[-1].previous == current else moves
-
-
-def _record(image: Published, alias: str, action: str, previous: str | None) -> None:
-    if previous != image.manifest.digest:
-        moves = _moves(image.repository, alias, image.platform, previous)
-        log = History([*moves, Move.now(action, image.immutable_tag, image.manifest.digest, previous)])
-        artifact = Artifact(_HISTORY, "history.json", msgspec.json.encode(log))
-        image.repository.put_artifact(artifact, _history_tag(alias, image.platform))
