@@ -11,6 +11,8 @@ import yaml
 
 from kiln import tools
 from kiln.export import compose
+from kiln.export.workloads import Workload
+from kiln.host.fit import Needs
 from kiln.site import Site
 from kiln.stack import vendor as vendors
 from support import hosts, small_images
@@ -148,7 +150,29 @@ def test_a_name_that_a_node_would_seek_on_docker_hub_is_warned_of(kiln):
 
 
 @pytest.mark.parametrize(
-    "words", [["k8s"], ["compose", "--cards", "2"], ["k8s", "kiln/cuda:torch-sm90", "--resource", "gpu"], ["helm"]]
+    ("name", "local"),
+    [
+        ("0123456789ab", True),
+        ("localhost/kiln/cpu:torch-generic", True),
+        ("kiln-untested/cpu:torch-generic-amd64", True),
+        ("localhost:5000/kiln/cpu:torch-generic", False),
+        ("vendor/server:1.0", False),
+    ],
+)
+def test_a_name_that_only_this_engine_knows_is_never_pulled(name, local):
+    text = compose.of_image(Workload(name, Needs("cpu"), "torch"), None, None, compose.REGISTRY_IMAGE)
+    assert ("pull_policy: never" in text) == local
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["k8s"],
+        ["compose", "--cards", "2"],
+        ["compose", "-o", "."],
+        ["k8s", "kiln/cuda:torch-sm90", "--resource", "gpu"],
+        ["helm"],
+    ],
 )
 def test_bad_usage(kiln, words):
     run = kiln.json("export", *words)

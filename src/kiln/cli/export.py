@@ -41,6 +41,8 @@ def run(args: Namespace) -> Result:
         raise BadInput("usage", "--resource, --cards and --kit-from are for k8s", "Leave them out.")
     if args.format == "k8s" and not args.image:
         raise BadInput("usage", "a Job needs an image", "Name one, as the cluster will pull it.")
+    if args.output and args.output.exists() and not args.output.is_file():
+        raise BadInput("usage", f"{args.output} is not a file", "Name a file with --output, or leave it out.")
     if args.image is None:
         result = Result(text=compose.of_shipped_stacks(Site.load().mirrored(compose.REGISTRY_IMAGE)))
     else:
@@ -98,6 +100,6 @@ def _job(workload: Workload, args: Namespace) -> Result:
         )
     kit_image = args.kit_from if workload.python else None
     text = kubernetes.job(workload, resource=resource, cards=args.cards or 1, kit_image=kit_image)
-    message = f"{workload.image} names no registry, so a node would look for it on Docker Hub"
+    message = f"{workload.image} is a name in this engine; a node would look for it on Docker Hub or on itself"
     local = Finding("warning", "export.local-name", message, "Push it, and export its name in the registry.")
     return Result(text=text, findings=[local] if workload.is_local else [])

@@ -30,8 +30,8 @@ class Workload:
 
     @property
     def is_local(self) -> bool:
-        """A name without a registry would be looked up on Docker Hub, where it is somebody else's."""
-        return self.image.startswith((f"{NAMESPACE}/", "sha256:"))
+        """An id, or a name that means nothing to another engine. On Docker Hub it would be somebody else's."""
+        return bool(re.match(rf"{NAMESPACE}(-\w+)?/|localhost/|sha256:|[0-9a-f]{{12,64}}$", self.image))
 
 
 def of_image(engine: Engine, image: Image, name: str) -> Workload:
