@@ -39,6 +39,13 @@ def test_a_users_stack_with_a_caveat(kiln, tmp_path):
     assert "575.51.03" in run.stderr
 
 
+def test_a_stack_is_named_as_for_every_other_verb(kiln, tmp_path):
+    root = hosts.musa(tmp_path)
+    assert kiln.json("doctor", "MUSA/", "--root", root).ok().json["stacks"][0]["verdict"] == "fits"
+    misspelt = kiln.json("doctor", "musa/vlm", "--root", root)
+    assert (misspelt.rules, "musa/vllm" in misspelt.stderr) == (["stack.unknown"], True)
+
+
 def test_a_mask_in_the_shell_is_explained(kiln, tmp_path):
     run = kiln.json("doctor", "--root", hosts.ascend(tmp_path), env={"ASCEND_RT_VISIBLE_DEVICES": "1,0"}).ok()
     assert [finding["rule"] for finding in run.json["findings"]] == ["device.mask"]

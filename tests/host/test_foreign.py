@@ -1,6 +1,7 @@
 """`kiln test` on images that kiln did not build: Debian, a venv, and `pip install`."""
 
 import json
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
@@ -166,6 +167,11 @@ def test_the_serve_tier_on_a_foreign_image_with_a_model_of_links(lab, sound, tmp
 def test_bad_usage_is_refused_before_an_engine_is_asked(kiln, words):
     run = kiln.json("test", "image", *words)
     assert (run.status, run.rules) == (2, ["usage"])
+
+
+def test_junit_does_not_replace_what_is_no_plain_file(kiln, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert kiln.json("test", "image", "--junit", tmp_path / "pipe").rules == ["usage"]
 
 
 @pytest.mark.heavy

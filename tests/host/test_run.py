@@ -182,6 +182,7 @@ def test_an_illegal_instruction_is_explained_by_the_hosts_flags(lab, image, tmp_
         ["-p", "80", "--network", "none"],
         ["-p", "81:80", "--network", "host"],
         ["--model", "."],
+        ["-w", "relative"],
     ],
 )
 def test_bad_usage(lab, image, words):

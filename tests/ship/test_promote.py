@@ -85,3 +85,8 @@ def test_a_site_with_no_registry_promotes_and_rolls_back_in_its_engine(node, car
         assert engine.image(alias).id == first.id
     history = node.json("promote", "--history", alias).ok().json["history"]
     assert [move["tag"] for move in history] == [first.tag, second.tag, first.tag]
+
+
+def test_a_malformed_name_is_not_blamed_on_the_registry(pusher):
+    run = pusher.json("promote", "kiln/Cpu:a/b")
+    assert (run.status, run.rules) == (2, ["image.unknown"])

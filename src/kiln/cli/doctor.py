@@ -62,7 +62,7 @@ def run(args: Namespace) -> Result:
 
 
 def _is_stack(word: str) -> bool:
-    return word.endswith(".toml") or word in (*vendors.names(), *vendors.shipped_stacks())
+    return word.endswith(".toml") or (word.lower().partition("/")[0] in vendors.names() and ":" not in word)
 
 
 def _engine(cleanup: ExitStack, *, required: bool) -> tuple[Engine | None, list[Finding]]:

@@ -41,6 +41,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     wish = replace(gate_options.options(args).wish, idle_only=False, strict=True)
     env, ports = sharing.variables(args.env), [sharing.port(entry) for entry in args.publish]
+    if args.workdir and not args.workdir.startswith("/"):
+        raise BadInput("usage", f"--workdir {args.workdir} is not an absolute path", "Name a folder in the container.")
     with ExitStack() as cleanup:
         with home.in_use():  # not for longer: a server must not keep `kiln clean` waiting
             engine = cleanup.enter_context(connect(Site.load()))

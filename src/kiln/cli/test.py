@@ -77,7 +77,8 @@ def _check_usage(args: Namespace) -> None:
         raise BadInput("usage", "--require-device needs the device tier", "Add --tier device.")
     if args.junit:
         nearest = next(folder for folder in args.junit.absolute().parents if folder.exists())
-        if args.junit.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        is_other = args.junit.exists() and not args.junit.is_file()  # writing would replace even /dev/null
+        if is_other or not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise BadInput("usage", f"--junit cannot write {args.junit}", "Name a file in a folder that you can write.")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 from kiln import progress
@@ -37,11 +38,10 @@ def locate(session: Session, request: Request) -> Published | Image:
     if not (request.registry or site.settings.registry):
         return engine.require_image(request.image)
     root = prefix(site, request.registry)
-    namespace, _, rest = request.image.partition("/")
-    vendor, _, tag = rest.partition(":")
     local = engine.image(request.image)
-    if namespace == tags.NAMESPACE and tag and not (local and request.platform in (None, local.platform)):
-        return _in_registry(Repository(f"{root}/{vendor}", site), tag, request)
+    ours = re.fullmatch(rf"{tags.NAMESPACE}/(?P<vendor>[a-z0-9][a-z0-9_-]*):(?P<tag>\w[\w.-]*)", request.image)
+    if ours and not (local and request.platform in (None, local.platform)):
+        return _in_registry(Repository(f"{root}/{ours['vendor']}", site), ours["tag"], request)
     # The image that the user has looked at here, though its alias may since have moved on in the registry.
     local = engine.require_image(request.image)
     names = tags.Names.of(local)
