@@ -73,3 +73,12 @@ def test_reports_are_compared_check_by_check(kiln, tmp_path):
     (change,) = kiln.json("diff", old, new).ok().json["checks"]
     assert (change["id"], change["kind"]) == ("device.matmul", "stopped-running")
     assert kiln.json("diff", old, "cpu").rules == ["usage"]
+
+
+@pytest.mark.slow
+def test_a_stack_is_not_said_to_lack_the_variables_of_its_base(lab, images, tmp_path):
+    stack = toys.write(tmp_path / "mine.toml", 'extends = "cpu"\n[env]\nMODEL = "/new"')
+    toy = images.make(env=["MODEL=/old", "FROM_THE_BASE=1"])
+    for words, change in (([toy.id, stack], ("/old", "/new")), ([stack, toy.id], ("/new", "/old"))):
+        environment = changed(lab.json("diff", *words).ok(), "environment")
+        assert (environment["MODEL"], "FROM_THE_BASE" in environment) == (change, False)

@@ -30,6 +30,10 @@ class Facts:
     sizes: list[int] | None = None  # of each layer
     compressed: bool = False
 
+    @property
+    def is_stack(self) -> bool:
+        return "asked" in self.sections
+
 
 class Change(Struct, frozen=True):
     name: str
@@ -64,6 +68,8 @@ def between(old: Facts, new: Facts) -> Difference:
             before, after = old.sections[section], new.sections[section]
             if section == "stack":  # of which each kind knows a part
                 before, after = _only(before, after), _only(after, before)
+            elif section == "environment" and old.is_stack != new.is_stack:  # a stack does not know its base's
+                before, after = (before, _only(after, before)) if old.is_stack else (_only(before, after), after)
             elif section == "packages":
                 before, after = _with_hashes(old, new), _with_hashes(new, old)
             names = sorted(before.keys() | after.keys())
