@@ -14,6 +14,7 @@ from kiln.pipeline.session import open_session
 from kiln.site import Site
 from kiln.site.model import SiteFile
 from kiln.stack import vendor as vendors
+from kiln.stack.load import load
 from support import shipping, toys
 from support.runner import CHECKOUT, CLOSED
 
@@ -70,6 +71,15 @@ def test_bake_builds_an_exported_folder_on_another_machine(user, node, plain, sm
     assert image.tags[0].startswith("kiln-untested/cpu:")
 
 
+@pytest.mark.slow
+def test_an_export_for_bake_passes_on_the_rules_warnings(user, small_stack, tmp_path, capsys):
+    path = small_stack[0].path
+    path.write_text(path.read_text() + '\n[waive]\n"cpu.no-such-rule" = "misspelt"')
+    with mock.patch.dict(os.environ, user.env, clear=True), open_session() as session:
+        bake.export([load(str(path))], session, tmp_path / "out", None, locked=True)
+    assert "[stack.waiver]" in capsys.readouterr().err
+
+
 def test_a_builder_that_can_keeps_every_stage_in_the_cache():
     site = Site(SiteFile(insecure_registries=["lab.test"]))
     words = Builder("b", "docker-container", site).outputs("hub.test/s:t", Cache("type=gha", "lab.test/c:t"))
@@ -98,8 +108,8 @@ def test_mistakes_are_found_before_anything_is_built(kiln, tmp_path, words, rule
 
 
 def test_the_matrix_is_every_stack_on_every_chip():
-    assert {stack.id for stack in matrix.stacks(None, None, AMD64)} <= set(vendors.shipped_stacks())
-    assert {stack.vendor.name for stack in matrix.stacks(None, None, AMD64)} == set(vendors.names())
+    assert {stack.id for stack in matrix.stacks(None, None, AMD64)} == set(vendors.shipped_stacks())
+    assert "musa" not in {stack.vendor.name for stack in matrix.stacks(None, None, platforms.parse("arm64"))}
     assert [stack.chip for stack in matrix.stacks("cuda/torch", None, AMD64)] == list(vendors.load("cuda").chips)
     assert {(stack.vendor.name, stack.chip) for stack in matrix.stacks(None, "H100", AMD64)} == {("cuda", "sm90")}
     with pytest.raises(BadInput, match="none of those"):

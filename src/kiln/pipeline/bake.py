@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from kiln import progress
 from kiln.files import write_atomically
 from kiln.findings import BadInput
 from kiln.pipeline import isolated, locking, stages
@@ -40,7 +41,8 @@ def _target(
 ) -> tuple[str, dict[str, Any]]:
     locking.checked(stack)
     target = locking.ensure(stack, session, locked=locked)
-    locking.checked(stack, target.versions)
+    for finding in locking.checked(stack, target.versions):
+        progress.show(finding)
     if staging:
         prepared, os_stage = isolated.prepare(stack, target, session.engine(), staging, locked=locked, use_cache=True)
     else:
