@@ -35,14 +35,15 @@ def cached(name, make):
     return folder
 
 
-def public_wheel(requirement):
-    """The real wheel, for the Python of the stand-in bases."""
+def public_wheel(requirement, machine=None):
+    """The real wheel, for the Python of the stand-in bases, and for this machine unless another is named."""
 
     def download(folder):
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+        pip += [f"--platform=manylinux_2_28_{machine}"] if machine else []
         subprocess.run([*pip, "--python-version=3.11", "--dest", folder, requirement], check=True)
 
-    return next(cached(requirement, download).glob("*.whl"))
+    return next(cached(f"{requirement}-{machine}" if machine else requirement, download).glob("*.whl"))
 
 
 def library(path, source="", needs=()):
@@ -103,8 +104,8 @@ def _site_files(package):
     return {f"{package}/{name}": path.read_bytes() for name, path in tree(STANDINS / "musa/site" / package).items()}
 
 
-def cann_libraries(torch_npu, torch):
-    """Libraries that define what the real torch_npu takes from CANN. Every function reports an error."""
+def cann_source(torch_npu, torch):
+    """C that defines what the real torch_npu takes from CANN. Every function reports an error."""
 
     def make(folder):
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -118,20 +119,9 @@ def cann_libraries(torch_npu, torch):
             for name in sorted(wanted | set(texts))
             if not re.match(r"_?Py|pthread_|.*@", name)
         )
-        library(folder / "lib64/libascendcl.so", source, needs=[library(folder / "devlib/libascend_hal.so")])
-        for name in (
-            "hccl",
-            "acl_op_compiler",
-            "acl_tdt_channel",
-            "ge_runner",
-            "graph",
-            "fmk_parser",
-            "ascend_protobuf",
-        ):
-            library(folder / f"lib64/lib{name}.so")
-        library(folder / "atb/libatb.so")
+        (folder / "ascendcl.c").write_text(source)
 
-    return cached(f"cann-for-{torch_npu.stem}", make)
+    return cached(f"cann-source-for-{torch_npu.stem}", make) / "ascendcl.c"
 
 
 def _unpack_libraries(wheel, folder):

@@ -5,6 +5,7 @@ import shutil
 from vendors import parts
 from vendors import stage as stages
 
+from kiln import platforms
 from kiln.stack.load import load
 from support import toys
 
@@ -36,6 +37,17 @@ triton-ascend = "3.2.0"
 timeout = 1200
 imports = ["te", "built_here"]
 """
+# With no Triton, and with a torch whose public aarch64 wheel is the CPU build, this stack keeps all its pins.
+ASCEND_ON_ARM = """
+extends = "ascend/torch2.10-post4"
+name = "rehearsal"
+chip = "310p"
+python = "3.11"
+[selftest]
+timeout = 3600 # it may be emulated
+imports = ["te"]
+"""
+ARM = platforms.parse("arm64")
 _PROJECT = """
 [build-system]
 requires = ["setuptools"]
@@ -67,9 +79,10 @@ def musa_context(folder):
     return folder
 
 
-def cann_context(folder, torch):
-    libraries = parts.cann_libraries(parts.public_wheel("torch-npu==2.13.0"), torch)
-    return shutil.copytree(libraries, stages.context(folder, "cann"), dirs_exist_ok=True)
+def cann_context(folder, torch, torch_npu=None):
+    source = parts.cann_source(torch_npu or parts.public_wheel("torch-npu==2.13.0"), torch)
+    shutil.copy(source, stages.context(folder, "cann"))
+    return folder
 
 
 def musa(stage, os_stage, mcc=None):
@@ -98,4 +111,17 @@ def ascend(stage, os_stage):
     toys.wheel(stage.index.folder, "torchvision", "0.28.0+standin", requires=["torch"])
     parts.apt_archive(stage.index.folder / "apt", {"clang": {}})
     stage.publish(cann_context(folder / "cann", torch), stack, OS=os_stage)
+    return stack
+
+
+def ascend_on_arm(stage):
+    folder = stage.folder / "ascend-on-arm"
+    stack = toys.write(folder / "rehearsal.toml", ASCEND_ON_ARM)
+    pins = load(str(stack)).pins
+    wheels = {name: parts.public_wheel(f"{name}=={version}", ARM.machine) for name, version in pins.items()}
+    stage.offer(wheels["torch"], wheels["torchvision"])
+    parts.apt_archive(stage.index.folder / "apt", {"clang": {}})
+    debian = toys.write(folder / "debian.toml", f'extends = "cpu"\n[pins]\ntorch = "{pins["torch"]}"')
+    context = cann_context(folder / "cann-on-arm", wheels["torch"], wheels["torch-npu"])
+    stage.publish(context, stack, ARM, OS=stages.os_stage(stage.kiln, debian, ARM))
     return stack

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from vendors import parts
 
-from kiln import store
+from kiln import platforms, store
 from kiln.engine import build as engine_build
 from kiln.engine.push import push
 from kiln.pipeline import locking, stages
@@ -32,10 +32,10 @@ def session_of(runner):
             yield session
 
 
-def os_stage(runner):
+def os_stage(runner, spec="cpu", platform=None):
     """The cpu stack's OS stage: Debian with Python and g++. Every stand-in base starts from it."""
     with session_of(runner) as session:
-        stack = load("cpu")
+        stack = load(str(spec), platform=platform)
         return stages.prepare(stack, locking.ensure(stack, session), session.engine()).os_tag
 
 
@@ -48,9 +48,10 @@ def cpu_wheels(runner):
         return {package.name: store.path_of(package.sha256, package.file) for package in packages}
 
 
-def build_image(runner, folder, tag, **arguments):
+def build_image(runner, folder, tag, platform=None, **arguments):
+    platform = platform or platforms.native()
     with session_of(runner) as session:
-        request = engine_build.Request(folder, load("cpu").platform, folder.with_suffix(".log"), None, tag, arguments)
+        request = engine_build.Request(folder, platform, folder.with_suffix(".log"), None, tag, arguments)
         return engine_build.build(session.engine(), request, f"build {tag}")
 
 
@@ -88,9 +89,9 @@ class Stage:
             with suppress(FileExistsError):
                 (self.index.folder / wheel.name).symlink_to(wheel)
 
-    def publish(self, folder, stack, **arguments):
+    def publish(self, folder, stack, platform=None, **arguments):
         """Build a stand-in and push it as the stack's base."""
         tag = f"localhost/kiln-stand-in:{folder.name}"
-        image = build_image(self.kiln, folder, tag, **arguments)
+        image = build_image(self.kiln, folder, tag, platform, **arguments)
         with session_of(self.kiln) as session:
             push(session.engine(), image, session.site.mirrored(load(str(stack)).base))

@@ -10,6 +10,7 @@ from vendors import parts, rehearsals
 from vendors import stage as stages
 
 from kiln.engine import container
+from kiln.findings import Unavailable
 from kiln.lock import model
 
 # One worker runs them all, so that the shared Debian layers are pushed once.
@@ -17,9 +18,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("rehearsal")]
 
 
 class Rehearsal:
-    def __init__(self, stage, stack):
+    def __init__(self, stage, stack, *flags):
         self.stage = stage
-        self.built = stage.kiln.json("build", stack).ok().json
+        self.built = stage.kiln.json("build", stack, *flags, timeout=7200).ok().json
         self.target = model.read(stack.with_suffix(".lock")).targets[0]
         self.checks = {check["id"]: check for check in self.built["report"]["checks"]}
 
@@ -112,3 +113,17 @@ def test_ascend_uses_the_driver_stubs_for_single_steps_only(ascend):
     folders = ascend.run("printenv", "LD_LIBRARY_PATH").split(":")
     assert "/usr/local/Ascend/driver/lib64/driver" in folders
     assert all(folder and "devlib" not in folder for folder in folders)
+
+
+@pytest.mark.heavy
+def test_arm64_build_for_the_310p_with_the_shipped_pins(stage):
+    try:
+        stack = rehearsals.ascend_on_arm(stage)
+    except Unavailable as error:
+        if error.findings[0].rule != "platform.emulator":
+            raise
+        pytest.skip("needs an arm64 engine, or QEMU registered with binfmt_misc")
+    arm = Rehearsal(stage, stack, "--platform=linux/arm64")
+    assert arm.built["verdict"] == "candidate"
+    assert arm.run("uname", "-m") == "aarch64"
+    assert arm.outcomes("image.pins", "image.symbols", "host.import[torch_npu]", "host.compile") == {"passed"}

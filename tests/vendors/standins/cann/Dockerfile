@@ -1,8 +1,7 @@
 ARG OS
 FROM ${OS}
-COPY lib64/ /usr/local/Ascend/cann-8.5.0/lib64/
-COPY devlib/ /usr/local/Ascend/cann-8.5.0/devlib/
-COPY atb/ /usr/local/Ascend/nnal/atb/latest/atb/cxx_abi_1/lib/
+COPY libraries.sh ascendcl.c /tmp/
+RUN sh /tmp/libraries.sh /tmp/ascendcl.c && rm /tmp/libraries.sh /tmp/ascendcl.c
 COPY toolkit.sh /usr/local/Ascend/ascend-toolkit/set_env.sh
 COPY compiler.sh /usr/local/Ascend/cann-8.5.0/share/info/ascendnpu-ir/bin/set_env.sh
 COPY atb.sh /usr/local/Ascend/nnal/atb/set_env.sh
