@@ -46,9 +46,16 @@ def _encoding(data: bytes) -> str:
     return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8-sig")
 
 
+def require_replaceable(path: Path) -> None:
+    """A rename would take the place of a pipe, or even of /dev/null."""
+    if path.exists() and not path.is_file():
+        raise BadInput("usage", f"cannot write {path}: it is not a plain file", "Name another file.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` if the block ends well, and is removed otherwise."""
+    require_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:

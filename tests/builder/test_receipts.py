@@ -101,8 +101,8 @@ def test_a_receipt_covers_all_that_the_long_way_looks_at(project):
     def matters(path):
         if "__pycache__" in path.parts or (str(path.parent) in covered and not path.exists()):
             return False  # the folder's listing shows that it is still absent
-        if path.is_relative_to(state):  # a finished image needs no wheel
-            return path != state and path.relative_to(state).parts[0] not in ("mutex", "store", "receipts")
+        if path.is_relative_to(state):  # a finished image needs no wheel, and a cache only saves time
+            return path != state and path.relative_to(state).parts[0] not in ("mutex", "store", "cache", "receipts")
         return path.is_relative_to(project.folder) and not path.is_dir()
 
     looked_at = {path for path in trace["paths"] if matters(Path(path))}

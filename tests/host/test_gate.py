@@ -98,3 +98,15 @@ def test_an_emulated_cpu_does_not_verify(shelf, monkeypatch):
             with pytest.raises(Refused, match="this host is"):
                 gate.judge(engine, image, gate.Options(require_device=True))
         assert gate.judge(engine, image, REUSING)["verdict"] == "verified"
+
+
+def test_an_image_that_this_host_cannot_execute_has_not_failed(shelf, monkeypatch):
+    name = shelf.shell(*labels("cpu", "generic"), files={"/opt/kiln/bin/kiln-selftest": b"\x7fELF for no machine"})
+    with engine_of(shelf.runner) as engine:
+        image = engine.require_image(name)
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setattr(Host, "platform", ({"linux/amd64", "linux/arm64"} - {image.platform.name}).pop())
+            with pytest.raises(Unavailable, match="cannot run linux/"):
+                gate.judge(engine, image, gate.Options())
+        assert reports.stored(engine.config_digest(image)) is None
+        assert gate.judge(engine, image, gate.Options())["verdict"] == "failed"  # on its own platform it has

@@ -6,11 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import timedelta
+from subprocess import CompletedProcess
 from unittest import mock
 
 import pytest
 
-from kiln import home, platforms
+from kiln import home, platforms, processes
 from kiln.findings import Unavailable
 from kiln.ship import aliases, published
 from kiln.ship.repository import Repository
@@ -94,6 +95,23 @@ def test_two_platforms_that_write_in_the_same_instant_are_both_kept(fleet):
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(move, digests))
         assert fleet.held() == digests
+
+
+@pytest.mark.parametrize("denials", [2, 100])
+def test_a_registry_that_denies_a_blob_for_a_moment_is_asked_again(fleet, monkeypatch, denials):
+    digest, run, left = fleet.upload(AMD64), processes.run, iter(range(denials))
+
+    def denying(command, **options):
+        if command[1] == "push" and next(left, None) is not None:
+            return CompletedProcess(command, 1, "", "manifest blob unknown: blob unknown to registry")
+        return run(command, **options)
+
+    monkeypatch.setattr(processes, "run", denying)
+    if denials == 2:
+        assert fleet.move(digest) == digest
+    else:
+        with pytest.raises(Unavailable, match="blob unknown"):
+            fleet.move(digest)
 
 
 def test_of_two_moves_on_one_platform_the_later_stands_and_the_other_is_told(fleet):

@@ -62,7 +62,7 @@ def test_a_later_format_asks_for_an_upgrade(kiln, tmp_path):
 
 def test_images_share_layers_and_arrive_with_their_evidence(lab, node, embedded_lab, images, tmp_path):
     old, new = images.make(), images.make()
-    images.engine.tag(new.id, f"kiln/cpu:{new.alias}")
+    images.engine.tag(images.engine.image(new.id).id, f"kiln/cpu:{new.alias}")
     path = tmp_path / "bundle.tar"
     saved = lab.json("save", new.id, old.id, "-o", path).ok().json
     assert saved["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -126,7 +126,7 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
     with shipping.engine_of(pusher.using(PATH=path)) as engine:
         built = stages.make(*small_stack, engine, locked=True, use_cache=True)
         images.made.append(built.id)
-        shipping.Toy(built.id, "cpu", "").store_report(pusher, "verified")
+        shipping.Toy(engine.config_digest(built), "cpu", "").store_report(pusher, "verified")
         save.save(engine, [built.id], tmp_path / "bundle.tar", with_inputs=True)
     next(tmp_path.glob("dist/*.whl")).unlink()
 

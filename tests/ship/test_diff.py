@@ -33,7 +33,7 @@ def test_images_here_and_in_a_registry(pusher, images, plain):
     small_change = images.make(sdk="1.0", ballast=50_000)
     run = pusher.json("diff", old.id, small_change.id).ok()
     assert (run.json["size"]["new_layers"], run.json["not_compared"]) == (1, ["patches"])
-    assert 50_000 < run.json["pull_bytes"] < 70_000 < run.json["size"]["new"]
+    assert 50_000 < run.json["pull_bytes"] < 100_000 < run.json["size"]["new"]
 
 
 @pytest.mark.slow

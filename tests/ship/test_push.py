@@ -190,7 +190,7 @@ def test_a_platform_that_is_added_meanwhile_is_kept(lab, pusher, images, plain, 
     def announce_and_be_overtaken(*arguments):
         announce(*arguments)
         if pending:
-            other_machine("push", pending.pop().id).ok()
+            other_machine("push", images.engine.image(pending.pop().id).id).ok()
 
     monkeypatch.setattr(Journal, "announce", announce_and_be_overtaken)
     shipping.publish(shipping.at_site(lab, plain, tmp_path / "signer.toml", signing_key=keys[0]), ours)

@@ -123,7 +123,7 @@ def publish(runner, *images):
 
 def engine_push(engine, toy, registry):
     """Upload it with no evidence, as `docker push` does."""
-    engine.tag(toy.id, toy.name)
+    engine.tag(engine.image(toy.id).id, toy.name)
     push(engine, engine.image(toy.id), f"{registry.host}/{toy.name}")
 
 
@@ -136,7 +136,7 @@ def report(verdict, **more):
 
 @dataclass(frozen=True)
 class Toy:
-    id: str
+    id: str  # the config digest, by which every engine finds it
     vendor: str
     alias: str  # the verified one
 
@@ -192,7 +192,7 @@ class Images:
         return toy
 
     def load(self, layers, settings, arch=None, history=True):
-        """An untagged image of these layers, each given as its files. Returns its id."""
+        """An untagged image of these layers, each given as its files. Returns its config digest."""
         blobs = [_tar(files) for files in layers]
         config = {
             "architecture": arch or platforms.native().arch,
@@ -208,7 +208,7 @@ class Images:
         openers = {name: (len(blob), partial(io.BytesIO, blob)) for name, blob in files.items()}
         (image,) = archive.load(self.engine, [(first, rest)], openers)
         self.made.append(image.id)
-        return image.id
+        return self.engine.config_digest(image)
 
     def remove(self, engine):
         for image in reversed(self.made):

@@ -22,6 +22,7 @@ from kiln.host.diagnosis import Diagnosis
 from kiln.host.hardware import Hardware
 from kiln.host.survey import Host
 from kiln.site import Site
+from kiln.stack import chain
 from kiln.stack import vendor as vendors
 
 _STATUSES = {None: 0, "image": Refused.exit_status, "host": Unavailable.exit_status}
@@ -34,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Result:
     root, named = survey.root_folder(args.root), args.subject
-    is_image = bool(named) and not _is_stack(named)
+    is_image = bool(named) and not chain.names_a_stack(named)
     with home.in_use(), ExitStack() as cleanup:
         engine, findings = _engine(cleanup, required=is_image) if is_image or not root else (None, [])
         host = Host(root, engine)
@@ -59,10 +60,6 @@ def run(args: Namespace) -> Result:
         findings += [finding for each in answers for finding in each.of_severity("warning")]
         lines += dict.fromkeys(f"fix: {finding.fix}" for each in answers for finding in each.of_severity("error"))
     return Result(fields, "\n".join(lines), list(dict.fromkeys(findings)), status)
-
-
-def _is_stack(word: str) -> bool:
-    return word.endswith(".toml") or (word.lower().partition("/")[0] in vendors.names() and ":" not in word)
 
 
 def _engine(cleanup: ExitStack, *, required: bool) -> tuple[Engine | None, list[Finding]]:

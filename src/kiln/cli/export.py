@@ -41,8 +41,6 @@ def run(args: Namespace) -> Result:
         raise BadInput("usage", "--resource, --cards and --kit-from are for k8s", "Leave them out.")
     if args.format == "k8s" and not args.image:
         raise BadInput("usage", "a Job needs an image", "Name one, as the cluster will pull it.")
-    if args.output and args.output.exists() and not args.output.is_file():
-        raise BadInput("usage", f"{args.output} is not a file", "Name a file with --output, or leave it out.")
     if args.image is None:
         result = Result(text=compose.of_shipped_stacks(Site.load().mirrored(compose.REGISTRY_IMAGE)))
     else:

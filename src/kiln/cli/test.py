@@ -14,7 +14,7 @@ from kiln import progress
 from kiln.cli import gate_options
 from kiln.cli.result import Result, table
 from kiln.engine.client import Engine, Image
-from kiln.files import MIB, read_text, write_atomically
+from kiln.files import MIB, read_text, require_replaceable, write_atomically
 from kiln.findings import BadInput, KilnError
 from kiln.gate import junit, matrix, reports
 from kiln.gate import run as gate
@@ -77,8 +77,8 @@ def _check_usage(args: Namespace) -> None:
         raise BadInput("usage", "--require-device needs the device tier", "Add --tier device.")
     if args.junit:
         nearest = next(folder for folder in args.junit.absolute().parents if folder.exists())
-        is_other = args.junit.exists() and not args.junit.is_file()  # writing would replace even /dev/null
-        if is_other or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        require_replaceable(args.junit)
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise BadInput("usage", f"--junit cannot write {args.junit}", "Name a file in a folder that you can write.")
 
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kiln import home, processes, progress, tools
-from kiln.engine import podman
-from kiln.engine.client import Engine, Image, fix_for, stopped_answering
+from kiln.engine import digests, podman
+from kiln.engine.client import Engine, Image, emulator_fix, fix_for, stopped_answering
 from kiln.engine.container import HOME_LABEL
 from kiln.findings import KilnError, Refused, Unavailable
 from kiln.platforms import Platform
@@ -82,7 +82,7 @@ def id_in(metadata: Mapping[str, str], engine: Engine) -> str:
     config = metadata.get("containerimage.config.digest", digest)
     if config == digest or not engine.image(digest):
         return config
-    engine.remember_config_digest(digest, config)
+    digests.remember(digest, config)
     return digest
 
 
@@ -127,8 +127,7 @@ def failure(request: Request, tail: list[str]) -> KilnError:
     if "no space left" in excerpt.lower():
         return Unavailable("disk.full", message, fix_for(excerpt))
     if "exec format error" in excerpt.lower():
-        fix = f"Use an engine on a {request.platform} machine (DOCKER_HOST), or register QEMU with binfmt_misc."
-        return Unavailable("platform.emulator", message, fix)
+        return Unavailable("platform.emulator", message, emulator_fix(request.platform))
     if any(_UNREACHABLE in line for line in tail):
         return Unavailable("apt.unreachable", message, "Name a mirror under [apt] in kiln.toml.")
     kept = shutil.copyfile(request.context / "Dockerfile", request.log.with_suffix(".Dockerfile"))

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import docker
@@ -17,8 +14,8 @@ import docker.errors
 import requests
 import urllib3
 
-from kiln import home, platforms, progress
-from kiln.files import write_atomically
+from kiln import platforms, progress
+from kiln.engine import digests
 from kiln.findings import BadInput, Unavailable
 from kiln.platforms import Platform
 from kiln.site import Site
@@ -31,7 +28,8 @@ class Image:
 
     @property
     def tags(self) -> list[str]:
-        return [tag.removeprefix("localhost/") for tag in self.details.get("RepoTags") or []]
+        """Docker's containerd store lists what was pulled by digest among them."""
+        return [tag.removeprefix("localhost/") for tag in self.details.get("RepoTags") or [] if "@" not in tag]
 
     @property
     def config(self) -> dict[str, Any]:
@@ -86,6 +84,13 @@ class Engine:
         return self.podman or ["docker"]
 
     def image(self, name: str) -> Image | None:
+        """By tag or id, or by the config digest that a report or a lock names."""
+        found = self._inspect(name)
+        if found is None and name.startswith("sha256:"):
+            return next(filter(None, map(self._inspect, digests.ids_with(name))), None)
+        return found
+
+    def _inspect(self, name: str) -> Image | None:
         try:
             details = self.api.inspect_image(name)
         except docker.errors.APIError as error:
@@ -115,28 +120,9 @@ class Engine:
         # Before Docker 28 that store shows only by having no graph driver's data.
         if self.podman or ((image.details.get("GraphDriver") or {}).get("Data") and "Descriptor" not in image.details):
             return image.id
-        if not _remembered(image.id).exists():
-            self.remember_config_digest(image.id, self._exported_config_digest(image))
-        return _remembered(image.id).read_text()
-
-    def remember_config_digest(self, image_id: str, digest: str) -> None:
-        """Whoever knows it saves an export of the whole image, the only other way to learn it."""
-        write_atomically(_remembered(image_id), digest.encode())
-
-    def _exported_config_digest(self, image: Image) -> str:
-        url = f"{self.api.base_url}/images/{image.id}/get"
-        with (
-            self.api.get(url, stream=True) as response,
-            tarfile.open(fileobj=response.raw, mode="r|") as archive,
-        ):
-            for member in archive:
-                if member.name == "manifest.json" and (content := archive.extractfile(member)):
-                    return f"sha256:{json.load(content)[0]['Config'].rpartition('/')[2].removesuffix('.json')}"
+        if digest := digests.of(image.id, self.api):
+            return digest
         raise Unavailable("engine.failed", f"{self} exported {image.id} without a manifest", "Check its log.")
-
-
-def _remembered(image_id: str) -> Path:
-    return home.folder("cache", "config-digests") / image_id.removeprefix("sha256:")
 
 
 @contextmanager
@@ -162,3 +148,7 @@ def fix_for(cause: str) -> str:
     if "no space left" in cause.lower():
         return "The disk is full. `kiln clean` frees what no tag needs."
     return "See the engine's log."
+
+
+def emulator_fix(platform: object) -> str:
+    return f"Use an engine on a {platform} machine (DOCKER_HOST), or register QEMU with binfmt_misc."

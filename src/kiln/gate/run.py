@@ -13,7 +13,7 @@ import msgspec
 
 from kiln import home, progress
 from kiln.engine import container
-from kiln.engine.client import Engine, Image
+from kiln.engine.client import Engine, Image, emulator_fix
 from kiln.findings import BadInput, Finding, Unavailable
 from kiln.gate import reports, subject
 from kiln.gate.reports import Report
@@ -27,6 +27,7 @@ STANDARD_TIERS = ("image", "host", "device")
 PASSED_ALREADY = "self-test: this image has passed on this host already"
 _BAD_USAGE = 2
 _CARD = "device.card"
+_WHOLE = "image.selftest"  # stands for all checks when there is no report
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def judge(engine: Engine, image: Image, options: Options, name: str = "the image
         with progress.step(f"self-test{on_cards}") as on_line:
             report = _run(engine, _container(image, tested, grant, options), on_line)
 
-    if report["verdict"] == "verified" and image.platform.name != host.platform:
+    if image.platform.name != host.platform:
         report = _as_emulated(report, image.platform.name)
     unseen = _unseen_card(report, grant)
     if unseen and options.require_device:
@@ -120,6 +121,10 @@ def _is_best(earlier: Report, grant: Grant, tested: subject.Subject, host: Host)
 
 def _as_emulated(report: Report, platform: str) -> Report:
     """The self-test takes the CPU that it finds for the device, and cannot know that it is QEMU's."""
+    if any(check["id"] == _WHOLE and "exec format error" in check["detail"] for check in report["checks"]):
+        raise Unavailable("platform.emulator", f"this host cannot run {platform} programs", emulator_fix(platform))
+    if report["verdict"] != "verified":
+        return report
     absent = {"outcome": "not-run", "detail": f"{platform} was emulated; `kiln promote` on such a host verifies it"}
     checks = [check | absent if check["id"] == _CARD else check for check in report["checks"]]
     return report | {"verdict": "candidate", "checks": checks}
@@ -174,5 +179,5 @@ def _after_banners(output: bytes) -> bytes:
 
 
 def _failed(detail: str) -> Report:
-    check = {"id": "image.selftest", "tier": "image", "outcome": "failed", "detail": detail, "seconds": 0.0}
+    check = {"id": _WHOLE, "tier": "image", "outcome": "failed", "detail": detail, "seconds": 0.0}
     return {"format": reports.FORMAT, "verdict": "failed", "checks": [check]}

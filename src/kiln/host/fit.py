@@ -51,7 +51,8 @@ class Fit:
 def judge(host: Host, needs: Needs) -> Fit:
     if needs.platform not in (None, host.platform):
         message = f"it is for {needs.platform}, and this host is {host.platform}"
-        return Fit([Finding("error", "image.platform", message, f"Use one built with --platform {host.platform}.")])
+        fix = f"Take it to a {needs.platform} host, or use one built with --platform {host.platform}."
+        return Fit([Finding("error", "image.platform", message, fix)])
     found = host.hardware(needs.vendor)
     if found is None:
         return Fit([])

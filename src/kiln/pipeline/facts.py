@@ -28,7 +28,7 @@ from kiln.ship.diff import Facts
 from kiln.ship.published import Published
 from kiln.ship.repository import Repository, is_remote
 from kiln.site.references import Reference
-from kiln.stack import vendor as vendors
+from kiln.stack import chain
 from kiln.stack.load import load
 
 _MAKES_A_LAYER = re.compile(r"(/bin/sh -c #\(nop\) +)?(RUN|COPY|ADD)\b|\|\d+ |/bin/sh -c (?!#\(nop\))")
@@ -39,7 +39,7 @@ def gather(name: str, session: Session, chip: str | None, platform: Platform | N
         return reports.read(Path(name))
     if name.endswith(".lock"):
         return _of_lock(Path(name), chip, platform)
-    if name.endswith(".toml") or (name.lower().partition("/")[0] in vendors.names() and ":" not in name):
+    if chain.names_a_stack(name):
         return _of_stack(name, chip, platform)
     if is_remote(name):
         reference = Reference.parse(name)
@@ -135,7 +135,7 @@ def _patches(report: Report | None) -> dict[str, dict[str, str]]:
 
 def _layer_sizes(engine: Engine, image: Image) -> list[int]:
     """History has the sizes, but not which of its empty steps made a layer. Where that is unclear, export."""
-    steps = engine.api.history(image.id)[::-1]
+    steps = (engine.api.history(image.id) or [])[::-1]
     filled = [step for step in steps if step["Size"]]
     likely = [step for step in steps if step["Size"] or _MAKES_A_LAYER.match(step["CreatedBy"])]
     for chosen in (filled, likely):

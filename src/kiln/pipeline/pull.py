@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from kiln import platforms, progress
+from kiln.engine import digests
 from kiln.engine.client import Engine, Image
 from kiln.engine.pull import pull_exactly
 from kiln.findings import Finding, Refused, Unavailable
@@ -88,6 +89,8 @@ def take(engine: Engine, choice: Choice) -> tuple[Image, list[str]]:
 def download(engine: Engine, wanted: Published) -> Image:
     """By digest, so that what arrives is what was examined."""
     image = engine.image(wanted.config_digest) or pull_exactly(engine, wanted.reference, wanted.platform)
+    if image.id == wanted.manifest.digest:
+        digests.remember(image.id, wanted.config_digest)
     if engine.config_digest(image) != wanted.config_digest:
         raise Refused("evidence.mismatch", f"{engine} pulled another image for {wanted.reference}", "See its log.")
     return image

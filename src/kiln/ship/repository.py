@@ -27,6 +27,8 @@ _MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 _LARGEST_DOCUMENT = 16 * MIB
 _ABSENT = re.compile(r": not found$|name unknown|NAME_UNKNOWN|manifest unknown", re.M)
 _SPEAKS_HTTP = "HTTP response to HTTPS client"
+# While one machine uploads a blob that is there already, a registry may deny having it to another.
+_RACED = re.compile("blob unknown|digest invalid|invalid checksum digest", re.I)
 
 
 def digest_of(data: bytes) -> str:
@@ -179,7 +181,7 @@ class Repository:
             raise Refused("registry.damaged", f"{self} serves other bytes for {tag_or_digest}", "Push it again.")
         return data
 
-    def _ask(self, words: list[str], folder: str | None = None) -> str | None:
+    def _ask(self, words: list[str], folder: str | None = None, retries: int = 3) -> str | None:
         """What oras printed, or None if the registry has no such thing."""
         # Said outright, since oras would otherwise take plain HTTP for localhost.
         transport = [f"--plain-http={self._plain_http}", f"--insecure={self.insecure}"]
@@ -190,6 +192,8 @@ class Repository:
         if self.insecure and not self._plain_http and _SPEAKS_HTTP in result.stderr:
             self._plain_http = True
             return self._ask(words, folder)
+        if retries and _RACED.search(result.stderr):
+            return self._ask(words, folder, retries - 1)
         if _ABSENT.search(result.stderr) and "credential" not in result.stderr:
             return None
         raise self._failure(" ".join(result.stderr.split())[-600:])

@@ -56,6 +56,11 @@ def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
             )
 
 
+def names_a_stack(word: str) -> bool:
+    """For commands that take an image in the same place."""
+    return word.endswith(".toml") or (word.lower().partition("/")[0] in vendors.names() and ":" not in word)
+
+
 def locate(spec: str, folder: Path, where: str) -> Path:
     vendor_name, _, name = spec.strip().lower().rstrip("/").partition("/")
     path = folder / Path(spec).expanduser()
