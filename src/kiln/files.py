@@ -82,7 +82,7 @@ def sha256_file(path: Path) -> str:
 
 
 def short_hash(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
 def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, Path]:

@@ -12,7 +12,7 @@ from kiln import progress
 from kiln.bench import launchers, measure, page, table
 from kiln.bench.session import Session
 from kiln.cli.result import Result
-from kiln.files import write_atomically
+from kiln.files import require_replaceable, write_atomically
 from kiln.findings import BadInput, Finding
 
 
@@ -39,7 +39,9 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     if not 0 < args.threshold < float("inf"):
         raise BadInput("usage", "--threshold must be above zero", "Give a percentage, such as 10.")
-    if args.html and (args.html.is_dir() or not args.html.absolute().parent.is_dir()):
+    if args.html:
+        require_replaceable(args.html)
+    if args.html and not args.html.absolute().parent.is_dir():
         raise BadInput("usage", f"--html cannot write {args.html}", "Name a file in a folder that exists.")
     with ExitStack() as cleanup:
         sessions = _sessions([name for name in (args.image, args.new) if name is not None], args, cleanup)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kiln import home, processes, progress, tools
-from kiln.engine import digests, podman
+from kiln.engine import digests, limits, podman, stamps
 from kiln.engine.client import Engine, Image, emulator_fix, fix_for, stopped_answering
 from kiln.engine.container import HOME_LABEL
 from kiln.findings import KilnError, Refused, Unavailable
@@ -65,6 +65,9 @@ def buildx(site: Site) -> list[str]:
 def build(engine: Engine, request: Request, title: str) -> Image:
     command = _podman_command(engine) if engine.podman else _docker_command(engine)
     with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
+        if engine.podman:
+            Path(scratch, "Dockerfile").write_text(stamps.stamped(request.context))
+            command.append(f"--file={scratch}/Dockerfile")
         result = Path(scratch, "result")
         command += [f"--{'iidfile' if engine.podman else 'metadata-file'}={result}", *options(request, Path(scratch))]
         with podman.building() if engine.kind == "embedded" else nullcontext():
@@ -147,7 +150,7 @@ def _docker_command(engine: Engine) -> list[str]:
 
 def _podman_command(engine: Engine) -> list[str]:
     command = [*engine.podman, "build", "--layers", "--format=docker", "--pull=never", "--force-rm"]
-    command += [f"--ulimit={limit}" for limit in podman.ulimits()]
+    command += [f"--ulimit={limit}" for limit in limits.as_arguments()]
     if engine.release >= (4, 7):  # lets `kiln clean` tell our intermediate images from the user's
         command.append(f"--layer-label={HOME_LABEL}={home.identity()}")
     return command

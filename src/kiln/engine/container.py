@@ -17,6 +17,7 @@ from typing import Any
 import docker.errors
 
 from kiln import home
+from kiln.engine import limits
 from kiln.engine.client import Engine, Image
 from kiln.findings import KilnError
 
@@ -110,6 +111,9 @@ def start(engine: Engine, container_id: str) -> None:
 def created(engine: Engine, container: Container) -> Iterator[str]:
     # Named beforehand, so that it can be removed even if Ctrl-C comes while it is being made.
     name = f"kiln-{os.urandom(6).hex()}"
+    settings = {"network_mode": container.network, **container.host_config}
+    if engine.kind == "podman" and limits.is_confined_root():
+        settings["ulimits"] = [{"name": kind, "soft": most, "hard": most} for kind, most in limits.highest().items()]
     try:
         engine.api.create_container(
             container.image,
@@ -124,7 +128,7 @@ def created(engine: Engine, container: Container) -> Iterator[str]:
             stdin_open=container.stdin is not None,
             tty=container.tty,
             use_config_proxy=False,
-            host_config=engine.api.create_host_config(**{"network_mode": container.network, **container.host_config}),
+            host_config=engine.api.create_host_config(**settings),
         )
         if container.files:
             engine.api.put_archive(name, "/", _archive(container.files))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import resource
 import shlex
 import shutil
 import subprocess
@@ -20,6 +19,7 @@ import docker.errors
 import tomli_w
 
 from kiln import home, processes, tools
+from kiln.engine import limits
 from kiln.engine.client import Engine
 from kiln.files import replacing, write_atomically
 from kiln.findings import Unavailable
@@ -56,13 +56,6 @@ if [ ! -e /etc/containers/policy.json ] && [ ! -e "$HOME/.config/containers/poli
 fi
 exec "$prefix/bin/podman" "$@"
 """
-
-
-def ulimits() -> list[str]:
-    """Podman's defaults can exceed this process's hard limits, and a container then cannot start."""
-    limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
-    hard = {name: resource.getrlimit(limit)[1] for name, limit in limits.items()}
-    return [f"{name}={value}:{value}" for name, value in hard.items() if value != resource.RLIM_INFINITY]
 
 
 @contextmanager
@@ -134,7 +127,7 @@ def _configure(prefix: Path) -> Path:
     settings: dict[str, dict[str, object]] = {
         "containers.conf": {
             "containers": {
-                "default_ulimits": ulimits(),
+                "default_ulimits": limits.as_arguments(),
                 "log_driver": "k8s-file",
                 "netns": "host",  # a bridge would need the host's firewall tools
                 "seccomp_profile": str(prefix / "share/containers/seccomp.json"),

@@ -16,8 +16,8 @@ from kiln import progress, store
 from kiln.base import images
 from kiln.engine import archive
 from kiln.engine.client import Engine, Image
-from kiln.files import MIB
-from kiln.findings import BadInput, Unavailable
+from kiln.files import MIB, require_replaceable
+from kiln.findings import Unavailable
 from kiln.gate.reports import Report
 from kiln.gate.tags import Names
 from kiln.ship import bundle, contents, evidence, installer, sealed
@@ -52,8 +52,7 @@ class _Item:
 
 
 def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> Saved:
-    if path.exists() and not path.is_file():
-        raise BadInput("usage", f"{path} is not a file", "Name the file to write with --output.")
+    require_replaceable(path)
     items = list({item.image.id: item for item in (_item(engine, name) for name in names)}.values())
     stages: dict[str, set[str]] = {}  # an image's id to its tags
     files: dict[str, Path | bytes] = {}

@@ -1,0 +1,41 @@
+"""Making a step's cache key follow the files that it mounts.
+
+Podman 4.3 keys a RUN by its text alone, and 5.8 still overlooks a change in a mounted stage that comes from the
+cache. Either would put an earlier build's layer in place of changed sources. An ARG that is named for a hash of
+the mounts, just before the RUN, makes them part of the text.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from kiln.files import sha256_file, short_hash
+
+_INSTRUCTION = re.compile(r"(?:.*\\\n)*.*\n?")
+_STAGE = re.compile(r"FROM (\S+)(?: AS (\S+))?")
+_BIND = re.compile(r"--mount=type=bind,(?:from=([^,]+),)?source=([^,]+),")
+
+
+def stamped(context: Path) -> str:
+    """The context's Dockerfile, with a stamp before each RUN that mounts something."""
+    dockerfile, text, stage = (context / "Dockerfile").read_text(), "", ""
+    history: dict[str, str] = {}  # by stage: a hash of its instructions and their mounts so far
+    for instruction in _INSTRUCTION.findall(dockerfile):
+        if start := _STAGE.match(instruction):
+            if f",from={stage}," in dockerfile:
+                text += "ARG KILN_END=1\n"  # Podman 4.3 mounts a stage without its last step, if that was cached
+            stage = start[2] or ""
+            history[stage] = history.get(start[1], "")
+        binds = _BIND.findall(instruction) if instruction.startswith("RUN ") else []
+        mounted = [history[other] if other else _hash_of(context / source) for other, source in binds]
+        if mounted:
+            text += f"ARG KILN_MOUNTS_{short_hash(*mounted)}=1\n"
+        text += instruction
+        history[stage] = short_hash(history.get(stage, ""), instruction, *mounted)
+    return text
+
+
+def _hash_of(source: Path) -> str:
+    paths = sorted(path for path in (source, *source.rglob("*")) if path.is_file())
+    return short_hash(*(f"{path.relative_to(source)} {path.stat().st_mode} {sha256_file(path)}" for path in paths))
