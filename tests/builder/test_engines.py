@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import socketserver
+import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 
 import docker.errors
 import pytest
+import trustme
 
 from kiln import clean, home, ledger, platforms, store
 from kiln.base import debian
@@ -48,13 +50,31 @@ def test_a_docker_that_denies_permission_is_reported_not_replaced(kiln, socket_p
     assert (run.status, run.rules) == (3, ["engine.permission"])
 
 
-def test_a_docker_too_old_to_build_is_reported_not_replaced(kiln, socket_path):
-    class OldDocker(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.wfile.write(
-                b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps({"Version": "18.09.0", "ApiVersion": "1.39"}).encode()
-            )
+class OldDocker(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = json.dumps({"Version": "18.09.0", "ApiVersion": "1.39"})
+        self.wfile.write(f"HTTP/1.0 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
 
+
+@pytest.mark.parametrize(("trusted", "rule"), [(True, "engine.too-old"), (False, "engine.tls")])
+def test_a_docker_behind_tls_is_judged_by_its_own_authority_and_not_the_sites(kiln, tmp_path, trusted, rule):
+    daemons, sites, context = trustme.CA(), trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    (daemons if trusted else sites).issue_cert("127.0.0.1").configure_cert(context)
+    client = daemons.issue_cert("client")
+    files = {"ca": daemons.cert_pem, "site": sites.cert_pem, "cert": client.cert_chain_pems[0]}
+    for name, pem in {**files, "key": client.private_key_pem}.items():
+        pem.write_to_path(tmp_path / f"{name}.pem")
+    with socketserver.TCPServer(("127.0.0.1", 0), OldDocker) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        env = {"DOCKER_HOST": f"tcp://127.0.0.1:{server.server_address[1]}", "DOCKER_TLS_VERIFY": 1}
+        env |= {"DOCKER_CERT_PATH": tmp_path, "REQUESTS_CA_BUNDLE": tmp_path / "site.pem"}
+        run = kiln.json("build", "cpu", env=env)
+        server.shutdown()
+    assert (run.status, run.rules) == (3, [rule])
+
+
+def test_a_docker_too_old_to_build_is_reported_not_replaced(kiln, socket_path):
     with socketserver.UnixStreamServer(str(socket_path), OldDocker) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         run = kiln.json("build", "cpu", env={"KILN_ENGINE": None, "DOCKER_HOST": f"unix://{socket_path}"})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,12 @@ from kiln.site import Site
 
 KINDS = ("docker", "podman", "embedded")
 _ANSWER_SECONDS = 10
+
+
+class _DockerClient(docker.APIClient):
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        """requests would let a site's REQUESTS_CA_BUNDLE take the place of the daemon's own authority."""
+        return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
 
 
 @contextmanager
@@ -65,13 +72,19 @@ def _docker(site: Site, *, required: bool) -> Engine | None:
     options = _docker_options()
     address = options["base_url"]
     try:
-        api = docker.APIClient(**options, version="auto", timeout=_ANSWER_SECONDS)
+        api = _DockerClient(**options, version="auto", timeout=_ANSWER_SECONDS)
     except (docker.errors.DockerException, OSError) as error:
         if "Permission denied" in str(error):
             raise Unavailable(
                 "engine.permission",
                 f"Docker at {address} denies this user",
                 "Join the `docker` group and log in again, or set KILN_ENGINE=embedded to do without it.",
+            ) from error
+        if tls := re.search(r"\[SSL: \w+\][^(]*", str(error)):
+            raise Unavailable(
+                "engine.tls",
+                f"no TLS session with Docker at {address}: {tls[0].strip()}",
+                "Check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH, or in the Docker context.",
             ) from error
         # An engine that the user named is not swapped for one on this machine.
         if required or os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT") or "unix://" not in address:

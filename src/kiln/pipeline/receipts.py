@@ -50,7 +50,8 @@ def leave(words: list[str], engine: Engine, *, said: str, text: str, as_json: st
     """`said`, `text` and `as_json` are the answer of the same command if nothing changes."""
     if seen.marks() is None:
         return
-    images, docker = dict(engine.known_images), None
+    images = {name: known for name, known in engine.known_images.items() if name != known}  # a tag implies its id
+    docker = None
     if engine.kind == "docker" and engine.address.startswith("unix://"):
         docker = {"address": engine.address, "version": engine.version, "images": images}
     elif engine.kind == "embedded":  # it runs only while kiln does, but its storage is ours to read
