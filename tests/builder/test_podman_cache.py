@@ -15,7 +15,7 @@ RUN --mount=type=bind,source=slow,target=/mnt/slow \\
     cat /mnt/slow/file /proc/sys/kernel/random/uuid > /slow
 FROM shared AS side
 RUN --mount=type=bind,source=side,target=/mnt/side \\
-    cat /mnt/side/file > /side
+    ["/bin/sh", "-c", "cat /mnt/side/file > /side"]
 FROM shared AS image
 # RUN --mount=type=bind,source=absent,target=/mnt
 RUN --mount=type=bind,source=fast,target=/mnt/fast \\
@@ -36,10 +36,10 @@ def write_context(folder, base="base", **contents):
     [("fast", [False, False, True]), ("side", [False, True, True]), ("slow", [True, False, True])],
 )
 def test_a_stamp_follows_its_mounts_and_the_stages_that_it_mounts(tmp_path, changed, restamped):
-    old, new = (stamps.stamped(write_context(tmp_path, **contents)) for contents in ({}, {changed: "new"}))
+    old, new = (stamps.stamped(write_context(tmp_path, **contents), (4, 3)) for contents in ({}, {changed: "new"}))
     pairs = zip(re.findall("KILN_MOUNTS.*", old), re.findall("KILN_MOUNTS.*", new), strict=True)
     assert [before != after for before, after in pairs] == restamped
-    assert re.sub("ARG .*\n", "", new) == DOCKERFILE.format(base="base")
+    assert re.sub("ARG .*\n| # KILN_MOUNTS.*", "", new) == DOCKERFILE.format(base="base")
 
 
 @pytest.mark.parametrize("kind", ["embedded", "podman"])

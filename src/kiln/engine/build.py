@@ -66,7 +66,7 @@ def build(engine: Engine, request: Request, title: str) -> Image:
     command = _podman_command(engine) if engine.podman else _docker_command(engine)
     with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
         if engine.podman:
-            Path(scratch, "Dockerfile").write_text(stamps.stamped(request.context))
+            Path(scratch, "Dockerfile").write_text(stamps.stamped(request.context, engine.release))
             command.append(f"--file={scratch}/Dockerfile")
         result = Path(scratch, "result")
         command += [f"--{'iidfile' if engine.podman else 'metadata-file'}={result}", *options(request, Path(scratch))]
