@@ -114,6 +114,11 @@ def _wrong_type(value: Any, wanted: str, key: str) -> tuple[str, str]:
             f"`{key}` must be text, not a list",
             f"If `{name}` is a top-level key, move it above the first [table]; otherwise give one quoted value.",
         )
+    if wanted == "StrType" and isinstance(value, dict) and value and "." in key:
+        return (
+            f"`{key}` must be text, not a table",
+            f'A name with a dot in it needs quotes, as in "{_dotted(name, value)}" = "...".',
+        )
     noun, example = {
         "StrType": ("text", '"..."'),
         "ListType": ("a list", '["...", "..."]'),
@@ -122,3 +127,11 @@ def _wrong_type(value: Any, wanted: str, key: str) -> tuple[str, str]:
         "FloatType": ("a number", "1.0"),
     }.get(wanted, ("a table", '{ key = "..." }'))
     return f"`{key}` must be {noun}", f"Write it as {name} = {example}."
+
+
+def _dotted(name: str, value: Any) -> str:
+    """The first key as it was typed, before TOML split it into nested tables."""
+    while isinstance(value, dict) and value:
+        part, value = next(iter(value.items()))
+        name += f".{part}"
+    return name

@@ -1,5 +1,6 @@
 """What turns a failed check into a warning: the stack's waivers, and the faults of an adopted base."""
 
+import difflib
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -25,10 +26,19 @@ class Excuses:
     def apply(self, check: Check) -> Check:
         if check.outcome == "failed":
             check = self._set_apart(check)
-        reason = self.waivers.get(check.id) or self.waivers.get(check.family)
-        if check.outcome != "failed" or not reason:
+        if check.outcome != "failed":
             return check
-        return replace(check, outcome="warned", detail=f"Waived: {reason}\n{check.detail}")
+        if reason := self.waivers.get(check.id) or self.waivers.get(check.family):
+            return replace(check, outcome="warned", detail=f"Waived: {reason}\n{check.detail}")
+        if near := self._near_miss(check):
+            return replace(check, detail=f"{check.detail}\nThe stack waives `{near}`, which is not this check's id.")
+        return check
+
+    def _near_miss(self, check: Check) -> str | None:
+        """A waiver that looks like a misspelling of this check's name. Other parameters are taken as meant."""
+        others = {family: name for name in self.waivers if (family := name.partition("[")[0]) != check.family}
+        close = difflib.get_close_matches(check.family, others, n=1, cutoff=0.88)
+        return others[close[0]] if close else None
 
     def _set_apart(self, check: Check) -> Check:
         """List excused faults under their excuse. The check still fails if any other is left."""

@@ -43,6 +43,15 @@ def test_a_waiver_names_its_check_and_gives_a_reason(waivers, outcome):
 
 
 @pytest.mark.parametrize(
+    ("waived", "pointed_out"),
+    [("host.matmull", True), ("host.matmal[float16]", True), ("host.matmul[float32]", False), ("host.softmax", False)],
+)
+def test_a_failed_check_points_out_a_misspelt_waiver(waived, pointed_out):
+    check = Excuses({waived: "why"}).apply(Check("host.matmul[float16]", "failed", "off by 3"))
+    assert (check.outcome, f"The stack waives `{waived}`" in check.detail) == ("failed", pointed_out)
+
+
+@pytest.mark.parametrize(
     ("manifest", "arguments", "message"),
     [
         ("{", [], "cannot read"),

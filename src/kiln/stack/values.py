@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import unicodedata
@@ -11,10 +12,10 @@ from typing import Any, NoReturn
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from kiln.findings import BadInput
+from kiln.findings import BadInput, nearest
 from kiln.site.references import Reference
 from kiln.stack import requirements
-from kiln.stack.model import PACKAGE_CHECKS
+from kiln.stack.model import DTYPES, PACKAGE_CHECKS
 
 _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[A-Za-z0-9.+:~*-]+)?")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -40,6 +41,7 @@ class _Normaliser:
         if "name" in data:
             data["name"] = unicodedata.normalize("NFC", data["name"])
         self.check_environment(data)
+        self.check_limits(data.get("selftest", {}))
         for key in ("pins", "pin_index", "provides", "overlays"):
             if key in data:
                 data[key] = self.package_table(key, data[key])
@@ -93,6 +95,17 @@ class _Normaliser:
                     self.refuse(key, "a value is text", "Put it in quotes.")
                 if value and _UNPRINTABLE.search("".join(value)):
                     self.refuse(key, "a Dockerfile cannot hold a line break", "Keep the value to one line.")
+
+    def check_limits(self, selftest: dict[str, Any]) -> None:
+        if not 0 < selftest.get("timeout", 1) < math.inf:
+            self.refuse("selftest.timeout", f"{selftest['timeout']} is no time limit", "Give seconds, as in 600.")
+        for dtype, share in selftest.get("tolerances", {}).items():
+            key = f"selftest.tolerances.{dtype}"
+            if dtype not in DTYPES:
+                self.refuse(key, "no check uses this dtype", nearest(dtype, DTYPES))
+            if not 0 <= share < 1:  # at 1, a result of all zeros would pass
+                fix = "Write 5% as 0.05. To let a check fail, name it under [waive]."
+                self.refuse(key, f"{share} is not a share from 0 to below 1", fix)
 
     def waivers(self, table: dict[str, str]) -> dict[str, str]:
         result = {}
