@@ -9,6 +9,7 @@ import socketserver
 import ssl
 import subprocess
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
@@ -124,11 +125,14 @@ def test_the_embedded_engine_keeps_and_ends_its_own_namespace_for_a_user_who_is_
     env = {"KILN_ENGINE": "embedded", "XDG_RUNTIME_DIR": None, "PATH": f"{kiln.env['PATH']}:{tmp_path}/bin"}
     user = Kiln(kiln.env, kiln.cwd, (*as_user, *kiln.program)).using(**env, TMPDIR=tmp_path, HOME=tmp_path)
     assert user.json("test", "no-such-image").rules == ["image.unknown"]
-    launcher = Kiln(user.env, tmp_path, (*as_user, str(kiln.home / "bin/podman")))
-    launcher("images", env={"TMPDIR": kiln.home}).ok()
-    (pause,) = kiln.home.glob("podman/run/**/pause.pid")
-    assert user.json("test", "no-such-image").rules == ["image.unknown"]
-    assert not pause.exists()
+
+    # In one command, since Podman cannot rejoin a namespace that was made under another `unshare`.
+    podman_then_kiln = 'TMPDIR=$PWD bin/podman images --quiet && find podman/run -name pause.pid | xargs cat && "$@"'
+    both = Kiln(user.env, kiln.home, (*as_user, "sh", "-c", podman_then_kiln, "sh", *kiln.program))
+    run = both("test", "no-such-image")
+    assert run.status == 2
+    with suppress(FileNotFoundError, ProcessLookupError):  # until it is reaped, it stays with no command line
+        assert Path(f"/proc/{int(run.stdout)}/cmdline").read_bytes() == b""
 
 
 def test_clean_removes_the_unlistable_folders_of_a_stopped_podman_build(kiln, monkeypatch):
