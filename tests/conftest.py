@@ -3,6 +3,7 @@
 KILN_TEST_DOCKER_HOST and KILN_TEST_HOME name a daemon and a home to keep from run to run.
 """
 
+import compileall
 import os
 import signal
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import dockerd
-from support.runner import Kiln
+from support.runner import CHECKOUT, Kiln
 
 _RUN_FOLDER = "KILN_TEST_RUN"
 
@@ -26,6 +27,8 @@ def pytest_configure(config):
     if not _is_worker(config):
         # Under /tmp, since sockets are made there and their paths must be short.
         os.environ[_RUN_FOLDER] = tempfile.mkdtemp(prefix="kiln-test-", dir="/tmp")
+        # Under PYTHONDONTWRITEBYTECODE, each of the many kilns that the tests start would compile itself.
+        compileall.compile_dir(CHECKOUT / "src", quiet=2)
 
 
 def pytest_unconfigure(config):

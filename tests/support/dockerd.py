@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import docker
@@ -14,6 +16,7 @@ import docker
 from support.runner import CACHE
 
 _PACKAGES = ("docker.io", "containerd", "runc", "tini", "libdevmapper1.02.1", "libseccomp2")
+_LAYERS = ("*/data/overlay2/*", "*/podman/storage/overlay/*")
 
 
 def unpacked(*packages):
@@ -97,4 +100,8 @@ def remove_tree(folder):
     mounts = [line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()]
     for mount in sorted((each for each in mounts if each.startswith(f"{folder}/")), reverse=True):
         subprocess.run(["umount", "--lazy", mount], check=False)
+    # Layers hold very many files, and one thread would spend its time waiting for the disk.
+    layers = [layer for pattern in _LAYERS for layer in Path(folder).glob(pattern) if not layer.is_symlink()]
+    with ThreadPoolExecutor(8) as pool:
+        pool.map(partial(shutil.rmtree, ignore_errors=True), layers)
     shutil.rmtree(folder, ignore_errors=True)
