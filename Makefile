@@ -79,5 +79,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.developer: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -qq --editable '.[dev]'
+	$(BIN)/pip install -qq --no-compile --editable '.[dev]'
+	@# On every core, where pip would use one. Like pip, pass over the files that are for other Pythons.
+	@$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
 	@touch $@ .venv/.installed

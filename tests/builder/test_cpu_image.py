@@ -57,14 +57,19 @@ def test_pip_in_the_image_cannot_displace_a_pin(lab, cpu_image):
 
 
 def test_four_builds_at_once_and_a_refused_tag(lab, cpu_image, tmp_path):
-    good = toys.write(tmp_path / "good.toml", 'extends = "cpu"\nname = "together"\nenv.WHO = "good"')
+    common = f'extends = "cpu"{toys.SHORT_GATE}'
+    good = toys.write(tmp_path / "good.toml", common + 'name = "together"')
     # It would take the shipped stack's alias, if it passed.
-    bad = toys.write(tmp_path / "bad.toml", 'extends = "cpu"\nname = "torch"\ntests = ["test_mine.py"]')
+    bad = toys.write(tmp_path / "bad.toml", common + 'name = "torch"\ntests = ["test_mine.py"]')
     toys.write(tmp_path / "test_mine.py", "import os\ndef test_crash(): os.abort()\ndef test_fine(): assert os.sep")
     builds = [lab.popen("build", stack, "--json") for stack in (good, good, bad, "cpu")]
     first, second, refused, shipped = (lab.finish(process) for process in builds)
 
     assert first.ok().json["tags"] == second.ok().json["tags"] != []
+    assert {check["id"] for check in first.json["report"]["checks"] if check["outcome"] == "warned"} == {
+        "host.compile",
+        "host.decode",
+    }
     assert ["nothing has changed" in run.stderr for run in (first, second)].count(True) == 1
     assert shipped.ok().json["image"] == cpu_image["image"]
 

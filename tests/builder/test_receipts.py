@@ -27,7 +27,7 @@ WORDS = ("build", "link.toml")
 SECRET = "hunter2-s3cret"
 FILES = {
     "mine.toml": 'extends = "parent.toml"\nname = "receipts"\ntests = ["smoke"]\nwheels = ["dist"]',
-    "parent.toml": 'extends = "cpu"\nrequirement_files = ["requirements.txt"]',
+    "parent.toml": 'extends = "cpu"\nrequirement_files = ["requirements.txt"]' + toys.SHORT_GATE,
     "requirements.txt": "-r more.txt",
     "more.txt": "toy",
     "smoke/deep/test_mine.py": "import toy\ndef test_toy(): assert toy.__version__ == '1.0'",

@@ -4,6 +4,12 @@ from pathlib import Path
 
 from kiln.store import wheels
 
+# For a stack whose gate is not what the test is about: Inductor takes two thirds of its time.
+SHORT_GATE = """
+env.TORCHDYNAMO_DISABLE = "1"
+waive = { "host.compile" = "switched off", "host.decode" = "switched off" }
+"""
+
 
 def wheel(folder, name, version, files=None, requires=()):
     """Write a pure wheel. Unless `files` says otherwise it holds one module, named for the project."""
