@@ -127,12 +127,13 @@ def test_the_embedded_engine_keeps_and_ends_its_own_namespace_for_a_user_who_is_
     assert user.json("test", "no-such-image").rules == ["image.unknown"]
 
     # In one command, since Podman cannot rejoin a namespace that was made under another `unshare`.
-    podman_then_kiln = 'TMPDIR=$PWD bin/podman images --quiet && find podman/run -name pause.pid | xargs cat && "$@"'
+    podman_then_kiln = 'TMPDIR=$PWD bin/podman images --quiet && cp $(find podman/run -name pause.pid) pid && "$@"'
     both = Kiln(user.env, kiln.home, (*as_user, "sh", "-c", podman_then_kiln, "sh", *kiln.program))
-    run = both("test", "no-such-image")
-    assert run.status == 2
+    assert both.json("test", "no-such-image").rules == ["image.unknown"]
+    assert not any(kiln.home.glob("podman/run/**/pause.pid"))
+    pause = int((kiln.home / "pid").read_text())
     with suppress(FileNotFoundError, ProcessLookupError):  # until it is reaped, it stays with no command line
-        assert Path(f"/proc/{int(run.stdout)}/cmdline").read_bytes() == b""
+        assert Path(f"/proc/{pause}/cmdline").read_bytes() == b""
 
 
 def test_clean_removes_the_unlistable_folders_of_a_stopped_podman_build(kiln, monkeypatch):

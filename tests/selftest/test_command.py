@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from kiln.stack.model import DTYPES
 from kiln_selftest import cli, report
 from kiln_selftest.excuses import Excuses
 from kiln_selftest.gate import Selection
+from kiln_selftest.manifest import _TOLERANCES
 from kiln_selftest.report import CARD, Check
 
 
@@ -49,6 +51,10 @@ def test_a_waiver_names_its_check_and_gives_a_reason(waivers, outcome):
 def test_a_failed_check_points_out_a_misspelt_waiver(waived, pointed_out):
     check = Excuses({waived: "why"}).apply(Check("host.matmul[float16]", "failed", "off by 3"))
     assert (check.outcome, f"The stack waives `{waived}`" in check.detail) == ("failed", pointed_out)
+
+
+def test_a_stack_may_set_exactly_the_tolerances_that_the_self_test_has():
+    assert set(DTYPES) == set(_TOLERANCES)
 
 
 @pytest.mark.parametrize(
