@@ -109,6 +109,16 @@ def test_a_kill_during_a_download_leaves_no_lock_and_the_next_run_resumes(world,
 
 
 @pytest.mark.slow
+def test_a_signal_that_does_not_wake_the_main_thread_still_interrupts(world):
+    toys.wheel(world.vendor.folder, "torch", "2.13.1", {"torch.bin": os.urandom(1_000_000)})
+    world.vendor.faults = {".whl": ["stall"]}
+    with world.kiln.popen("lock", world.stack()) as process:
+        assert world.vendor.stalled.wait(60)
+        world.kiln.signal_behind_its_back(process, signal.SIGTERM)
+        assert world.kiln.finish(process, timeout=20).status == 130
+
+
+@pytest.mark.slow
 def test_a_full_disk_is_explained_and_the_next_run_succeeds(world, small_disk):
     toys.wheel(world.vendor.folder, "torch", "2.13.1", {"torch.bin": os.urandom(3_000_000)})
     filler = toys.write(small_disk / "filler", bytes(6_000_000))

@@ -56,8 +56,15 @@ def test_a_signal_reaches_the_command_and_leaves_no_container(either, number):
     script = f"trap 'echo caught; exit 5' {number.name[3:]}; echo ready; while :; do sleep 0.1; done"
     with started(shelf.runner, image, script) as process:
         process.send_signal(number)
-        assert (process.stdout.read(), process.wait(60)) == ("caught\n", 5)
+        assert (process.wait(60), process.stdout.read()) == (5, "caught\n")
     assert not shelf.containers_of(image)
+
+
+def test_a_signal_that_does_not_wake_the_main_thread_is_still_forwarded(lab, image):
+    script = "trap 'exit 5' INT; echo ready; while :; do sleep 0.1; done"
+    with started(lab, image, script, stdin=subprocess.PIPE) as process:
+        lab.signal_behind_its_back(process, signal.SIGINT)
+        assert process.wait(20) == 5
 
 
 def test_a_background_job_is_interrupted_too(lab, image):

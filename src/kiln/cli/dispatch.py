@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import errno
 import importlib
-import signal
 from typing import NoReturn
 
 from kiln import __version__, progress
+from kiln.cli import signals
 from kiln.cli.result import Result
 from kiln.findings import BadInput, Finding, KilnError, Refused, Unavailable, nearest
 
@@ -43,9 +43,7 @@ class _Parser(argparse.ArgumentParser):
 def answer(words: list[str]) -> tuple[str, str, int]:
     """Run the command. Returns what is left to say on stderr, what to print on stdout, and the exit status."""
     own = words[: words.index("--")] if "--" in words else words
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)  # unwinds, so containers are removed
+    signals.install()
     try:
         result = _dispatch(own, words[len(own) + 1 :])
     except (Exception, KeyboardInterrupt) as error:

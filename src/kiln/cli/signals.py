@@ -1,0 +1,42 @@
+"""Signals that end kiln in order, and that never wait behind a blocking call."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from queue import SimpleQueue
+
+_NUDGE = signal.SIGURG  # ignored by default, so one that comes as kiln exits does no harm
+_NUDGE_SECONDS = 0.05
+
+
+def install() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)  # unwinds, so containers are removed
+    arrivals, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    answers: SimpleQueue[None] = SimpleQueue()  # takes no lock that a handler could interrupt
+    signal.signal(_NUDGE, lambda *_: answers.put(None))
+    threading.Thread(target=_wake_main_thread, args=(arrivals, answers), daemon=True).start()
+
+
+def _wake_main_thread(arrivals: int, answers: SimpleQueue[None]) -> None:
+    """Python runs handlers only in the main thread, between bytecodes.
+
+    A signal that comes just before that thread blocks, or that goes to another thread, would wait until the call
+    returns: for ever, on a quiet container. A nudge can come too early in the same way, so it is repeated.
+    """
+    main = threading.main_thread().ident
+    assert main
+    while numbers := os.read(arrivals, 4096):
+        if set(numbers) == {_NUDGE}:
+            continue
+        while not answers.empty():
+            answers.get()
+        while answers.empty():
+            signal.pthread_kill(main, _NUDGE)
+            time.sleep(_NUDGE_SECONDS)
