@@ -25,6 +25,7 @@ def pytest_configure(config):
     # A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if not _is_worker(config):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds, so that no daemon or image is left
         # Under /tmp, since sockets are made there and their paths must be short.
         os.environ[_RUN_FOLDER] = tempfile.mkdtemp(prefix="kiln-test-", dir="/tmp")
         # Under PYTHONDONTWRITEBYTECODE, each of the many kilns that the tests start would compile itself.
