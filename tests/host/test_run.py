@@ -50,6 +50,11 @@ def test_input_output_and_status_are_passed_on(either):
     assert not shelf.containers_of(image)
 
 
+def test_closed_input_is_empty(lab, image):
+    run = lab("run", image, "--", "sh", "-c", "cat; echo end", preexec_fn=lambda: os.close(0), timeout=20)
+    assert run.ok().stdout == "end\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_reaches_the_command_and_leaves_no_container(either, number):
     shelf, image = either

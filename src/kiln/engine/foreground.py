@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import signal
+import sys
 import termios
 import threading
 import tty
@@ -25,6 +26,8 @@ class _ReaderGone(Exception):
 
 def stdin() -> int | None:
     """The descriptor to feed a container from. A background job that read its terminal would be stopped."""
+    if sys.stdin is None:  # it was closed, and its number has gone to one of kiln's own files
+        return None
     with suppress(OSError):
         if os.isatty(0) and os.tcgetpgrp(0) != os.getpgrp():
             return None
