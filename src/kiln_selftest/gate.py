@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from kiln_selftest.supervisor import Supervisor
 Lane = Callable[[Supervisor], None]
 
 _MOST_WORKERS = 4  # each holds a torch of its own
+_WAKE_SECONDS = 0.5  # Python handles a signal that missed the main thread only when that thread wakes
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -73,6 +74,8 @@ class Gate:
             supervisor = Supervisor(Path(scratch), timeout, stop, self._add, self._environment.update)
             try:
                 for future in [pool.submit(lane, supervisor) for lane in self._lanes()]:
+                    while not wait([future], _WAKE_SECONDS).done:
+                        pass
                     future.result()
             finally:
                 stop.set()

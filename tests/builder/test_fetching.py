@@ -12,7 +12,7 @@ from kiln.site import Site
 from kiln.stack.load import load
 from kiln.store import locked, wheels
 from kiln.store.sources import Sources
-from support import toys
+from support import signals, toys
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_a_signal_that_does_not_wake_the_main_thread_still_interrupts(world):
     world.vendor.faults = {".whl": ["stall"]}
     with world.kiln.popen("lock", world.stack()) as process:
         assert world.vendor.stalled.wait(60)
-        world.kiln.signal_behind_its_back(process, signal.SIGTERM)
+        signals.send_past_main_thread(process, signal.SIGTERM)
         assert world.kiln.finish(process, timeout=20).status == 130
 
 

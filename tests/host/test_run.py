@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from support import hosts
+from support import hosts, signals
 from support.small_images import any_cpu_image, labels
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
@@ -68,7 +68,7 @@ def test_a_signal_reaches_the_command_and_leaves_no_container(either, number):
 def test_a_signal_that_does_not_wake_the_main_thread_is_still_forwarded(lab, image):
     script = "trap 'exit 5' INT; echo ready; while :; do sleep 0.1; done"
     with started(lab, image, script, stdin=subprocess.PIPE) as process:
-        lab.signal_behind_its_back(process, signal.SIGINT)
+        signals.send_past_main_thread(process, signal.SIGINT)
         assert process.wait(20) == 5
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from kiln_selftest import explain
 from kiln_selftest.child import Child
+from support import signals
 from support.toy_image import run_suite
 
 pytestmark = pytest.mark.slow
@@ -156,7 +157,8 @@ def test_a_hung_check_leaves_no_process(unruly):
     assert not is_running((unruly[0].folder / "pid").read_text())
 
 
-def test_sigterm_stops_the_workers(image):
+@pytest.mark.parametrize("send", [subprocess.Popen.send_signal, signals.send_past_main_thread])
+def test_sigterm_stops_the_workers(image, send):
     pid_file = image.folder / "pid"
     source = f"import os, time\ndef test_wait():\n open('{pid_file}', 'w').write(str(os.getpid()))\n time.sleep(600)\n"
     image.write("tests/0-test_wait.py", source)
@@ -165,8 +167,8 @@ def test_sigterm_stops_the_workers(image):
         while not (pid_file.exists() and pid_file.read_text()):
             assert process.poll() is None
             time.sleep(0.05)
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 130
+        send(process, signal.SIGTERM)
+        assert process.wait(30) == 130
     assert not is_running(pid_file.read_text())
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,17 +77,6 @@ class Kiln:
             assert line, f"it ended without saying {words!r}:\n{said}"
             said += line
         return said
-
-    @staticmethod
-    def signal_behind_its_back(process, number):
-        """Leave kiln as a signal does that comes just before a blocking call: recorded, with the main thread asleep."""
-        main = Path(f"/proc/{process.pid}/task/{process.pid}")
-        naps = 0
-        while naps < 10:
-            time.sleep(0.02)
-            naps = naps + 1 if "(sleeping)" in (main / "status").read_text() else 0
-        # Linux hands a signal to the thread whose id it was sent to.
-        os.kill(next(int(thread.name) for thread in main.parent.iterdir() if thread != main), number)
 
     def __call__(self, *args, input=None, timeout=1800, **options):
         pipe = {} if input is None else {"stdin": subprocess.PIPE}
