@@ -12,6 +12,7 @@ import pytest
 from kiln_selftest import explain
 from kiln_selftest.child import Child
 from support import signals
+from support.processes import is_running
 from support.toy_image import run_suite
 
 pytestmark = pytest.mark.slow
@@ -143,14 +144,6 @@ def test_report_progress_and_junit_agree(unruly):
     assert [case.get("name") for case in junit.iter("testcase")] == [check["id"] for check in checks]
     failed = sum(check["outcome"] == "failed" for check in checks)
     assert len(list(junit.iter("failure"))) == int(junit.get("failures")) == failed
-
-
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(") ")[2][0] != "Z"
-    except FileNotFoundError:
-        return False
 
 
 def test_a_hung_check_leaves_no_process(unruly):

@@ -9,13 +9,13 @@ import sys
 import time
 import types
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
 from kiln import resources
 from kiln_selftest.serve import answers, evaluation, kinds, log, media
 from kiln_selftest.serve.client import Wrong
+from support.processes import is_running
 from support.runner import CHECKOUT
 from support.toys import write
 
@@ -42,13 +42,6 @@ def start(tmp_path, port):
     yield start
     if (tmp_path / "pids").exists():
         assert not list(filter(is_running, (tmp_path / "pids").read_text().split())), "the server was left running"
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
-    except OSError:
-        return False
 
 
 @pytest.fixture
@@ -135,8 +128,9 @@ def test_another_program_on_the_port_is_not_tested_in_its_place(serve, port):
         assert "already listens" in serve()["serve.start"]["detail"]
 
 
-def test_a_crash_is_named(serve):
-    assert "SIGSEGV" in serve(faults=["dies"])["serve.alive"]["detail"]
+@pytest.mark.parametrize("faults", [["dies"], ["hangs-up-first", "dies"]])
+def test_a_crash_is_named(serve, faults):
+    assert "SIGSEGV" in serve(faults=faults)["serve.alive"]["detail"]
 
 
 def test_an_interrupt_stops_the_server(start, tmp_path):

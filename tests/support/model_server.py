@@ -11,6 +11,7 @@ import os
 import random
 import re
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -63,6 +64,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers["Content-Length"]))
+        if "hangs-up-first" in FAULTS:  # a large process ends well after its sockets close
+            self.server.socket.shutdown(socket.SHUT_RDWR)
+            self.connection.shutdown(socket.SHUT_RDWR)
+            time.sleep(0.5)
         if "dies" in FAULTS:
             os.kill(os.getpid(), signal.SIGSEGV)
         if "stalls" in FAULTS:

@@ -28,22 +28,30 @@ class Server:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def require_health(self) -> None:
-        if (status := self._process.poll()) is not None:
-            raise Wrong(f"the server {explain.exit_status(status)}")
-        Client(self._request.port, "", min(_HEALTH_SECONDS, self._request.startup_seconds)).get(self._request.health)
+    def require_health(self, patience: float = _GRACE_SECONDS) -> None:
+        """A dying server closes its sockets before it has an exit status, so wait `patience` seconds for one."""
+        client = Client(self._request.port, "", min(_HEALTH_SECONDS, self._request.startup_seconds))
+        self._require_running(0)
+        try:
+            client.get(self._request.health)
+        except Wrong:
+            self._require_running(patience)
+            raise
 
     def await_health(self) -> None:
         deadline = time.monotonic() + self._request.startup_seconds
         while True:
             try:
-                return self.require_health()
+                return self.require_health(patience=0.1)
             except Wrong as error:
                 if self._process.returncode is not None:
                     raise
                 if time.monotonic() > deadline:
                     raise Wrong(f"the server was not ready in {self._request.startup_seconds:g} s: {error}") from error
-            time.sleep(0.1)
+
+    def _require_running(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            raise Wrong(f"the server {explain.exit_status(self._process.wait(seconds))}")
 
 
 @contextmanager
