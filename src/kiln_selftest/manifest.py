@@ -11,6 +11,7 @@ from kiln_selftest import vendors
 DEFAULT_PATH = Path("/opt/kiln/manifest.json")
 _FORMAT = 1
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+DTYPES = tuple(_TOLERANCES)
 
 
 class ManifestError(Exception):

@@ -8,7 +8,7 @@ from kiln.stack.model import DTYPES
 from kiln_selftest import cli, report
 from kiln_selftest.excuses import Excuses
 from kiln_selftest.gate import Selection
-from kiln_selftest.manifest import _TOLERANCES
+from kiln_selftest.manifest import DTYPES as CHECKED_DTYPES
 from kiln_selftest.report import CARD, Check
 
 
@@ -54,7 +54,7 @@ def test_a_failed_check_points_out_a_misspelt_waiver(waived, pointed_out):
 
 
 def test_a_stack_may_set_exactly_the_tolerances_that_the_self_test_has():
-    assert set(DTYPES) == set(_TOLERANCES)
+    assert set(DTYPES) == set(CHECKED_DTYPES)
 
 
 @pytest.mark.parametrize(

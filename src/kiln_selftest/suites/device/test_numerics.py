@@ -6,15 +6,15 @@ from typing import Any
 import pytest
 import torch
 
+from kiln_selftest.manifest import DTYPES
 from kiln_selftest.outcomes import not_run, note, require_none
 from kiln_selftest.suites.closeness import require_close
 
 Tolerance = Callable[[object], float]
-_DTYPES = ["float32", "float16", "bfloat16"]
 _ROW = 2**20
 
 
-@pytest.mark.parametrize("dtype", _DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_matmul(device: torch.device, tolerance: Tolerance, dtype: str) -> None:
     torch.manual_seed(0)
     left, right = (torch.randn(shape).to(getattr(torch, dtype)) for shape in ((130, 520), (520, 70)))
@@ -22,7 +22,7 @@ def test_matmul(device: torch.device, tolerance: Tolerance, dtype: str) -> None:
     note(f"error {require_close(product, left.double() @ right.double(), tolerance(dtype), 'matmul'):.1e}")
 
 
-@pytest.mark.parametrize("dtype", _DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_softmax(device: torch.device, tolerance: Tolerance, dtype: str) -> None:
     torch.manual_seed(0)
     logits = (torch.randn(4, 50_257) * 4 + 100).to(getattr(torch, dtype))  # exp() alone would overflow

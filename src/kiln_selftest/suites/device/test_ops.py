@@ -9,14 +9,14 @@ from types import ModuleType
 import pytest
 import torch
 
+from kiln_selftest.manifest import DTYPES
 from kiln_selftest.suites import references
 from kiln_selftest.suites.closeness import require_close
 
-_DTYPES = ["float32", "float16", "bfloat16"]
 _VOCABULARY = 151_936
 
 
-@pytest.mark.parametrize("dtype", _DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_sample(compat: ModuleType, device: torch.device, dtype: str) -> None:
     """Each index must be where float64 arithmetic puts the generator's next number."""
     torch.manual_seed(0)
@@ -55,7 +55,7 @@ def test_multinomial_seeds(compat: ModuleType, device: torch.device, samples: in
     assert replacement or all(len(set(row)) == samples for row in first), "an index was drawn twice"
 
 
-@pytest.mark.parametrize("dtype", _DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_log(compat: ModuleType, device: torch.device, tolerance: Callable[[object], float], dtype: str) -> None:
     x = (torch.rand(7, 5001) * 100 + 0.01).to(getattr(torch, dtype))
     expected = x.double().log()

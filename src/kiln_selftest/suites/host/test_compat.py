@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kiln_selftest import explain
-from kiln_selftest.manifest import Manifest
+from kiln_selftest.manifest import DTYPES, Manifest
 from kiln_selftest.outcomes import not_run, note, record, require_none, skip
 from kiln_selftest.suites import references
 
@@ -45,7 +45,7 @@ def test_heuristics(compat: ModuleType, manifest: Manifest) -> None:
     note(f"{len(keys['served'])} keys served, {len(keys['missing'])} missing")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_ops_sample(compat: ModuleType, dtype: str) -> None:
     rows = torch.tensor(references.WEIGHTS, dtype=getattr(torch, dtype)).repeat(20_000, 1)
     draws, again = (compat.ops.sample(rows, generator=torch.Generator().manual_seed(7)) for _ in range(2))

@@ -5,12 +5,12 @@ import importlib
 import pytest
 import torch
 
-from kiln_selftest.manifest import Manifest
+from kiln_selftest.manifest import DTYPES, Manifest
 from kiln_selftest.outcomes import note, skip
 from kiln_selftest.suites import references
 from kiln_selftest.suites.closeness import require_close
 
-each_dtype = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 
 
 def _random(*shape: int, dtype: str, seed: int) -> torch.Tensor:
