@@ -36,10 +36,14 @@ def dockerfile(stack, base=None, projects=0):
 
 
 def expanded(name):
-    """One whole Dockerfile, then the lines in which each other chip and platform differs from it."""
-    first, *others = (dockerfile(stack).splitlines(keepends=True) for stack in variants(name))
-    changes = (list(difflib.unified_diff(first, other, n=0))[2:] for other in others)
-    return "".join(first) + "".join("\n" + "".join(line for line in each if line[0] == "+") for each in changes)
+    """One whole Dockerfile, then the lines that each other chip and platform removes from it and adds to it."""
+    first, *others = (dockerfile(stack) for stack in variants(name))
+    return first + "".join(f"\n{difference(first, other)}" for other in others)
+
+
+def difference(first, other):
+    lines = difflib.unified_diff(first.splitlines(keepends=True), other.splitlines(keepends=True), n=0)
+    return "".join(line for line in list(lines)[2:] if line[0] in "+-")
 
 
 def golden_path(name):
@@ -56,6 +60,11 @@ def test_every_variant_renders_as_reviewed(name):
     if os.environ.get("KILN_UPDATE_GOLDEN"):
         toys.write(golden_path(name), expanded(name))
     assert expanded(name) == golden_path(name).read_text()
+
+
+def test_a_line_that_one_variant_drops_shows_in_the_golden_text():
+    whole = dockerfile(load("ascend"))
+    assert difference(whole, whole.replace("COPY record/ /opt/kiln/\n", "")) == "-COPY record/ /opt/kiln/\n"
 
 
 def test_no_golden_file_has_outlived_its_stack():
