@@ -177,7 +177,7 @@ class Images:
             "opt/kiln/ballast": os.urandom(traits.get("ballast", 16)),
         }
         system = {
-            "opt/kiln/bin/kiln-selftest": _selftest(),
+            "opt/kiln/bin/kiln-selftest": _selftest() if traits.get("runnable", True) else "",
             "usr/lib/os-release": 'ID=debian\nVERSION_ID="12"\n',
             "var/lib/dpkg/status": _DPKG.format(libc=traits.get("libc", "2.36-9+deb12u1")),
         }
