@@ -10,14 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kiln.findings import BadInput
-from kiln.receipt import seen
 
 MIB = 1024 * 1024
 
 
 def read_text(path: Path, limit: int = MIB) -> str:
     """The text of a UTF-8 or UTF-16 file of at most `limit` bytes, with Unix line ends."""
-    seen.note(path)
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -61,7 +59,6 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
-        seen.rewritten(path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -88,10 +85,8 @@ def short_hash(*parts: str) -> str:
 def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, Path]:
     """Every file under `root` by its relative name, leaving out bytecode and what `skip` names."""
     found = {}
-    seen.note(root)
     for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)
-        seen.note(*(here / name for name in (*subfolders, *names) if name != "__pycache__"))
         subfolders[:] = sorted(name for name in subfolders if _is_source(here / name) and not skip(here / name))
         prefix = folder[len(str(root)) + 1 :]
         for name in sorted(names):

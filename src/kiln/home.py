@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kiln import places, progress
+from kiln import progress
 from kiln.files import short_hash
 from kiln.findings import BadInput
 
@@ -15,7 +16,9 @@ _MARK = ".made-by-kiln"
 
 
 def root() -> Path:
-    return Path(places.home())
+    if chosen := os.environ.get("KILN_HOME"):
+        return Path(os.path.realpath(os.path.expanduser(chosen)))
+    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "kiln")
 
 
 def folder(*parts: str) -> Path:

@@ -11,7 +11,6 @@ from kiln import home
 from kiln.engine.client import Engine, Image
 from kiln.files import short_hash, write_atomically
 from kiln.lock.model import Target
-from kiln.receipt import seen
 
 
 class Entry(msgspec.Struct):
@@ -30,7 +29,6 @@ def record(engine: Engine, image: Image, key: str | None = None, target: Target 
 
 def built(engine: Engine, key: str) -> Image | None:
     path = home.root() / "builds" / f"{key}.json"
-    seen.note(path)
     entry = _read(path)
     return engine.image(entry.image) if entry else None
 

@@ -13,4 +13,3 @@ SCRIPTS = TEMPLATES / "scripts"
 OPS = ROOT / "ops"
 COMPAT = ROOT / "src" / "kiln_compat"
 SELFTEST = ROOT / "src" / "kiln_selftest"
-EVERYTHING = (_PACKAGE, IMAGES, TEMPLATES, OPS, COMPAT, SELFTEST)

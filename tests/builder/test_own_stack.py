@@ -9,7 +9,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from support import receipts, toys
+from support import toys
 from support.debian_mirror import DebianMirror
 from support.index import Index
 
@@ -161,17 +161,6 @@ def test_the_embedded_engine_builds_it_and_says_how_to_reach_it(on_podman, embed
     assert subprocess.check_output(command, text=True) == AWKWARD + "\n"
 
 
-def test_a_receipt_for_the_embedded_engine_holds_until_its_images_or_a_project_change(on_podman, embedded_lab, site):
-    lab, words = embedded_lab.using(**site["env"]), ("build", site["stack"], "--locked")
-    assert receipts.holds(lab, *words)
-    subprocess.run([*on_podman.json["engine"]["command"], "rmi", on_podman.json["tags"][1]], check=True)
-    assert not receipts.holds(lab, *words)
-    assert lab.json(*words).ok().json == on_podman.json
-    assert receipts.holds(lab, *words)
-    (site["stack"].parent / "my app/my_app.c").touch()
-    assert not receipts.holds(lab, *words)
-
-
 def test_ctrl_c_leaves_nothing_in_the_embedded_engine(left_on_podman):
     assert left_on_podman == ([], [])
 
@@ -223,3 +212,8 @@ def test_nothing_above_the_os_stage_is_outside_opt_kiln(on_docker, docker_lab):
     newer = "find / -xdev -type f -cnewer /opt/kiln/venv/pyvenv.cfg ! -path '/opt/kiln/*' ! -path /.dockerenv -size +0"
     found = docker_lab("run", on_docker.json["image"], "--", "sh", "-c", newer).ok().stdout.split()
     assert set(found) - {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"} == set()  # the engine's own
+
+
+def test_an_unchanged_build_on_the_embedded_engine_puts_back_an_alias_that_was_removed(on_podman, embedded_lab, site):
+    subprocess.run([*on_podman.json["engine"]["command"], "rmi", on_podman.json["tags"][1]], check=True)
+    assert embedded_lab.json("build", site["stack"], "--locked", env=site["env"]).ok().json == on_podman.json

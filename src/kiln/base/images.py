@@ -13,7 +13,6 @@ from kiln.engine.client import Engine, Image
 from kiln.engine.pull import pull
 from kiln.findings import BadInput, Finding, Refused, Unavailable
 from kiln.lock.model import Base
-from kiln.receipt import seen
 from kiln.site.references import Reference
 from kiln.stack.bootstrap import Bootstrap
 from kiln.stack.model import Stack
@@ -88,7 +87,6 @@ def _bootstrap_record(bootstrap: Bootstrap) -> Base:
 def _announce_fallback(stack: Stack, error: Unavailable) -> None:
     message = f"{error}\n  Debian is bootstrapped from its archive in place of {stack.base}"
     progress.show(Finding("note", "base.fallback", message, "KILN_BASE=bootstrap goes there at once."))
-    seen.give_up()  # the registry may answer next time
 
 
 def _from_name(stack: Stack, engine: Engine, *, refresh: bool = False) -> BaseImage:

@@ -12,7 +12,7 @@ from kiln.cli.result import Result, table
 from kiln.engine.client import Engine
 from kiln.findings import BadInput, Finding, KilnError
 from kiln.gate import reports
-from kiln.pipeline import build, receipts
+from kiln.pipeline import build
 from kiln.pipeline.session import Session, open_session
 from kiln.site import Site
 from kiln.stack.model import Stack
@@ -39,18 +39,11 @@ def run(args: Namespace) -> Result:
     try:
         _check_usage(args)
         options = build.Options(locked=args.locked, use_cache=not args.no_cache, gate=gate_options.options(args))
-        if options.use_cache and options.gate.reuse and not (args.all or args.builder):
-            receipts.begin()
         stacks = _matrix(args) if args.all else [stack_options.stack(args, ask_engine=True)]
         with open_session(offline=args.offline) as session:
             if args.builder:
                 options = replace(options, make=_on_builder(args, session.site))
-            if args.all:
-                return _build_all(stacks, session, options)
-            result = _build_one(stacks[0], session, options)
-            if result.status == 0:
-                _leave_receipt(args.typed, stacks[0], session.engine(), result)
-            return result
+            return _build_all(stacks, session, options) if args.all else _build_one(stacks[0], session, options)
     except KilnError as error:
         error.fields = _NOTHING_BUILT | error.fields
         raise
@@ -113,11 +106,6 @@ def _build_one(stack: Stack, session: Session, options: build.Options) -> Result
     }
     findings = [*built.findings, *reports.findings(built.report)]
     return Result(fields, _describe(built, engine), findings, status=0 if built.tags else 1)
-
-
-def _leave_receipt(words: list[str], stack: Stack, engine: Engine, result: Result) -> None:
-    said = build.said_if_unchanged(stack, engine) + result.remarks()
-    receipts.leave(words, engine, said=said, text=result.output(as_json=False), as_json=result.output(as_json=True))
 
 
 def _describe(built: build.Built, engine: Engine) -> str:

@@ -72,7 +72,6 @@ def _dispatch(typed: list[str], command: list[str]) -> Result:
     module.configure(parser)
     args = parser.parse_intermixed_args(words)
     args.command = [*getattr(args, "command", []), *command]  # what follows `--`
-    args.typed = [*typed, *(["--", *command] if command else [])]
     progress.verbose = args.verbose
     result: Result = module.run(args)
     return result

@@ -59,7 +59,6 @@ class Engine:
     address: str  # as DOCKER_HOST spells it
     site: Site
     podman: list[str] = field(default_factory=list)  # the command line client; empty for Docker
-    known_images: dict[str, str | None] = field(default_factory=dict)  # the id that each name last meant
 
     @cached_property
     def version(self) -> str:
@@ -95,10 +94,8 @@ class Engine:
             details = self.api.inspect_image(name)
         except docker.errors.APIError as error:
             if error.is_client_error() or "reference" in str(error.explanation):
-                self.known_images[name] = None
                 return None
             raise
-        self.known_images[name] = details["Id"]
         return Image(details["Id"], details)
 
     def require_image(self, name: str) -> Image:
@@ -113,7 +110,6 @@ class Engine:
     def tag(self, image: str, name: str) -> None:
         repository, _, tag = name.rpartition(":")
         self.api.tag(image, repository, tag, force=True)
-        self.known_images[name] = image
 
     def config_digest(self, image: Image) -> str:
         """What reports bind to. Docker's containerd store calls a manifest's digest the id instead."""

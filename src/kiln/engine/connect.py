@@ -18,7 +18,6 @@ from kiln import progress, tools
 from kiln.engine import podman
 from kiln.engine.client import Engine, explaining_failures
 from kiln.findings import BadInput, Unavailable, nearest
-from kiln.receipt import seen
 from kiln.site import Site
 
 KINDS = ("docker", "podman", "embedded")
@@ -56,7 +55,6 @@ def _choose(site: Site, cleanup: ExitStack) -> Engine:
     if wanted in ("docker", "") and (engine := _docker(site, required=wanted == "docker")):
         return engine
     if wanted in ("podman", ""):
-        seen.note(*(os.path.join(folder, "podman") for folder in os.get_exec_path()))
         try:
             return cleanup.enter_context(podman.of_host(site))
         except Unavailable as error:
@@ -64,7 +62,6 @@ def _choose(site: Site, cleanup: ExitStack) -> Engine:
                 raise
             if shutil.which("podman"):
                 progress.say(f"not using the host's Podman: {error}")
-                seen.give_up()
     return cleanup.enter_context(podman.embedded(site))
 
 
@@ -103,14 +100,11 @@ def _docker(site: Site, *, required: bool) -> Engine | None:
 def _docker_options() -> dict[str, Any]:
     options: dict[str, Any] = dict(docker.utils.kwargs_from_env())
     if "base_url" not in options:
-        seen.note(Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json"))
         context = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
         if context and context.name != "default":
-            seen.note(Path(context.meta_path, "meta.json"))
             options = {"base_url": context.Host, "tls": context.TLSConfig}
         else:
             sockets = [Path("/var/run/docker.sock"), Path(os.environ.get("XDG_RUNTIME_DIR", "/run"), "docker.sock")]
-            seen.note(*sockets)
             options = {"base_url": f"unix://{next((path for path in sockets if path.exists()), sockets[0])}"}
     # The user's ssh, with their keys, agent and jump hosts.
     return options | {"use_ssh_client": options["base_url"].startswith("ssh://")}

@@ -79,11 +79,6 @@ def embedded(site: Site) -> Iterator[Engine]:
         _tidy_up(str(launcher))
 
 
-def image_list() -> Path:
-    """The file in which the embedded Podman keeps every image's id and names."""
-    return home.root() / "podman/storage/overlay-images/images.json"
-
-
 def _obstacle() -> str | None:
     if sys.platform != "linux":
         return "it needs Linux"

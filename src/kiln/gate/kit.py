@@ -39,12 +39,8 @@ def library_files() -> dict[str, Path]:
 def library_versions() -> list[str]:
     """The libraries' dist-info names: enough to notice an upgrade without reading their files."""
     prefixes = tuple(f"{name}-" for name in (*_LIBRARIES, "pyelftools"))
-    names = (name for folder in library_folders() for name in os.listdir(folder))
+    names = (name for folder in {_location(name).parent for name in _LIBRARIES} for name in os.listdir(folder))
     return sorted(name for name in names if name.lower().startswith(prefixes))
-
-
-def library_folders() -> set[Path]:
-    return {_location(name).parent for name in _LIBRARIES}
 
 
 def _location(module: str) -> Path:

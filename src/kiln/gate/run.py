@@ -21,10 +21,8 @@ from kiln.host import devices, grants, survey
 from kiln.host.cards import Card
 from kiln.host.grants import Grant
 from kiln.host.survey import Host
-from kiln.receipt import seen
 
 STANDARD_TIERS = ("image", "host", "device")
-PASSED_ALREADY = "self-test: this image has passed on this host already"
 _BAD_USAGE = 2
 _CARD = "device.card"
 _WHOLE = "image.selftest"  # stands for all checks when there is no report
@@ -84,7 +82,7 @@ def judge(engine: Engine, image: Image, options: Options, name: str = "the image
         remarks = [*tested.findings, *grant.findings]
         earlier = reports.stored(digest) if options.is_standard else None
         if options.reuse and earlier and earlier.get("host") == where and _is_best(earlier, grant, tested, host):
-            progress.say(PASSED_ALREADY)
+            progress.say("self-test: this image has passed on this host already")
             return earlier | {"remarks": msgspec.to_builtins(remarks)}
         on_cards = f" on card {', '.join(map(str, grant.cards))}" if grant.cards else ""
         with progress.step(f"self-test{on_cards}") as on_line:
@@ -107,8 +105,6 @@ def judge(engine: Engine, image: Image, options: Options, name: str = "the image
     outranked = earlier and (earlier["verdict"], report["verdict"]) == ("verified", "candidate")
     if options.is_standard and not outranked:
         reports.store(report)
-    if outranked or not _is_best(report, grant, tested, host):
-        seen.give_up()  # the next build would test again
     return report
 
 

@@ -16,7 +16,6 @@ from kiln.files import short_hash, write_atomically
 from kiln.findings import BadInput
 from kiln.gate.reports import Report
 from kiln.plan import LABEL
-from kiln.receipt import seen
 
 NAMESPACE = "kiln"
 HISTORY_FORMAT = 1
@@ -108,7 +107,6 @@ def _move(engine: Engine, image: Image, alias: str, action: str, immutable: str)
     # An engine has one image to a tag, and what runs here must not give way to what cannot.
     if holder and holder.platform != image.platform and holder.platform == _platform_of(engine):
         progress.say(f"{alias} stays on its {holder.platform} image; a registry holds one for each platform")
-        seen.give_up()
         return False
     engine.tag(image.id, alias)
     moves = [*history(engine, alias), Move.now(action, immutable, image.id, holder.id if holder else None)]

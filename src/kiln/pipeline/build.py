@@ -14,7 +14,7 @@ from kiln.gate import tags
 from kiln.gate.reports import Report
 from kiln.lock import projects
 from kiln.lock.model import Target
-from kiln.pipeline import locking, receipts, stages
+from kiln.pipeline import locking, stages
 from kiln.pipeline.session import Session
 from kiln.plan import Plan
 from kiln.stack.model import Stack
@@ -43,8 +43,7 @@ class Built:
 
 
 def build(stack: Stack, session: Session, options: Options) -> Built:
-    progress.say(_heading(stack))
-    receipts.note_inputs(stack)
+    progress.say(f"stack: {stack.id} for {stack.chip} ({stack.chip_origin}) on {stack.platform}")
     locking.checked(stack)
     try:
         target = locking.ensure(stack, session, locked=options.locked)
@@ -55,20 +54,9 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise
-    receipts.note_host(stack, engine)
     with home.locked(f"gate-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
         report = gate.judge(engine, image, options.gate)
     return Built(image, report, tags.apply(engine, image, report), findings)
-
-
-def said_if_unchanged(stack: Stack, engine: Engine) -> str:
-    """The progress of a `build` that has nothing to do."""
-    lines = (_heading(stack), f"engine: {engine}", stages.UNCHANGED, gate.PASSED_ALREADY)
-    return "".join(f"{progress.redact(line)}\n" for line in lines)
-
-
-def _heading(stack: Stack) -> str:
-    return f"stack: {stack.id} for {stack.chip} ({stack.chip_origin}) on {stack.platform}"
 
 
 def _leave_dockerfile(stack: Stack) -> Finding:

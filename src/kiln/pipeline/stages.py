@@ -20,8 +20,6 @@ from kiln.plan import Plan
 from kiln.site import Site
 from kiln.stack.model import Stack
 
-UNCHANGED = "build: nothing has changed"
-
 
 @dataclass(frozen=True)
 class Prepared:
@@ -67,7 +65,7 @@ def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Imag
     stack, fingerprint = prepared.plan.stack, prepared.fingerprint
     with home.locked(f"build-{fingerprint[:16]}", waiting_for="another kiln to build the same image"):
         if use_cache and (image := ledger.built(engine, fingerprint)):
-            progress.say(UNCHANGED)
+            progress.say("build: nothing has changed")
             return image
         with written_context(prepared, engine.site) as folder:
             # Fetching and waiting take time. What was edited meanwhile must not pass for what was hashed.

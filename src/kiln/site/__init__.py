@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from kiln import decode
 from kiln.findings import BadInput
-from kiln.receipt import seen
 from kiln.site.model import FORMAT, SiteFile
 from kiln.site.references import Reference
 
@@ -84,5 +83,4 @@ def _find_file() -> Path | None:
         return Path(named).absolute()
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     candidates = (Path.cwd() / "kiln.toml", config / "kiln" / "kiln.toml")
-    seen.note(*candidates)
     return next((path for path in candidates if path.is_file()), None)

@@ -8,7 +8,6 @@ from typing import Any
 
 from kiln import decode, resources
 from kiln.findings import BadInput, nearest
-from kiln.receipt import seen
 from kiln.stack import vendor as vendors
 from kiln.stack.model import FORMAT, StackFile
 from kiln.stack.values import normalised
@@ -70,7 +69,6 @@ def locate(spec: str, folder: Path, where: str) -> Path:
             return found
         choices = [f"{vendor_name}/{stack}" for stack in vendor.stacks()]
         raise BadInput("stack.unknown", f"{where}there is no stack `{spec}`", nearest(spec, choices))
-    seen.note(path)  # a link may come to mean another file
     if path.is_file():
         return path.resolve()
     if spec.lower().endswith(".toml"):
