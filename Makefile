@@ -43,7 +43,7 @@ endif
 
 rehearse: .venv/.developer ## build a vendor's stack on a stand-in for its base: VENDOR=musa|ascend
 	@case "$$MAKE_VENDOR" in musa | ascend) ;; *) echo "make rehearse VENDOR=musa, or VENDOR=ascend" >&2; exit 2 ;; esac
-	$(BIN)/pytest -rP tests/vendors/test_rehearsal.py -k "$$MAKE_VENDOR"
+	$(BIN)/pytest -rP tests/rehearsal -k "$$MAKE_VENDOR"
 
 lint: .venv/.developer ## ruff on all code, mypy on the source
 	$(BIN)/ruff check .

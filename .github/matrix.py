@@ -7,8 +7,8 @@ import json
 import os
 from fnmatch import fnmatch
 
-from kiln import platforms
-from kiln.pipeline import matrix
+from kiln.build import matrix
+from kiln.util import platforms
 
 patterns = os.environ.get("ONLY", "").split() or ["*"]
 cards = os.environ.get("CARDS", "").split()

@@ -16,15 +16,14 @@ from pathlib import Path
 
 from build_contenders import Baseline, Kiln, Measured
 
-from kiln import store
+from kiln.build import locking, stages
 from kiln.cli.result import table
 from kiln.engine import container
 from kiln.engine.client import Engine, Image
-from kiln.pipeline import locking, stages
-from kiln.pipeline.session import Session, open_session
+from kiln.engine.session import Session, open_session
 from kiln.stack.load import load
-from kiln.store import locked, wheels
-from kiln.store.sources import Sources
+from kiln.store import layout, locked, wheels
+from kiln.store.indexes import Sources
 
 SMALL_REQUIREMENT = "tabulate"
 IMPORT = "import torch"
@@ -79,7 +78,7 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
     locked.fetch(locked.locate(packages, sources), sources)
     (folder / "wheels").mkdir()
     for package in packages:
-        (folder / "wheels" / package.file).symlink_to(store.path_of(package.sha256, package.file))
+        (folder / "wheels" / package.file).symlink_to(layout.path_of(package.sha256, package.file))
     (folder / "kiln.toml").write_text('indexes.public = "wheels"')
 
     write_stack()

@@ -12,12 +12,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiln import context, platforms, resources, store
+from kiln.build import context
 from kiln.engine import build
 from kiln.engine.client import Engine, Image
-from kiln.files import tree
-from kiln.lock.model import Package, Target
-from kiln.store import wheels
+from kiln.formats.lockfile import Package, Target
+from kiln.store import layout, wheels
+from kiln.util import platforms, resources
+from kiln.util.files import tree
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Baseline:
 
     def write(self, target: Target, requirements: list[str], checkout: Path) -> None:
         def place(folder: str, packages: list[Package]) -> context.Files:
-            return {f"{folder}/{each.file}": store.path_of(each.sha256, each.file) for each in packages}
+            return {f"{folder}/{each.file}": layout.path_of(each.sha256, each.file) for each in packages}
 
         source = checkout / "src/kiln_compat"
         compat = {name if name.endswith(".pth") else f"kiln_compat/{name}": path for name, path in tree(source).items()}

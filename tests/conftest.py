@@ -14,6 +14,8 @@ import pytest
 from support import dockerd
 from support.runner import CHECKOUT, Kiln
 
+pytest_plugins = [f"support.fixtures.{name}" for name in ("hosts", "indexes", "rehearsal", "shipping")]
+
 _RUN_FOLDER = "KILN_TEST_RUN"
 
 

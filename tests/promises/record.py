@@ -15,7 +15,6 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from promises import tour
-
 from support import registry, shipping
 from support.runner import Kiln
 

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from promises import tour
 
+from promises import tour
 from support import registry, shipping
 from support.runner import CHECKOUT
 

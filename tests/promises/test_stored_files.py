@@ -6,10 +6,10 @@ import tarfile
 
 import pytest
 
-from kiln import platforms
-from kiln.lock import state
-from kiln.lock.model import Base, Target
+from kiln.formats.lockfile import Base, Target
+from kiln.lock import freshness
 from kiln.stack.load import load
+from kiln.util import platforms
 from support import registry, shipping, toys
 
 
@@ -38,7 +38,7 @@ def test_a_lock_of_any_shipped_stack_stays_current(release):
         name, chip, platform = variant.split()
         stack = load(name, chip=chip, platform=platforms.parse(platform))
         target = Target(platform, stored["inputs"], Base("local", "2.36"), stored["chip"])
-        assert (state.changes(stack, target), state.chip_key(stack)) == ([], stored["chip"]), variant
+        assert (freshness.changes(stack, target), freshness.chip_key(stack)) == ([], stored["chip"]), variant
 
 
 def test_a_site_file_is_obeyed(kiln, service):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kiln.stack.model import DTYPES
+from kiln.stack.schema import DTYPES
 from kiln_selftest import cli, report
 from kiln_selftest.excuses import Excuses
 from kiln_selftest.gate import Selection

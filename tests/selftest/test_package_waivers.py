@@ -2,9 +2,9 @@
 
 import pytest
 
-from kiln.findings import BadInput
 from kiln.stack.load import load
-from kiln.stack.model import PACKAGE_CHECKS
+from kiln.stack.schema import PACKAGE_CHECKS
+from kiln.util.errors import BadInput
 from kiln_selftest.excuses import Excuses
 from kiln_selftest.report import Check
 from support.toy_image import download

@@ -2,7 +2,8 @@
 
 import requests
 
-from kiln.site import Site, apt
+from kiln.site import apt
+from kiln.site.config import Site
 from support.index import Index
 
 

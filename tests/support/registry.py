@@ -21,7 +21,7 @@ import pytest
 import requests
 import trustme
 
-from kiln import processes
+from kiln.util import processes
 
 USER, PASSWORD = "shipper", "s3cret-w0rd"
 _PASSWORD_HASH = "$2b$04$H8ixY2XspcKBE9GuRezRxuTFa5UP7Ju/qkSC9pzzuzc1aITbIOVzu"  # bcrypt at its cheapest

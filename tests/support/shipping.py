@@ -15,13 +15,14 @@ from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
-from kiln import platforms, tools
 from kiln.engine import archive
 from kiln.engine.connect import connect
 from kiln.engine.push import push
-from kiln.pipeline import publish as publishing
-from kiln.ship.repository import prefix
-from kiln.site import Site
+from kiln.registry.oras import prefix
+from kiln.release import push as publishing
+from kiln.site import tools
+from kiln.site.config import Site
+from kiln.util import platforms
 from support import toys
 from support.runner import CACHE
 

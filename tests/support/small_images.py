@@ -13,7 +13,7 @@ from unittest import mock
 
 from kiln.engine import container
 from kiln.engine.connect import connect
-from kiln.site import Site
+from kiln.site.config import Site
 
 _PROGRAMS = ("sh", "cat", "sleep", "id", "yes", "stty")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 from uv import find_uv_bin
 
-from kiln.gate import kit
+from kiln.selftest import payload
 from kiln_selftest import jobs
 from kiln_selftest.supervisor import Supervisor
 from support import toys
@@ -49,7 +49,7 @@ PUBLIC_PYTHON = _public_python()
 
 
 def copy_kit(folder):
-    for name, path in kit.files().items():
+    for name, path in payload.files().items():
         toys.write(folder / name, path.read_bytes())
     return folder / "kiln_selftest/__main__.py"
 

@@ -9,12 +9,13 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kiln import home, ledger, progress, resources
-from kiln.findings import Unavailable
-from kiln.platforms import Platform
+from kiln.build import image_cache
 from kiln.site import apt
-from kiln.site.locations import split_credentials
+from kiln.site.urls import split_credentials
 from kiln.stack.bootstrap import Bootstrap
+from kiln.util import home, progress, resources
+from kiln.util.errors import Unavailable
+from kiln.util.platforms import Platform
 
 if TYPE_CHECKING:
     from kiln.engine.client import Engine, Image
@@ -36,7 +37,7 @@ def make(bootstrap: Bootstrap, platform: Platform, engine: Engine) -> Image:
                 _write_context(Path(scratch), bootstrap, platform, engine)
             log = home.folder("logs") / f"bootstrap-{platform.arch}.log"
             image = build.build(engine, build.Request(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
-        ledger.record(engine, image)
+        image_cache.record(engine, image)
         return image
 
 

@@ -9,13 +9,14 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from kiln import processes, tools
-from kiln.findings import Refused, Unavailable
-from kiln.platforms import Platform
-from kiln.site import Site
+from kiln.site import tools
+from kiln.site.config import Site
 from kiln.stack.bootstrap import Bootstrap
 from kiln.store import download
 from kiln.store.download import Source
+from kiln.util import processes
+from kiln.util.errors import Refused, Unavailable
+from kiln.util.platforms import Platform
 
 KEYRING_PACKAGE = "debian-archive-keyring"
 # usr-is-merged and mawk settle two alternatives the way Debian's own image does.

@@ -8,13 +8,13 @@ import threading
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING
 
-from kiln import resources
 from kiln.bench.session import Launcher, Sink
-from kiln.findings import BadInput
+from kiln.util import resources
+from kiln.util.errors import BadInput
 
 if TYPE_CHECKING:
     from kiln.engine.client import Engine, Image
-    from kiln.host.grants import Grant
+    from kiln.host.allocate import Grant
 
 _FOLDER = "/opt/kiln-bench"
 
@@ -25,10 +25,10 @@ def _arguments(use_device: bool) -> list[str]:
 
 def in_container(engine: Engine, image: Image, python: str, grant: Grant) -> Launcher:
     from kiln.engine import container
-    from kiln.gate import kit
+    from kiln.selftest import payload
 
     command = [python, f"{_FOLDER}/kiln_selftest/__main__.py", *_arguments(bool(grant.cards))]
-    files = {f"{_FOLDER}/{name}": path for name, path in kit.own_files().items()}
+    files = {f"{_FOLDER}/{name}": path for name, path in payload.own_files().items()}
     spec = container.Container(image.id, command, env=grant.env, files=files, host_config=grant.host_config)
     return lambda stdin, stdout, stderr: container.run(engine, replace(spec, stdin=stdin), stdout, stderr)
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kiln.bench import statistics
 from kiln.bench.results import Case, Measurement, Results, Row
 from kiln.bench.session import Session, WorkerError
-from kiln.findings import BadInput, nearest
+from kiln.util.errors import BadInput, nearest
 
 _SAMPLE_SECONDS = 0.004  # short, so that some samples escape whatever else the machine is doing
 _LEAST_ROUNDS, _BATCH, _MOST_ROUNDS = 6, 16, 96

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from kiln.bench.results import Case, Subject
-from kiln.findings import Refused
+from kiln.util.errors import Refused
 
 Sink = Callable[[bytes], object]
 # Runs the worker to its end, given a descriptor for its input and sinks for its output and its errors.

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from kiln import progress
 from kiln.bench import launchers, measure, page, table
 from kiln.bench.session import Session
 from kiln.cli.result import Result
-from kiln.files import require_replaceable, write_atomically
-from kiln.findings import BadInput, Finding
+from kiln.util import progress
+from kiln.util.errors import BadInput, Finding
+from kiln.util.files import require_replaceable, write_atomically
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -67,15 +67,15 @@ def _sessions(names: list[str], args: Namespace, cleanup: ExitStack) -> list[Ses
             sessions.append(Session(name, launchers.on_host(name, use_device=not args.no_device)))
             continue
         # Only now, so that two Pythons can be compared where no engine's client is installed.
-        from kiln.host import grants, identity
-        from kiln.pipeline.session import open_session
+        from kiln.engine.session import open_session
+        from kiln.host import allocate, image_needs
 
         engine = engine or cleanup.enter_context(open_session()).engine()
         image = engine.require_image(name)
-        python = "python" if identity.is_ours(image) else identity.require_python(engine, image, name).python
+        python = "python" if image_needs.is_ours(image) else image_needs.require_python(engine, image, name).python
         # Nothing has started yet, so both images are given the same card.
         ids = None if args.devices is None else (args.devices,)
-        grant = grants.for_image(engine, image, grants.Wish(use=not args.no_device, ids=ids, idle_only=True))
+        grant = allocate.for_image(engine, image, allocate.Wish(use=not args.no_device, ids=ids, idle_only=True))
         for finding in grant.findings:
             progress.show(finding)
         launcher = launchers.in_container(engine, image, python, grant)

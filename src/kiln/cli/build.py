@@ -6,16 +6,16 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
-from kiln import platforms, progress
-from kiln.cli import gate_options, stack_options
+from kiln.build import pipeline
+from kiln.cli import device_options, stack_options
 from kiln.cli.result import Result, table
 from kiln.engine.client import Engine
-from kiln.findings import BadInput, Finding, KilnError
-from kiln.gate import reports
-from kiln.pipeline import build
-from kiln.pipeline.session import Session, open_session
-from kiln.site import Site
-from kiln.stack.model import Stack
+from kiln.engine.session import Session, open_session
+from kiln.formats import reports
+from kiln.site.config import Site
+from kiln.stack.schema import Stack
+from kiln.util import platforms, progress
+from kiln.util.errors import BadInput, Finding, KilnError
 
 _NOTHING_BUILT: dict[str, object] = {"image": None, "tags": [], "verdict": "failed", "report": None}
 
@@ -27,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--locked", action="store_true", help="refuse a lock that is missing or stale")
     add("--offline", action="store_true", help="use only the store, local folders and the engine")
     add("--no-cache", action="store_true", help="rebuild every layer, the OS stage too")
-    gate_options.add(parser)
+    device_options.add(parser)
     add = parser.add_argument_group("on another machine's BuildKit").add_argument
     add("--builder", metavar="NAME", help="a builder from `docker buildx ls`")
     add("--registry", metavar="HOST[/PATH]", help="where its staging repository is; default: `registry` in kiln.toml")
@@ -38,7 +38,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     try:
         _check_usage(args)
-        options = build.Options(locked=args.locked, use_cache=not args.no_cache, gate=gate_options.options(args))
+        options = pipeline.Options(locked=args.locked, use_cache=not args.no_cache, gate=device_options.options(args))
         stacks = _matrix(args) if args.all else [stack_options.stack(args, ask_engine=True)]
         with open_session(offline=args.offline) as session:
             if args.builder:
@@ -59,22 +59,22 @@ def _check_usage(args: Namespace) -> None:
 
 
 def _matrix(args: Namespace) -> list[Stack]:
-    from kiln.pipeline import matrix
+    from kiln.build import matrix
 
     return matrix.stacks(args.stack, args.chip, platforms.parse(args.platform) if args.platform else platforms.native())
 
 
-def _on_builder(args: Namespace, site: Site) -> build.Maker:
-    from kiln.engine.builder import Builder, Cache
-    from kiln.pipeline import isolated
-    from kiln.ship import repository
+def _on_builder(args: Namespace, site: Site) -> pipeline.Maker:
+    from kiln.build import remote
+    from kiln.engine.remote_builder import Builder, Cache
+    from kiln.registry import oras
 
-    staging = isolated.staging(repository.prefix(site, args.registry), site)
-    cache = isolated.checked(Cache(args.cache_from, args.cache_to))
-    return isolated.Isolated(Builder.named(args.builder, site), staging, cache)
+    staging = remote.staging(oras.prefix(site, args.registry), site)
+    cache = remote.checked(Cache(args.cache_from, args.cache_to))
+    return remote.Isolated(Builder.named(args.builder, site), staging, cache)
 
 
-def _build_all(stacks: list[Stack], session: Session, options: build.Options) -> Result:
+def _build_all(stacks: list[Stack], session: Session, options: pipeline.Options) -> Result:
     """One stack's failure does not stop the others."""
     session.engine()  # but without an engine they would all fail alike
     builds, findings, rows, statuses = [], [], [("STACK", "CHIP", "VERDICT", "")], set()
@@ -94,8 +94,8 @@ def _build_all(stacks: list[Stack], session: Session, options: build.Options) ->
     return Result({"builds": builds}, table(rows), findings, min(statuses - {0}, default=0))
 
 
-def _build_one(stack: Stack, session: Session, options: build.Options) -> Result:
-    built = build.build(stack, session, options)
+def _build_one(stack: Stack, session: Session, options: pipeline.Options) -> Result:
+    built = pipeline.build(stack, session, options)
     engine = session.engine()
     fields = {
         "image": built.image.id,
@@ -108,7 +108,7 @@ def _build_one(stack: Stack, session: Session, options: build.Options) -> Result
     return Result(fields, _describe(built, engine), findings, status=0 if built.tags else 1)
 
 
-def _describe(built: build.Built, engine: Engine) -> str:
+def _describe(built: pipeline.Built, engine: Engine) -> str:
     name = built.tags[-1] if built.tags else built.image.id.removeprefix("sha256:")[:12]
     rows = [
         ("verdict", reports.summary(built.report)),

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 
 from kiln.cli import stack_options
 from kiln.cli.result import Result
-from kiln.findings import has_errors
 from kiln.stack import rules
+from kiln.util.errors import has_errors
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 
-from kiln import clean, home
 from kiln.cli.result import Result
 from kiln.engine.connect import connect, would_install
-from kiln.files import human_size
-from kiln.site import Site
+from kiln.maintenance import clean
+from kiln.site.config import Site
+from kiln.util import home
+from kiln.util.files import human_size
 
 
 def configure(parser: ArgumentParser) -> None:

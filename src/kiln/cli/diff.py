@@ -6,13 +6,12 @@ from argparse import ArgumentParser, Namespace
 
 import msgspec
 
-from kiln import platforms
 from kiln.cli.result import Result
-from kiln.findings import BadInput
-from kiln.gate import compare
-from kiln.pipeline.facts import gather
-from kiln.pipeline.session import open_session
-from kiln.ship import diff
+from kiln.diff import images, reports
+from kiln.diff.inputs import gather
+from kiln.engine.session import open_session
+from kiln.util import platforms
+from kiln.util.errors import BadInput
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -31,8 +30,8 @@ def run(args: Namespace) -> Result:
     with open_session() as session:
         old, new = (gather(name, session, args.chip, platform) for name in (args.old, args.new))
     if isinstance(old, dict) and isinstance(new, dict):
-        comparison = compare.compare(old, new)
-        return Result({"differs": comparison.differs, **msgspec.to_builtins(comparison)}, compare.describe(comparison))
-    assert isinstance(old, diff.Facts) and isinstance(new, diff.Facts)
-    difference = diff.between(old, new)
-    return Result({"differs": difference.differs, **msgspec.to_builtins(difference)}, diff.describe(difference))
+        comparison = reports.compare(old, new)
+        return Result({"differs": comparison.differs, **msgspec.to_builtins(comparison)}, reports.describe(comparison))
+    assert isinstance(old, images.Facts) and isinstance(new, images.Facts)
+    difference = images.between(old, new)
+    return Result({"differs": difference.differs, **msgspec.to_builtins(difference)}, images.describe(difference))

@@ -7,10 +7,11 @@ import errno
 import importlib
 from typing import NoReturn
 
-from kiln import __version__, progress
+from kiln import __version__
 from kiln.cli import signals
 from kiln.cli.result import Result
-from kiln.findings import BadInput, Finding, KilnError, Refused, Unavailable, nearest
+from kiln.util import progress
+from kiln.util.errors import BadInput, Finding, KilnError, Refused, Unavailable, nearest
 
 # Summaries stand here so that only the chosen verb is imported.
 VERBS = {

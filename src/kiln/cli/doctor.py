@@ -11,19 +11,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kiln import home
 from kiln.cli.result import Result, table
 from kiln.engine.client import Engine
 from kiln.engine.connect import connect, would_install
-from kiln.findings import Finding, Refused, Unavailable, has_errors
-from kiln.gate import reports, subject
-from kiln.host import chip, devices, diagnosis, fit, identity, masks, survey
-from kiln.host.diagnosis import Diagnosis
+from kiln.formats import reports
+from kiln.host import chip, fit, image_needs, masks, probe
 from kiln.host.hardware import Hardware
-from kiln.host.survey import Host
-from kiln.site import Site
-from kiln.stack import chain
+from kiln.host.probe import Host
+from kiln.maintenance import diagnosis
+from kiln.maintenance.diagnosis import Diagnosis
+from kiln.selftest import foreign
+from kiln.site.config import Site
+from kiln.stack import chain, devices
 from kiln.stack import vendor as vendors
+from kiln.util import home
+from kiln.util.errors import Finding, Refused, Unavailable, has_errors
 
 _STATUSES = {None: 0, "image": Refused.exit_status, "host": Unavailable.exit_status}
 
@@ -34,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    root, named = survey.root_folder(args.root), args.subject
+    root, named = probe.root_folder(args.root), args.subject
     is_image = bool(named) and not chain.names_a_stack(named)
     with home.in_use(), ExitStack() as cleanup:
         engine, findings = _engine(cleanup, required=is_image) if is_image or not root else (None, [])
@@ -77,9 +79,9 @@ def _engine(cleanup: ExitStack, *, required: bool) -> tuple[Engine | None, list[
 
 def _of_image(host: Host, engine: Engine, name: str) -> Diagnosis:
     image = engine.require_image(name)
-    python = None if identity.is_ours(image) else identity.find_python(engine, image)
-    needs = identity.needs_of(image, python)
-    findings = fit.judge(host, needs).findings + (subject.broken_rules(needs, python) if python else [])
+    python = None if image_needs.is_ours(image) else image_needs.find_python(engine, image)
+    needs = image_needs.needs_of(image, python)
+    findings = fit.judge(host, needs).findings + (foreign.broken_rules(needs, python) if python else [])
     report = reports.stored(engine.config_digest(image))
     if report and (failed := [check["id"] for check in report["checks"] if check["outcome"] == "failed"]):
         message = f"its latest self-test failed: {', '.join(failed)}"

@@ -7,18 +7,19 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kiln import context, home
+from kiln.build import context
 from kiln.cli.result import Result
 from kiln.engine.client import Engine
 from kiln.engine.connect import would_install
+from kiln.engine.session import Session, open_session
 from kiln.export import compose, kubernetes, workloads
 from kiln.export.workloads import Workload
-from kiln.files import write_atomically
-from kiln.findings import BadInput, Finding, Unavailable
-from kiln.gate import kit, subject
-from kiln.host import grants, survey
-from kiln.pipeline.session import Session, open_session
-from kiln.site import Site
+from kiln.host import allocate, probe
+from kiln.selftest import foreign, payload
+from kiln.site.config import Site
+from kiln.util import home
+from kiln.util.errors import BadInput, Finding, Unavailable
+from kiln.util.files import write_atomically
 
 # `kiln export bake` takes stacks, not an image, and so has a module and a parser of its own.
 SUBVERBS = {"bake": "kiln.cli.export_bake"}
@@ -70,15 +71,18 @@ def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:
 
 
 def _services(workload: Workload, engine: Engine | None, session: Session) -> Result:
-    host = survey.of_engine(engine) if engine else survey.local()
-    grant = grants.decide(host, workload.needs, grants.Wish(), workload.env)
+    host = probe.of_engine(engine) if engine else probe.local()
+    grant = allocate.decide(host, workload.needs, allocate.Wish(), workload.env)
     folder = _write_kit(workload) if workload.python else None
     registry = session.site.mirrored(compose.REGISTRY_IMAGE)
     return Result(text=compose.of_image(workload, grant if grant.cards else None, folder, registry))
 
 
 def _write_kit(workload: Workload) -> Path:
-    files: context.Files = {**kit.files(), "manifest.json": json.dumps(subject.manifest(workload.needs, None)).encode()}
+    files: context.Files = {
+        **payload.files(),
+        "manifest.json": json.dumps(foreign.manifest(workload.needs, None)).encode(),
+    }
     folder = home.folder("kits", context.fingerprint(files)[:16])
     context.write(files, folder)
     return folder

@@ -6,13 +6,14 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kiln import platforms
+from kiln.build import matrix, remote
 from kiln.cli import stack_options
 from kiln.cli.result import Result, table
-from kiln.findings import BadInput
-from kiln.pipeline import bake, isolated, matrix
-from kiln.pipeline.session import open_session
-from kiln.ship import repository
+from kiln.engine.session import open_session
+from kiln.export import bake
+from kiln.registry import oras
+from kiln.util import platforms
+from kiln.util.errors import BadInput
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,7 +35,7 @@ def run(args: Namespace) -> Result:
         raise BadInput("usage", "name a STACK, or give --all", "See `kiln export bake --help`.")
     with open_session() as session:
         site = session.site
-        staging = isolated.staging(repository.prefix(site, args.registry), site) if args.registry else None
+        staging = remote.staging(oras.prefix(site, args.registry), site) if args.registry else None
         targets = bake.export(stacks, session, args.output, staging, locked=args.locked)
     images = [target["tags"][0] for target in targets.values()]
     rows = [

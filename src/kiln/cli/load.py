@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from kiln.bundle.load import load
 from kiln.cli.result import Result, table
-from kiln.pipeline.load import load
-from kiln.pipeline.session import open_session
+from kiln.engine.session import open_session
 
 
 def configure(parser: ArgumentParser) -> None:

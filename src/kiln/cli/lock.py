@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from kiln import resources
+from kiln.build import locking
 from kiln.cli import stack_options
 from kiln.cli.result import Result
-from kiln.findings import BadInput
-from kiln.lock import state
-from kiln.pipeline import locking
-from kiln.pipeline.session import open_session
+from kiln.engine.session import open_session
+from kiln.lock import freshness
+from kiln.util import resources
+from kiln.util.errors import BadInput
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,10 +27,10 @@ def run(args: Namespace) -> Result:
     if args.in_checkout and stack.shipped and not resources.IS_CHECKOUT:
         raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
     locking.checked(stack)
-    path = state.beside(stack.path) if args.in_checkout else None
+    path = freshness.beside(stack.path) if args.in_checkout else None
     with open_session(offline=args.offline) as session:
         target = locking.ensure(stack, session, locked=args.locked, upgrade=args.upgrade, path=path)
-    path = path or state.current_path(stack.path)
+    path = path or freshness.current_path(stack.path)
     return Result(
         {"lock": str(path), "platform": target.platform, "packages": target.versions},
         f"{path}: {len(target.packages)} packages for {target.platform}",

@@ -6,15 +6,14 @@ from argparse import ArgumentParser, Namespace
 
 import msgspec
 
-from kiln import platforms
-from kiln.cli import gate_options, registry_options
+from kiln.cli import device_options, registry_options
 from kiln.cli.result import Result, table
 from kiln.engine.client import Image
-from kiln.gate import reports, tags
-from kiln.pipeline import promote
-from kiln.pipeline.session import Session, open_session
-from kiln.ship import aliases
-from kiln.ship.published import Published
+from kiln.engine.session import Session, open_session
+from kiln.formats import reports
+from kiln.release import aliases, promote, tags
+from kiln.release.published import Published
+from kiln.util import platforms
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -22,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--history", action="store_true", help="move nothing; list where its alias has been")
     parser.add_argument("--platform", help="which of an alias's images; default: this host's")
     registry_options.add(parser)
-    gate_options.add(parser)
+    device_options.add(parser)
 
 
 def run(args: Namespace) -> Result:
@@ -32,8 +31,8 @@ def run(args: Namespace) -> Result:
         if args.history:
             return _history(session, image, "candidate" if args.image.endswith("-candidate") else "verified")
         if isinstance(image, Published):
-            return registry_options.result(promote.in_registry(session, image, gate_options.options(args)))
-        report, names = promote.in_engine(session.engine(), image, gate_options.options(args))
+            return registry_options.result(promote.in_registry(session, image, device_options.options(args)))
+        report, names = promote.in_engine(session.engine(), image, device_options.options(args))
     fields = {"image": report["image"], "tags": names, "verdict": report["verdict"], "report": report}
     return Result(fields, table([("verdict", reports.summary(report)), ("tags", "  ".join(names))]))
 

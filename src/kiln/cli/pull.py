@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from kiln import platforms
 from kiln.cli import registry_options, stack_options
 from kiln.cli.result import Result, table
-from kiln.gate import reports, tags
-from kiln.pipeline import pull
-from kiln.pipeline.session import Session, open_session
-from kiln.ship import repository
-from kiln.site.references import Reference
+from kiln.engine.session import Session, open_session
+from kiln.formats import reports
+from kiln.formats.references import Reference
+from kiln.registry import oras
+from kiln.release import pull, tags
+from kiln.util import platforms
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -52,8 +52,8 @@ def _choose(session: Session, args: Namespace) -> pull.Choice:
     wish = pull.Wish(args.chip, platforms.parse(args.platform) if args.platform else None, args.candidate)
     name = args.stack or ""
     if name.startswith(f"{tags.NAMESPACE}/") and ":" in name:
-        name = repository.prefix(session.site, args.registry) + name.removeprefix(tags.NAMESPACE)
-    if repository.is_remote(name) and not name.endswith(".toml"):
+        name = oras.prefix(session.site, args.registry) + name.removeprefix(tags.NAMESPACE)
+    if oras.is_remote(name) and not name.endswith(".toml"):
         return pull.by_reference(session.engine(), Reference.parse(name), wish)
-    prefix = repository.prefix(session.site, args.registry)
+    prefix = oras.prefix(session.site, args.registry)
     return pull.by_stack(session.engine(), prefix, args.stack, wish)

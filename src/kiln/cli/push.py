@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 
 from kiln.cli import registry_options
 from kiln.cli.result import Result
-from kiln.pipeline.publish import publish
-from kiln.pipeline.session import open_session
-from kiln.ship import repository
+from kiln.engine.session import open_session
+from kiln.registry import oras
+from kiln.release.push import publish
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,5 +18,5 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Result:
     with open_session() as session:
-        prefix = repository.prefix(session.site, args.registry)
+        prefix = oras.prefix(session.site, args.registry)
         return registry_options.result(publish(session.engine(), args.image, prefix))

@@ -6,10 +6,10 @@ from argparse import ArgumentParser
 from typing import TYPE_CHECKING
 
 from kiln.cli.result import Result, table
-from kiln.gate import reports
+from kiln.formats import reports
 
 if TYPE_CHECKING:
-    from kiln.pipeline.publish import Release
+    from kiln.release.push import Release
 
 
 def add(parser: ArgumentParser) -> None:

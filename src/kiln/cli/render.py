@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from kiln import render
+from kiln.build import render
+from kiln.build.plan import Plan
 from kiln.cli import stack_options
 from kiln.cli.result import Result
-from kiln.findings import Refused, has_errors
-from kiln.lock import projects, state
-from kiln.plan import Plan
-from kiln.site import Site
+from kiln.lock import freshness, projects
+from kiln.site.config import Site
 from kiln.stack import rules
+from kiln.util.errors import Refused, has_errors
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def run(args: Namespace) -> Result:
     findings = rules.check(stack)
     if has_errors(findings):
         raise Refused.of(findings)
-    target = state.locked_target(stack)
-    base = target.base if target and target.inputs["base"] == state.inputs_of(stack)["base"] else None
+    target = freshness.locked_target(stack)
+    base = target.base if target and target.inputs["base"] == freshness.inputs_of(stack)["base"] else None
     plan, site = Plan(stack, base, len(projects.of(stack))), Site.load()
     text = render.dockerfile(plan)
     # Only here: a build names its base by argument, and its Dockerfile stays the same at every site.

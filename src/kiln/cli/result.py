@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from kiln import progress
-from kiln.findings import Finding
+from kiln.util import progress
+from kiln.util.errors import Finding
 
 
 @dataclass

@@ -9,17 +9,17 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from dataclasses import replace
 
-from kiln import home, progress
-from kiln.cli import gate_options
+from kiln.cli import device_options
 from kiln.cli.result import Result
 from kiln.engine import command_line, container, foreground
 from kiln.engine.client import Engine, Image
 from kiln.engine.connect import connect
-from kiln.findings import BadInput, Finding
-from kiln.host import grants, identity, models, sharing, survey
-from kiln.host.sharing import Port
-from kiln.host.survey import Host
-from kiln.site import Site
+from kiln.host import allocate, image_needs, models, probe, run_options
+from kiln.host.probe import Host
+from kiln.host.run_options import Port
+from kiln.site.config import Site
+from kiln.util import home, progress
+from kiln.util.errors import BadInput, Finding
 
 _LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
 
@@ -29,8 +29,8 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("image", metavar="IMAGE")
     add("command", metavar="COMMAND", nargs="*", help="default: the image's own; with --model, the stack's server")
-    gate_options.add_devices(parser)
-    gate_options.add_sharing(parser)
+    device_options.add_devices(parser)
+    device_options.add_sharing(parser)
     add("-p", "--publish", action="append", default=[], metavar="[[IP:]HOST:]PORT", help="publish a port")
     add("--network", metavar="NAME", help="host, none, or one of the engine's")
     add("-u", "--user", metavar="UID[:GID]", help="default: the image's")
@@ -39,15 +39,15 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    wish = replace(gate_options.options(args).wish, idle_only=False, strict=True)
-    env, ports = sharing.variables(args.env), [sharing.port(entry) for entry in args.publish]
+    wish = replace(device_options.options(args).wish, idle_only=False, strict=True)
+    env, ports = run_options.variables(args.env), [run_options.port(entry) for entry in args.publish]
     if args.workdir and not args.workdir.startswith("/"):
         raise BadInput("usage", f"--workdir {args.workdir} is not an absolute path", "Name a folder in the container.")
     with ExitStack() as cleanup:
         with home.in_use():  # not for longer: a server must not keep `kiln clean` waiting
             engine = cleanup.enter_context(connect(Site.load()))
-            image, host = engine.require_image(args.image), survey.of_engine(engine)
-            grant = grants.decide(host, identity.needs_on(host, engine, image, wish), wish, image.env, env)
+            image, host = engine.require_image(args.image), probe.of_engine(engine)
+            grant = allocate.decide(host, image_needs.needs_on(host, engine, image, wish), wish, image.env, env)
             spec = _container(args, engine, host, image, replace(grant, env=env | grant.env), ports)
             if args.dry_run:
                 inherited = [entry for entry in args.env if entry in env and entry not in grant.env]
@@ -62,12 +62,12 @@ def run(args: Namespace) -> Result:
 
 
 def _container(
-    args: Namespace, engine: Engine, host: Host, image: Image, grant: grants.Grant, ports: list[Port]
+    args: Namespace, engine: Engine, host: Host, image: Image, grant: allocate.Grant, ports: list[Port]
 ) -> container.Container:
     network = args.network or (None if host.has_bridge else "host")
     command = args.command or [*(image.config.get("Entrypoint") or []), *(image.config.get("Cmd") or [])]
-    binds, workdir = [sharing.volume(entry, remote=host.is_remote) for entry in args.volume], args.workdir
-    server = identity.server_of(engine, image) if args.model and not args.command else None
+    binds, workdir = [run_options.volume(entry, remote=host.is_remote) for entry in args.volume], args.workdir
+    server = image_needs.server_of(engine, image) if args.model and not args.command else None
     if args.model and not (args.command or server):
         raise BadInput("usage", f"{args.image} declares no server", "Add [serve] to its stack, or give a command.")
     if args.model:
@@ -87,7 +87,7 @@ def _container(
     # Without an init, a command that sets no handler would not end on Ctrl-C.
     host_config = grant.with_binds(binds) | ({"init": True} if host.has_init else {})
     if published := _published(ports, network):
-        host_config["port_bindings"] = sharing.bindings(published)
+        host_config["port_bindings"] = run_options.bindings(published)
     stdin = foreground.stdin()
     tty = stdin is not None and os.isatty(stdin) and os.isatty(1) and not args.json
     return container.Container(

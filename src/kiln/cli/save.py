@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from kiln.bundle.save import save
 from kiln.cli.result import Result, table
-from kiln.files import human_size
-from kiln.pipeline.save import save
-from kiln.pipeline.session import open_session
+from kiln.engine.session import open_session
+from kiln.util.files import human_size
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from kiln import platforms
 from kiln.host import chip
 from kiln.stack.load import load
-from kiln.stack.model import Stack
+from kiln.stack.schema import Stack
+from kiln.util import platforms
 
 STACK_HELP = "a vendor, vendor/name, or the path of a stack file"
 

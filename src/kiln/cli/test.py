@@ -10,17 +10,18 @@ from pathlib import Path
 
 import msgspec
 
-from kiln import progress
-from kiln.cli import gate_options
+from kiln.cli import device_options
 from kiln.cli.result import Result, table
 from kiln.engine.client import Engine, Image
-from kiln.files import MIB, read_text, require_replaceable, write_atomically
-from kiln.findings import BadInput, KilnError
-from kiln.gate import junit, matrix, reports
-from kiln.gate import run as gate
-from kiln.gate.reports import Report
-from kiln.host import models, sharing, survey
-from kiln.pipeline.session import open_session
+from kiln.engine.session import open_session
+from kiln.formats import reports
+from kiln.formats.reports import Report
+from kiln.host import models, probe, run_options
+from kiln.selftest import junit, matrix
+from kiln.selftest import runner as gate
+from kiln.util import progress
+from kiln.util.errors import BadInput, KilnError
+from kiln.util.files import MIB, read_text, require_replaceable, write_atomically
 
 _KINDS = ("completion", "chat", "image-chat", "transcription", "speech")
 _EVAL_FOLDER = "/opt/kiln-eval"
@@ -35,8 +36,8 @@ def configure(parser: ArgumentParser) -> None:
     add("--overlay", action="store_true", help="test with this kiln's kiln_compat laid over the image")
     add("--python", metavar="PATH", help="the Python of a foreign image; default: the one that has torch")
     add("--fragile", action="store_true", help="also run the canaries that may fault the card")
-    gate_options.add_devices(parser)
-    gate_options.add_sharing(parser)
+    device_options.add_devices(parser)
+    device_options.add_sharing(parser)
     add = parser.add_argument_group("the serve tier; a command after `--` replaces the stack's server").add_argument
     add("--offers", action="append", default=[], choices=_KINDS, help="default: told from the model's files")
     add("--eval", type=Path, metavar="FILE", help="score the model on these questions, in GSM8K's JSON lines")
@@ -46,7 +47,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    options = replace(gate_options.options(args), tiers=args.tier, refuse_misfit=True)
+    options = replace(device_options.options(args), tiers=args.tier, refuse_misfit=True)
     _check_usage(args)
     extras = _extras(args)
     with open_session() as session:
@@ -95,12 +96,14 @@ def _extras(args: Namespace) -> gate.Extras:
     arguments = [f"{flag}={value}" for flag, value in valued.items() if value is not None]
     arguments += [f"--offers={kind}" for kind in args.offers] + ["--fragile"] * args.fragile
     files = {questions: read_text(args.eval, 64 * MIB).encode()} if questions else {}
-    return gate.Extras(arguments, sharing.variables(args.env), files=files, overlay=args.overlay, python=args.python)
+    return gate.Extras(
+        arguments, run_options.variables(args.env), files=files, overlay=args.overlay, python=args.python
+    )
 
 
 def _with_mounts(extras: gate.Extras, args: Namespace, engine: Engine) -> gate.Extras:
-    remote = survey.of_engine(engine).is_remote
-    binds = [sharing.volume(entry, remote=remote) for entry in args.volume]
+    remote = probe.of_engine(engine).is_remote
+    binds = [run_options.volume(entry, remote=remote) for entry in args.volume]
     if not args.model:
         return replace(extras, binds=binds)
     model = models.mount(args.model, remote=remote)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, TypeVar
 
 from kiln.engine.client import Engine, Image, fix_for
-from kiln.files import MIB
-from kiln.findings import Unavailable
+from kiln.util.errors import Unavailable
+from kiln.util.files import MIB
 
 T = TypeVar("T")
 

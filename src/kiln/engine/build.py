@@ -14,13 +14,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kiln import home, processes, progress, tools
 from kiln.engine import digests, limits, podman, stamps
 from kiln.engine.client import Engine, Image, emulator_fix, fix_for, stopped_answering
 from kiln.engine.container import HOME_LABEL
-from kiln.findings import KilnError, Refused, Unavailable
-from kiln.platforms import Platform
-from kiln.site import Site
+from kiln.site import tools
+from kiln.site.config import Site
+from kiln.util import home, processes, progress
+from kiln.util.errors import KilnError, Refused, Unavailable
+from kiln.util.platforms import Platform
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _LINES_SHOWN = 25

@@ -14,11 +14,11 @@ import docker.errors
 import requests
 import urllib3
 
-from kiln import platforms, progress
 from kiln.engine import digests
-from kiln.findings import BadInput, Unavailable
-from kiln.platforms import Platform
-from kiln.site import Site
+from kiln.site.config import Site
+from kiln.util import platforms, progress
+from kiln.util.errors import BadInput, Unavailable
+from kiln.util.platforms import Platform
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ import docker
 import docker.errors
 import docker.utils
 
-from kiln import progress, tools
 from kiln.engine import podman
 from kiln.engine.client import Engine, explaining_failures
-from kiln.findings import BadInput, Unavailable, nearest
-from kiln.site import Site
+from kiln.site import tools
+from kiln.site.config import Site
+from kiln.util import progress
+from kiln.util.errors import BadInput, Unavailable, nearest
 
 KINDS = ("docker", "podman", "embedded")
 _ANSWER_SECONDS = 10

@@ -16,10 +16,10 @@ from typing import Any
 
 import docker.errors
 
-from kiln import home
 from kiln.engine import limits
 from kiln.engine.client import Engine, Image
-from kiln.findings import KilnError
+from kiln.util import home
+from kiln.util.errors import KilnError
 
 HOME_LABEL = "io.torchkiln.home"
 Sink = Callable[[bytes], object]

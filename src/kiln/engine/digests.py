@@ -8,8 +8,8 @@ from pathlib import Path
 
 import docker
 
-from kiln import home
-from kiln.files import write_atomically
+from kiln.util import home
+from kiln.util.files import write_atomically
 
 
 def remember(image_id: str, config_digest: str) -> None:

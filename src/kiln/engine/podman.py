@@ -18,12 +18,13 @@ import docker
 import docker.errors
 import tomli_w
 
-from kiln import home, processes, tools
 from kiln.engine import limits
 from kiln.engine.client import Engine
-from kiln.files import replacing, write_atomically
-from kiln.findings import Unavailable
-from kiln.site import Site
+from kiln.site import tools
+from kiln.site.config import Site
+from kiln.util import home, processes
+from kiln.util.errors import Unavailable
+from kiln.util.files import replacing, write_atomically
 
 _START_SECONDS = 60
 _WAY_OUT = (

@@ -6,11 +6,11 @@ import re
 
 import docker.errors
 
-from kiln import processes, progress
 from kiln.engine.client import Engine, Image, fix_for
-from kiln.findings import Unavailable
-from kiln.platforms import Platform
-from kiln.site.references import Reference
+from kiln.formats.references import Reference
+from kiln.util import processes, progress
+from kiln.util.errors import Unavailable
+from kiln.util.platforms import Platform
 
 
 def pull(engine: Engine, image: str, platform: Platform) -> Image:

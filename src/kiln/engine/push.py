@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import docker.errors
 
-from kiln import home, processes, progress
 from kiln.engine.client import Engine, Image
 from kiln.engine.pull import podman_transport, transport_fix
-from kiln.files import short_hash
-from kiln.findings import Unavailable
-from kiln.site.references import Reference
+from kiln.formats.references import Reference
+from kiln.util import home, processes, progress
+from kiln.util.errors import Unavailable
+from kiln.util.files import short_hash
 
 
 def push(engine: Engine, image: Image, name: str) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from kiln.files import sha256_file, short_hash
+from kiln.util.files import sha256_file, short_hash
 
 _INSTRUCTION = re.compile(r"(?:.*\\\n)*.*\n?")
 _STAGE = re.compile(r"FROM (\S+)(?: AS (\S+))?")

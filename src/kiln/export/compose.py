@@ -9,9 +9,10 @@ from typing import Any
 
 from kiln.export import workloads
 from kiln.export.workloads import Workload
-from kiln.gate.subject import KIT
-from kiln.host import devices, grants, models
-from kiln.host.grants import Grant
+from kiln.host import allocate, models
+from kiln.host.allocate import Grant
+from kiln.selftest.foreign import KIT
+from kiln.stack import devices
 from kiln.stack import vendor as vendors
 
 REGISTRY_IMAGE = "docker.io/library/registry:2"
@@ -96,7 +97,7 @@ def _service(workload: Workload, grant: Grant | None, profile: str, image: str, 
     if grant:
         env, config = dict(zip(grant.env, _literal(list(grant.env.values())), strict=True)), grant.host_config
     elif data := devices.load(workload.needs.vendor):
-        env, config = grants.through_runtime(data, "${DEVICES:-0}", workload.env)
+        env, config = allocate.through_runtime(data, "${DEVICES:-0}", workload.env)
     else:
         env, config = {}, Grant().host_config
     service = {

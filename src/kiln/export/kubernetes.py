@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from kiln import platforms
 from kiln.export import workloads
 from kiln.export.workloads import Workload
-from kiln.gate.subject import KIT
-from kiln.host import devices
-from kiln.host.grants import SHARED_MEMORY
+from kiln.host.allocate import SHARED_MEMORY
+from kiln.selftest.foreign import KIT
+from kiln.stack import devices
+from kiln.util import platforms
 
 _DEADLINE_SECONDS = 3600
 

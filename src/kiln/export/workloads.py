@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from kiln.engine.client import Engine, Image
-from kiln.gate.tags import NAMESPACE, Names
-from kiln.host import identity
+from kiln.formats.references import Reference
+from kiln.host import image_needs
 from kiln.host.fit import Needs
-from kiln.site.references import Reference
+from kiln.release.tags import NAMESPACE, Names
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.serve import Serve
@@ -35,11 +35,11 @@ class Workload:
 
 
 def of_image(engine: Engine, image: Image, name: str) -> Workload:
-    if identity.is_ours(image):
-        needs = identity.needs_of(image, None)
-        return Workload(name, needs, Names.of(image).name, identity.server_of(engine, image), env=image.env)
-    python = identity.require_python(engine, image, name)
-    return Workload(name, identity.needs_of(image, python), None, python=python.python, env=image.env)
+    if image_needs.is_ours(image):
+        needs = image_needs.needs_of(image, None)
+        return Workload(name, needs, Names.of(image).name, image_needs.server_of(engine, image), env=image.env)
+    python = image_needs.require_python(engine, image, name)
+    return Workload(name, image_needs.needs_of(image, python), None, python=python.python, env=image.env)
 
 
 def of_name(name: str) -> Workload | None:

@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kiln.host.devices import Tool
 from kiln.host.machine import Files
+from kiln.stack.devices import Tool
 
 # An idle card shows a few MiB in use, and the smallest context some hundreds.
 _IDLE_MIB = 100

@@ -5,9 +5,9 @@ from __future__ import annotations
 import glob
 import os
 
-from kiln import progress
-from kiln.host import devices
+from kiln.stack import devices
 from kiln.stack.vendor import Vendor
+from kiln.util import progress
 
 _TOOL_SECONDS = 3
 
@@ -17,9 +17,9 @@ def of_host(vendor: Vendor) -> str | None:
     data, root = devices.load(vendor.name), os.environ.get("KILN_HOST_ROOT", "")
     if data is None or (engine_is_elsewhere() and not root) or not glob.glob(glob.escape(root) + data.cards):
         return None
-    from kiln.host import hardware, survey
+    from kiln.host import hardware, probe
 
-    machine = survey.local().machine
+    machine = probe.local().machine
     found = hardware.glance(machine, vendor, data)
     if found.chip is None:
         hardware.ask_tool(machine, found, _TOOL_SECONDS)
@@ -32,13 +32,13 @@ def of_engine_host(vendor: Vendor) -> str | None:
     """The same, for a command that will use the engine anyway."""
     if not engine_is_elsewhere() or devices.load(vendor.name) is None:
         return of_host(vendor)
-    from kiln.findings import Unavailable
-    from kiln.host import survey
-    from kiln.pipeline.session import open_session
+    from kiln.engine.session import open_session
+    from kiln.host import probe
+    from kiln.util.errors import Unavailable
 
     try:
         with open_session() as session:
-            return survey.of_engine(session.engine()).chip(vendor.name)
+            return probe.of_engine(session.engine()).chip(vendor.name)
     except Unavailable:  # the command itself will meet this, and say so
         return None
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kiln.findings import Finding, has_errors
+from kiln.build.plan import LABEL
 from kiln.host.cards import Card
 from kiln.host.hardware import Hardware
-from kiln.host.survey import Host
-from kiln.plan import LABEL
+from kiln.host.probe import Host
+from kiln.util.errors import Finding, has_errors
 
 
 @dataclass(frozen=True)

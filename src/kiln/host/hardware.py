@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kiln.findings import Finding
-from kiln.host import cards, devices
+from kiln.host import cards
 from kiln.host.cards import Card
-from kiln.host.devices import Devices, Part
 from kiln.host.machine import Files, Machine
+from kiln.stack import devices
+from kiln.stack.devices import Devices, Part
 from kiln.stack.vendor import Vendor
+from kiln.util.errors import Finding
 
 TOOL_SECONDS = 8
 PCI_FOLDER = "/sys/bus/pci/devices"

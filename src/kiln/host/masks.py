@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from kiln.findings import Finding
-from kiln.host.devices import Mask
+from kiln.stack.devices import Mask
+from kiln.util.errors import Finding
 
 
 def check(mask: Mask, env: Mapping[str, str], ids: Sequence[int]) -> list[Finding]:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kiln import progress
-from kiln.findings import BadInput, Unavailable
-from kiln.host import sharing
+from kiln.host import run_options
+from kiln.util import progress
+from kiln.util.errors import BadInput, Unavailable
 
 # A server that starts here finds the model by its plain name, so clients can ask for it by that name.
 FOLDER = "/models"
@@ -28,10 +28,10 @@ class Model(NamedTuple):
 
 def mount(given: str, *, remote: bool) -> Model:
     if remote or os.path.exists(given) or not _HUB_NAME.fullmatch(given):
-        folder = sharing.host_path(given, remote=remote)
+        folder = run_options.host_path(given, remote=remote)
         name = os.path.basename(folder.rstrip("/")).lstrip("-") or "model"
     else:
-        folder, name = sharing.host_path(_download(given), remote=False), given
+        folder, name = run_options.host_path(_download(given), remote=False), given
     if not remote and not os.path.isdir(folder):
         raise BadInput("model.folder", f"{folder} is a file", "Name the folder that holds the model's config.json.")
     inside = f"{FOLDER}/{name}"

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from kiln.engine import container
 from kiln.engine.client import Engine
-from kiln.findings import Unavailable
 from kiln.host.machine import MOST_BYTES, Answer, Files
+from kiln.util.errors import Unavailable
 
 _REPOSITORY, _TAG = "kiln-cache/host-links", "1"
 _TIMED_OUT = (124, 137)

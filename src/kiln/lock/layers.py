@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.lock.uv import Choice
-from kiln.stack.model import Stack
+from kiln.stack.schema import Stack
 
 ORDER = ("torch", "pins", "framework", "user")
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from kiln.findings import Refused, Unavailable
-from kiln.lock.compatibility import Interpreter, version_of
-from kiln.stack.model import PUBLIC
+from kiln.lock.wheel_tags import Interpreter, version_of
+from kiln.stack.schema import PUBLIC
 from kiln.store.download import Source
-from kiln.store.sources import WHEEL_FOLDERS, Sources
+from kiln.store.indexes import WHEEL_FOLDERS, Sources
+from kiln.util.errors import Refused, Unavailable
 
 
 def locate(name: str, interpreter: Interpreter, sources: Sources) -> tuple[Source, str]:

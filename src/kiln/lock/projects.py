@@ -15,10 +15,10 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
-from kiln import decode, files, home
-from kiln.findings import BadInput, Refused
 from kiln.stack import requirements
-from kiln.stack.model import Stack
+from kiln.stack.schema import Stack
+from kiln.util import files, home, toml
+from kiln.util.errors import BadInput, Refused
 
 _METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
 _NEVER_SOURCE = {".git", ".hg", ".tox", ".nox", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
@@ -84,7 +84,7 @@ def read_metadata(project: Path) -> Metadata:
                 f"{project} has neither pyproject.toml nor setup.py",
                 "List the root folder of a Python project, or an sdist, in `projects`.",
             )
-        data = decode.read_toml(pyproject) if pyproject.exists() else {}
+        data = toml.read_toml(pyproject) if pyproject.exists() else {}
         name, version, requires = _declared(data.get("project", {})) or _asked_of_backend(folder, project)
     build_requires = data.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIRES)
     for line in (*requires, *build_requires):

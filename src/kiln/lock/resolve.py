@@ -13,17 +13,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from kiln import progress, store
-from kiln.findings import Finding, Refused
-from kiln.lock import layers, pins, probe, projects, state, uv
-from kiln.lock.compatibility import Interpreter, version_of
-from kiln.lock.model import Base, Package, Project, Target
-from kiln.site import Site
-from kiln.stack.model import PUBLIC, Stack
-from kiln.stack.rulebook import Judge
-from kiln.store import download, locked, wheels
+from kiln.formats.lockfile import Base, Package, Project, Target
+from kiln.lock import freshness, layers, pins, preflight, projects, uv
+from kiln.lock.wheel_tags import Interpreter, version_of
+from kiln.site.config import Site
+from kiln.stack.ruleset import Judge
+from kiln.stack.schema import PUBLIC, Stack
+from kiln.store import download, layout, locked, wheels
 from kiln.store.download import Source
-from kiln.store.sources import WHEEL_FOLDERS, Sources, project_of
+from kiln.store.indexes import WHEEL_FOLDERS, Sources, project_of
+from kiln.util import progress
+from kiln.util.errors import Finding, Refused
 
 _INSTALLER = "uv>=0.9.8"
 
@@ -41,9 +41,9 @@ def resolve(
     sources = Sources(stack, site)
     kept = []
     if previous:
-        rebuilt = state.rebuilt_wheels(stack, previous)
+        rebuilt = freshness.rebuilt_wheels(stack, previous)
         kept = [package for package in (*previous.tools, *previous.packages) if package.file not in rebuilt]
-    probe.require_indexes(sources, known={package.name for package in kept})
+    preflight.require_indexes(sources, known={package.name for package in kept})
     base = read_base()
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
         return _Resolver(sources, base, kept, Path(scratch), read_extras).target()
@@ -74,8 +74,8 @@ class _Resolver:
             tools += self._tools(f"project-{number}", project.build_requires, excluded=protected)
         return Target(
             platform=self.stack.platform.name,
-            chip=state.chip_key(self.stack),
-            inputs=state.inputs_of(self.stack),
+            chip=freshness.chip_key(self.stack),
+            inputs=freshness.inputs_of(self.stack),
             base=self.base,
             projects=[Project(project.name, project.version) for project in metadata],
             packages=packages,
@@ -88,7 +88,8 @@ class _Resolver:
         pinned = self._pinned_packages()
         handed = pinned | self._from_wheel_folders(lines, taken={*pinned, *(each.name for each in metadata)})
         files = self.installed | {
-            name: f"{name} @ {store.path_of(package.sha256, package.file).as_uri()}" for name, package in handed.items()
+            name: f"{name} @ {layout.path_of(package.sha256, package.file).as_uri()}"
+            for name, package in handed.items()
         }
         question = uv.Question(
             requirements=[
@@ -134,7 +135,7 @@ class _Resolver:
         preferred = {name: str(version_of(file)) for file in own if (name := self._usable_project(file))}
         preferred |= {package.name: package.version for package in self.kept}
         if self.site.offline:
-            stored = (store.path_of(package.sha256, package.file) for package in self.kept)
+            stored = (layout.path_of(package.sha256, package.file) for package in self.kept)
             folders += [path.parent for path in stored if path.exists()]
         question = replace(question, preferred=preferred, folders=folders)
         return uv.solve(question, self.interpreter, self.site, self.scratch)

@@ -12,11 +12,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from kiln import home, processes
-from kiln.findings import KilnError, Refused, Unavailable
-from kiln.lock.compatibility import Interpreter
-from kiln.site import Site
-from kiln.site.locations import local_path
+from kiln.lock.wheel_tags import Interpreter
+from kiln.site.config import Site
+from kiln.site.urls import local_path
+from kiln.util import home, processes
+from kiln.util.errors import KilnError, Refused, Unavailable
 
 _INHERITED = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_KEYRING_PROVIDER")
 _NO_SUCH_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from kiln.site import Site
-from kiln.site.locations import split_credentials
+from kiln.site.config import Site
+from kiln.site.urls import split_credentials
 
 _HOST_SOURCES = Path("/etc/apt")
 

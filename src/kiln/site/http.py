@@ -12,13 +12,14 @@ import requests
 import requests.certs
 from requests.adapters import HTTPAdapter, Retry
 
-from kiln import __version__, home
-from kiln.files import short_hash, write_atomically
-from kiln.findings import BadInput, Unavailable
-from kiln.site.locations import local_path, split_credentials
+from kiln import __version__
+from kiln.site.urls import local_path, split_credentials
+from kiln.util import home
+from kiln.util.errors import BadInput, Unavailable
+from kiln.util.files import short_hash, write_atomically
 
 if TYPE_CHECKING:
-    from kiln.site import Site
+    from kiln.site.config import Site
 
 PARALLEL_DOWNLOADS = 6
 _CONNECT_SECONDS = 10

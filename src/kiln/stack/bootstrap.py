@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from kiln import decode, resources
-from kiln.decode import Table
-from kiln.findings import BadInput, nearest
+from kiln.util import resources, toml
+from kiln.util.errors import BadInput, nearest
+from kiln.util.toml import Table
 
 
 class Bootstrap(Table):
@@ -18,7 +18,7 @@ class Bootstrap(Table):
 
 def named(suite: str, stack_file: Path) -> Bootstrap:
     path = resources.IMAGES / "debian.toml"
-    releases = decode.read_toml(path)
+    releases = toml.read_toml(path)
     if suite not in releases:
         raise BadInput("stack.value", f"{stack_file}: `bootstrap` cannot be {suite!r}", nearest(suite, releases))
-    return decode.convert({"suite": suite, **releases[suite]}, Bootstrap, path)
+    return toml.convert({"suite": suite, **releases[suite]}, Bootstrap, path)

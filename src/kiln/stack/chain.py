@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kiln import decode, resources
-from kiln.findings import BadInput, nearest
 from kiln.stack import vendor as vendors
-from kiln.stack.model import FORMAT, StackFile
-from kiln.stack.values import normalised
+from kiln.stack.schema import FORMAT, StackFile
+from kiln.stack.validate import normalised
+from kiln.util import resources, toml
+from kiln.util.errors import BadInput, nearest
 
 MAX_DEPTH = 16
 
@@ -35,7 +35,7 @@ def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
     path = locate(spec, Path.cwd(), "")
     while True:
         _refuse_endless(path, [link.path for link in links])
-        link = _link(path, decode.read_toml(path))
+        link = _link(path, toml.read_toml(path))
         links.append(link)
         if "extends" in link.data:
             path = locate(link.data["extends"], path.parent, f"{path}: `extends`: ")
@@ -44,7 +44,7 @@ def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
             common = resources.IMAGES / "common.toml"
             links += [
                 _link(vendor.folder / "vendor.toml", vendor.defaults),
-                _link(common, decode.read_toml(common)),
+                _link(common, toml.read_toml(common)),
             ]
             return vendor, links[::-1]
         else:
@@ -82,8 +82,8 @@ def locate(spec: str, folder: Path, where: str) -> Path:
 
 
 def _link(path: Path, data: dict[str, Any]) -> Link:
-    decode.require_format(data, FORMAT, path)
-    decode.convert(data, StackFile, path)
+    toml.require_format(data, FORMAT, path)
+    toml.convert(data, StackFile, path)
     return Link(path, normalised(data, path))
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kiln import decode, platforms
-from kiln.findings import BadInput
-from kiln.platforms import Platform
 from kiln.stack import bootstrap, chain
 from kiln.stack.chain import Link
-from kiln.stack.model import Settings, Stack
+from kiln.stack.schema import Settings, Stack
 from kiln.stack.vendor import Vendor
+from kiln.util import platforms, toml
+from kiln.util.errors import BadInput
+from kiln.util.platforms import Platform
 
 # Lists add to the parent's, except these, which mean something only as a whole.
 _REPLACED = {"command"}
@@ -44,7 +44,7 @@ def load(
             if link.shipped:
                 sdk_variables.update(table.get("env", {}))
 
-    settings = decode.convert(merged, Settings, own.path)
+    settings = toml.convert(merged, Settings, own.path)
     if settings.base is None or settings.python is None:
         raise BadInput("stack.incomplete", f"{own.path}: `base` and `python` must be set", "Add them.")
     env = _texts(settings.env)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from kiln import decode
-from kiln.files import read_text
-from kiln.findings import BadInput
+from kiln.util import toml
+from kiln.util.errors import BadInput
+from kiln.util.files import read_text
 
 SDIST_SUFFIXES = (".tar.gz", ".zip")
 MAX_NESTING = 16
@@ -109,7 +109,7 @@ def _is_path(line: str) -> bool:
 
 def _project_name(project: Path, where: str) -> str:
     pyproject = project / "pyproject.toml"
-    if pyproject.is_file() and (name := decode.read_toml(pyproject).get("project", {}).get("name")):
+    if pyproject.is_file() and (name := toml.read_toml(pyproject).get("project", {}).get("name")):
         return str(name)
     raise BadInput(
         "stack.requirement",

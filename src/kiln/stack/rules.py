@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from kiln.findings import Finding
 from kiln.stack.load import load
-from kiln.stack.model import CHECK_PREFIXES, Stack
-from kiln.stack.rule_model import Subjects
-from kiln.stack.rulebook import Judge
+from kiln.stack.rule_schema import Subjects
+from kiln.stack.ruleset import Judge
+from kiln.stack.schema import CHECK_PREFIXES, Stack
 from kiln.stack.vendor import Vendor
+from kiln.util.errors import Finding
 
 _COHERENCE_RULES = ("stack.chip", "stack.platform", "stack.python")
 

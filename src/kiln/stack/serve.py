@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kiln.decode import Table
+from kiln.util.toml import Table
 
 
 class Serve(Table):

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kiln import decode, resources
-from kiln.decode import Table
-from kiln.findings import BadInput, nearest
+from kiln.util import resources, toml
+from kiln.util.errors import BadInput, nearest
+from kiln.util.toml import Table
 
 _NOT_STACKS = {"vendor", "rules", "devices"}
 
@@ -58,7 +58,7 @@ def names() -> list[str]:
 @cache
 def load(name: str) -> Vendor:
     path = resources.IMAGES / name / "vendor.toml"
-    return decode.convert({"name": name, **decode.read_toml(path)}, Vendor, path)
+    return toml.convert({"name": name, **toml.read_toml(path)}, Vendor, path)
 
 
 def shipped_stacks() -> dict[str, Path]:

@@ -15,11 +15,13 @@ from typing import TypeVar
 
 import requests
 
-from kiln import home, progress, store
-from kiln.files import human_size, sha256_file, short_hash
-from kiln.findings import Refused, Unavailable
-from kiln.site import Site, http
-from kiln.site.locations import local_path
+from kiln.site import http
+from kiln.site.config import Site
+from kiln.site.urls import local_path
+from kiln.store import layout
+from kiln.util import home, progress
+from kiln.util.errors import Refused, Unavailable
+from kiln.util.files import human_size, sha256_file, short_hash
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -70,7 +72,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 def is_stored(sha256: str, file: str) -> bool:
     """Whether the store holds the file intact. A damaged copy is dropped, to be fetched again."""
-    path = store.path_of(sha256, file)
+    path = layout.path_of(sha256, file)
     if not path.exists():
         return False
     if sha256_file(path) == sha256:
@@ -85,7 +87,7 @@ def fetch(source: Source, site: Site) -> Path:
     key = source.sha256 or short_hash(source.url)
     with home.locked(f"fetch-{key}"):
         if source.sha256 and is_stored(source.sha256, source.file):
-            return store.path_of(source.sha256, source.file)
+            return layout.path_of(source.sha256, source.file)
         partial = home.folder("partial") / key
         if not source.sha256:
             partial.unlink(missing_ok=True)  # nothing could show that an earlier part belongs to this file
@@ -101,7 +103,7 @@ def fetch(source: Source, site: Site) -> Path:
                 f"{source.url} has sha256 {actual}, and {source.sha256} was expected",
                 "That source serves other bytes. Use another; if the change is meant, run `kiln lock --upgrade`.",
             )
-        path = store.path_of(actual, source.file)
+        path = layout.path_of(actual, source.file)
         path.parent.mkdir(parents=True, exist_ok=True)
         return partial.replace(path)
 

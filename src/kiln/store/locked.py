@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kiln import progress
-from kiln.files import sha256_file
-from kiln.findings import Unavailable
-from kiln.lock.model import Package
-from kiln.site.locations import local_path
+from kiln.formats.lockfile import Package
+from kiln.site.urls import local_path
 from kiln.store import download
 from kiln.store.download import Source
-from kiln.store.sources import Sources
+from kiln.store.indexes import Sources
+from kiln.util import progress
+from kiln.util.errors import Unavailable
+from kiln.util.files import sha256_file
 
 
 def locate(packages: Iterable[Package], sources: Sources) -> list[Source]:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
-from kiln.findings import Finding, Refused
+from kiln.util.errors import Finding, Refused
 
 _SCHEME_PREFIX = re.compile(r"[^/]+\.data/(?:purelib/|platlib/|(?=scripts/|headers/|data/))")
 _EXTRA = re.compile(r"""\bextra *== *["']([\w.-]+)""")

@@ -1,0 +1,144 @@
+"""Which base a stack gets: a registry's image by digest, a local image by id, or bootstrapped Debian."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from kiln.engine.client import Engine, Image
+from kiln.engine.pull import pull
+from kiln.formats.lockfile import Base
+from kiln.formats.references import Reference
+from kiln.stack.bootstrap import Bootstrap
+from kiln.stack.schema import Stack
+from kiln.util import progress
+from kiln.util.errors import BadInput, Finding, Refused, Unavailable
+
+CACHE_REPOSITORY = "kiln-cache"
+
+
+class BaseImage(NamedTuple):
+    record: Base  # what was really used, for the manifest
+    image: Image
+
+
+def describe(stack: Stack, engine: Callable[[], Engine], *, refresh: bool = False) -> Base:
+    """The base's entry for a new lock. A bootstrapped one is known without an engine."""
+    bootstrap = stack.bootstrap
+    if bootstrap and _bootstrap_asked():
+        return _bootstrap_record(bootstrap)
+    try:
+        return _from_name(stack, engine(), refresh=refresh).record
+    except Unavailable as error:
+        if bootstrap is None:
+            raise
+        _announce_fallback(stack, error)
+        return _bootstrap_record(bootstrap)
+
+
+def obtain(stack: Stack, locked: Base, engine: Engine, *, exactly: bool) -> BaseImage:
+    """The locked base in the engine. Unless `exactly`, Debian's image and its bootstrap stand in for each other."""
+    bootstrap = stack.bootstrap
+    if bootstrap is None or (exactly and locked.kind != "bootstrap"):
+        return _as_locked(stack, locked, engine)
+    from kiln.base import bootstrap as bootstrapping
+
+    bootstrapped = engine.image(bootstrapping.tag_of(bootstrap, stack.platform))
+    as_locked = locked.kind == "bootstrap" and (exactly or bootstrapped)
+    if not (as_locked or _bootstrap_asked()):
+        try:
+            return _from_name(stack, engine) if locked.kind == "bootstrap" else _as_locked(stack, locked, engine)
+        except Unavailable as error:
+            _announce_fallback(stack, error)
+    return BaseImage(
+        _bootstrap_record(bootstrap), bootstrapped or bootstrapping.make(bootstrap, stack.platform, engine)
+    )
+
+
+def has_moved(stack: Stack, locked: Base, engine: Callable[[], Engine]) -> bool:
+    """Whether a local base's name now means another image than the locked one."""
+    if locked.kind != "local":
+        return False
+    image = engine().image(stack.base)
+    return image is not None and engine().config_digest(image) != locked.digest
+
+
+def local_name(engine: Engine, image: Image) -> str:
+    """A name for FROM that no engine will look up in a registry, and that tells of no mirror."""
+    name = f"{CACHE_REPOSITORY}/base:{image.id.removeprefix('sha256:')[:16]}"
+    engine.tag(image.id, name)
+    return name
+
+
+def _bootstrap_asked() -> bool:
+    value = os.environ.get("KILN_BASE", "").strip().lower()
+    if value not in ("", "bootstrap"):
+        raise BadInput("base.unknown", f"KILN_BASE cannot be `{value}`", "Set it to `bootstrap`, or unset it.")
+    return value == "bootstrap"
+
+
+def _bootstrap_record(bootstrap: Bootstrap) -> Base:
+    return Base("bootstrap", bootstrap.glibc, suite=bootstrap.suite, python=bootstrap.python)
+
+
+def _announce_fallback(stack: Stack, error: Unavailable) -> None:
+    message = f"{error}\n  Debian is bootstrapped from its archive in place of {stack.base}"
+    progress.show(Finding("note", "base.fallback", message, "KILN_BASE=bootstrap goes there at once."))
+
+
+def _from_name(stack: Stack, engine: Engine, *, refresh: bool = False) -> BaseImage:
+    from kiln.base import inspect
+
+    mirrored = engine.site.mirrored(stack.base)
+    image = _present(engine, stack, stack.base, mirrored)
+    if image is None or (refresh and _registry_digest(image, stack.base, mirrored)):
+        image = pull(engine, stack.base, stack.platform)
+    digest = Reference.parse(stack.base).digest or _registry_digest(image, stack.base, mirrored)
+    record = msgspec.structs.replace(
+        inspect.read(engine, image, stack),
+        kind="registry" if digest else "local",
+        ref=stack.base,
+        digest=digest or engine.config_digest(image),
+    )
+    return BaseImage(record, image)
+
+
+def _as_locked(stack: Stack, locked: Base, engine: Engine) -> BaseImage:
+    if locked.kind == "local":
+        if image := _present(engine, stack, locked.digest or "", stack.base):
+            return BaseImage(locked, image)
+        raise Unavailable(
+            "base.missing",
+            f"the lock names the local image {stack.base} ({locked.digest}), which {engine} does not have",
+            "Load or build it, or run `kiln lock --upgrade` to take it from a registry.",
+        )
+    if locked.digest is None:
+        return _from_name(stack, engine)
+    pinned = f"{Reference.parse(stack.base).name}@{locked.digest}"
+    image = _present(engine, stack, pinned, engine.site.mirrored(pinned), digest_alias(locked.digest))
+    return BaseImage(locked, image or pull(engine, pinned, stack.platform))
+
+
+def digest_alias(digest: str) -> str:
+    """Engines forget a registry digest when an image is saved and loaded; this tag carries it along."""
+    return f"{CACHE_REPOSITORY}/base:{digest.replace(':', '-')}"
+
+
+def require_digest(stack: Stack, locked: Base) -> None:
+    if locked.kind == "registry" and locked.digest is None:
+        raise Refused("lock.base", f"the lock has no digest for {stack.base}", "Run `kiln lock --upgrade`.")
+
+
+def _present(engine: Engine, stack: Stack, *names: str) -> Image | None:
+    images = (engine.image(name) for name in dict.fromkeys(names))
+    return next((image for image in images if image and image.platform == stack.platform), None)
+
+
+def _registry_digest(image: Image, *names: str) -> str | None:
+    """Podman gives images that were built here a digest under localhost/ too, which no registry knows."""
+    repositories = {Reference.parse(name).name for name in names}
+    known = map(Reference.parse, image.details.get("RepoDigests") or [])
+    return next((each.digest for each in known if each.name in repositories and each.registry != "localhost"), None)

@@ -1,0 +1,1 @@
+"""`kiln build`: from a stack to a tested image."""

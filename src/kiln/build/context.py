@@ -1,0 +1,178 @@
+"""The build context: every file that a Dockerfile may mount, by its name there."""
+
+from __future__ import annotations
+
+import filecmp
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from kiln.build.plan import ROOT, Plan
+from kiln.formats.lockfile import Package, Target
+from kiln.lock import projects
+from kiln.selftest import payload
+from kiln.stack.schema import Stack
+from kiln.store import layout
+from kiln.util import resources
+from kiln.util.files import replacing, sha256_file, tree, write_atomically
+
+Files = dict[str, Path | bytes]
+
+_INSTALLER_SCRIPTS = ("install.py", "install_kit.py", "build_project.py", "bytecode.py")
+
+
+def os_files(dockerfile: str) -> Files:
+    return {
+        "Dockerfile": dockerfile.encode(),
+        **_under("os", tree(resources.SCRIPTS, lambda p: p.suffix != ".sh")),
+    }
+
+
+def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
+    """What comes from kiln and from the user. With the lock in the manifest, these decide the whole image."""
+    settings = plan.stack.settings
+    tests, kernels = _numbered("tests", settings.tests), _numbered("kernels", settings.kernels)
+    manifest = plan.manifest(target, [f"{ROOT}/{name}" for name in kernels if name.endswith(".py")])
+    pins = "".join(f"{name}=={version}\n" for name, version in plan.stack.pins.items())
+    return {
+        **os_files(dockerfile),
+        **{f"installer/{name}": resources.SCRIPTS / name for name in _INSTALLER_SCRIPTS},
+        **_under("ops", tree(resources.OPS)),
+        **_under("kit", payload.own_files()),
+        **_under("compat", tree(resources.COMPAT)),
+        **_under("record", {**tests, **kernels}),
+        "record/manifest.json": json.dumps(manifest, indent=1).encode() + b"\n",
+        "record/constraints.txt": pins.encode(),
+        **dict(_project_files(plan.stack, target)),
+        **{f"wheels/{layer}/skip-bytecode.txt": _skip_list(plan.stack, layer, target) for layer in plan.layers},
+    }
+
+
+def fingerprint(files: Files, *more: str) -> str:
+    digest = hashlib.sha256("\0".join(more).encode())
+    for name, source in sorted(files.items()):
+        content = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else sha256_file(source)
+        digest.update(f"\0{name}\0{content}\0{_mode(source)}".encode(errors="surrogateescape"))
+    return digest.hexdigest()
+
+
+def whole(own: Files, plan: Plan, target: Target) -> Files:
+    """`own` and what follows from it: the locked wheels, the installer, and kiln_compat as a wheel."""
+    from kiln.store import wheels
+
+    files = {name: source for name, source in own.items() if not name.startswith("compat/")}
+    compat_name, compat_wheel = compat()
+    files |= {f"wheels/compat/{compat_name}": compat_wheel, **_under("kit", payload.library_files())}
+    for package in (*target.packages, *target.tools):
+        depth = len(wheels.covered_by(package.name, plan.stack.overlays))
+        folder = f"wheels/{package.layer}" + (f"/overlay-{depth}" if depth else "")
+        if package.layer == "installer":
+            files["installer/uv"] = _installer(package)
+        else:
+            files[f"{folder}/{package.file}"] = layout.path_of(package.sha256, package.file)
+    return files
+
+
+def compat() -> tuple[str, bytes]:
+    """kiln_compat as a wheel: its file name and bytes."""
+    from kiln import __version__
+    from kiln.store import wheels
+
+    contents = {
+        name if name.endswith(".pth") else f"kiln_compat/{name}": path.read_bytes()
+        for name, path in tree(resources.COMPAT).items()
+    }
+    return wheels.make("kiln-compat", __version__, contents)
+
+
+def write(files: Files, folder: Path) -> None:
+    """Make `folder` hold exactly these files. Unchanged ones are left alone, so the engine need not reread them."""
+    for path in list(folder.rglob("*")):
+        if not path.is_dir() and str(path.relative_to(folder)) not in files:
+            path.unlink()
+    for name, source in files.items():
+        _write_one(source, folder / name)
+    # Whatever the user's umask, any UID in the image must be able to read what is copied there.
+    for subfolder, _, _ in os.walk(folder, topdown=False):
+        if os.listdir(subfolder):
+            os.chmod(subfolder, 0o755)
+        else:
+            os.rmdir(subfolder)
+
+
+def _write_one(source: Path | bytes, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():  # a project's folder has become a file
+        shutil.rmtree(path)
+    if isinstance(source, Path) and source.is_relative_to(layout.root()):
+        if not (path.exists() and path.samefile(source)):
+            path.unlink(missing_ok=True)
+            try:
+                os.link(source, path)
+            except OSError:  # a file system without hard links
+                shutil.copy2(source, path)
+        return
+    if isinstance(source, bytes):
+        if not path.exists() or path.read_bytes() != source:
+            write_atomically(path, source)
+    elif not path.exists() or not filecmp.cmp(source, path, shallow=False):
+        path.unlink(missing_ok=True)
+        shutil.copyfile(source, path)
+    path.chmod(_mode(source))
+
+
+def _mode(source: Path | bytes) -> int:
+    return 0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644
+
+
+def _installer(package: Package) -> Path:
+    """The uv program for the image's platform, unpacked beside its wheel in the store."""
+    import zipfile
+
+    wheel = layout.path_of(package.sha256, package.file)
+    program = wheel.with_name("uv")
+    with zipfile.ZipFile(wheel) as archive:
+        member = next(each for each in archive.infolist() if each.filename.endswith(".data/scripts/uv"))
+        if not program.exists() or program.stat().st_size != member.file_size:
+            with replacing(program) as scratch, scratch.open("wb") as file:
+                shutil.copyfileobj(archive.open(member), file)
+                scratch.chmod(0o755)
+    return program
+
+
+def _skip_list(stack: Stack, layer: str, target: Target) -> bytes:
+    patterns = stack.settings.skip_bytecode
+    if layer in ("torch", "pins"):  # stacks share these layers, so a pattern for another package must not reach them
+        own = tuple(package.name.replace("-", "_") for package in target.packages if package.layer == layer)
+        patterns = [pattern for pattern in patterns if pattern.lstrip("!").startswith(("*", *own))]
+    return "".join(f"{pattern}\n" for pattern in patterns).encode()
+
+
+def _project_files(stack: Stack, target: Target) -> Iterator[tuple[str, Path | bytes]]:
+    for number, (path, project) in enumerate(zip(projects.of(stack), target.projects, strict=True)):
+        folder = f"projects/{number}/{'sdist' if path.is_file() else 'source'}"
+        yield from _under(folder, projects.source_files(path)).items()
+        yield f"projects/{number}/version", project.version.encode()
+        yield f"wheels/project-{number}/skip-bytecode.txt", b""  # the folder must exist, even with no tools
+
+
+def _numbered(folder: str, entries: list[str]) -> dict[str, Path]:
+    """Numbers keep two entries with one name apart."""
+    files = {}
+    for number, path in enumerate(map(Path, entries)):
+        name = f"{folder}/{number}-{path.name}"
+        found = {name: path} if path.is_file() else _under(name, _visible(projects.source_files(path)))
+        files.update(found)
+    return files
+
+
+def _visible(files: Mapping[str, Path]) -> dict[str, Path]:
+    """These end up in the image, and a dot file may well hold a secret."""
+    return {name: path for name, path in files.items() if "/." not in f"/{name}"}
+
+
+def _under(folder: str, files: Mapping[str, Path]) -> dict[str, Path]:
+    return {f"{folder}/{name}": source for name, source in files.items()}

@@ -1,0 +1,76 @@
+"""Check and lock: the steps that end in a target which matches the stack."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from kiln.base import select
+from kiln.engine.session import Session
+from kiln.formats import lockfile
+from kiln.formats.lockfile import Base, Target
+from kiln.lock import freshness
+from kiln.stack import rules
+from kiln.stack.schema import Stack
+from kiln.util import home, progress
+from kiln.util.errors import Finding, Refused, has_errors
+from kiln.util.files import short_hash
+
+
+def checked(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
+    """The stack's warnings and notes. An error ends the run here."""
+    findings = rules.check(stack, resolved)
+    if has_errors(findings):
+        raise Refused.of(findings)
+    return findings
+
+
+def ensure(
+    stack: Stack, session: Session, *, locked: bool = False, upgrade: bool = False, path: Path | None = None
+) -> Target:
+    """The stack's locked target, made or refreshed unless `locked` forbids it. `path` names another file."""
+    destination = path or freshness.writable_path(stack.path)
+    with home.locked(f"lock-{short_hash(str(destination))}", waiting_for=f"another kiln to write {destination}"):
+        lock = lockfile.read(path or freshness.current_path(stack.path))
+        current = freshness.target_in(lock, stack)
+        changes = freshness.changes(stack, current) if current else []
+        if current and "base" not in changes and select.has_moved(stack, current.base, session.engine):
+            changes.append("base")
+        if current and not changes and not upgrade:
+            if locked:
+                select.require_digest(stack, current.base)
+            return current
+        if locked:
+            problem = f"no longer matches it: {', '.join(changes)} changed" if current else "is missing"
+            raise Refused(
+                "lock.stale" if current else "lock.missing",
+                f"the lock of {stack.id} for {stack.platform} {problem}",
+                "Run `kiln lock` and commit the result, or leave out --locked.",
+            )
+        if changes:
+            progress.say(f"the lock no longer matches the stack ({', '.join(changes)} changed); refreshing it")
+        target = _resolve(stack, session, None if upgrade else current or freshness.inherited_target(stack), upgrade)
+        checked(stack, target.versions)
+        lockfile.write(destination, lock.with_target(target))
+        progress.say(f"wrote {destination}")
+        return target
+
+
+def _resolve(stack: Stack, session: Session, previous: Target | None, upgrade: bool) -> Target:
+    from kiln.base import inspect
+    from kiln.lock.resolve import resolve
+
+    def read_base() -> Base:
+        same_base = previous and previous.inputs["base"] == freshness.inputs_of(stack)["base"]
+        # A parent that was locked where no registry answered says nothing of this site.
+        borrowed = previous and previous.base.kind == "bootstrap" and freshness.locked_target(stack) is None
+        if previous and same_base and not borrowed and not select.has_moved(stack, previous.base, session.engine):
+            return previous.base
+        return select.describe(stack, session.engine, refresh=upgrade)
+
+    def read_extras(base: Base, names: list[str]) -> dict[str, list[str]]:
+        image = select.obtain(stack, base, session.engine(), exactly=True).image
+        return inspect.extras(session.engine(), image, stack, base, names)
+
+    with progress.step(f"lock {stack.id} for {stack.platform}"):
+        return resolve(stack, session.site, read_base, previous, read_extras)

@@ -1,0 +1,156 @@
+"""From a stack to what its Dockerfile and manifest say. Pure: no file, network or engine is touched."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kiln import __version__
+from kiln.formats.lockfile import Base, Target
+from kiln.stack.schema import CHECK_PREFIXES, Stack
+
+MANIFEST_FORMAT = 1
+ROOT = "/opt/kiln"
+MANIFEST_PATH = f"{ROOT}/manifest.json"
+LABEL = "io.torchkiln"
+
+# Caches go where any UID can write, also under a read-only root.
+_RUN_ENV = {
+    "TORCHINDUCTOR_CACHE_DIR": "/tmp/torchinductor",
+    "TRITON_CACHE_DIR": "/tmp/triton",
+    "PIP_CONSTRAINT": f"{ROOT}/constraints.txt",
+    "LNAME": "kiln",  # torch up to 2.11 calls getpass.getuser(), which fails for a UID with no passwd entry
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    stack: Stack
+    base: Base | None  # None until the stack is locked
+    project_count: int
+
+    venv = f"{ROOT}/venv"
+
+    @property
+    def python(self) -> str:
+        return "python3" if self.stack.settings.adopt else f"{self.venv}/bin/python"
+
+    @property
+    def base_reference(self) -> str:
+        digest = self.base.digest if self.base and self.base.kind == "registry" else None
+        return f"{self.stack.base.partition('@')[0]}@{digest}" if digest else self.stack.base
+
+    @property
+    def layers(self) -> list[str]:
+        """The layers of packages that this stack can have, slowest-changing first."""
+        possible = {
+            "torch": not self.stack.settings.adopt,
+            "pins": True,
+            "framework": self.stack.requirements["framework"],
+            "user": self.stack.requirements["user"] or self.project_count,
+        }
+        return [layer for layer, present in possible.items() if present]
+
+    @property
+    def sdk_apt(self) -> list[str]:
+        """The SDK's packages that its image lacks, but for those of which the stack names a version itself."""
+        settings = self.stack.settings
+        packages = [] if settings.adopt else self.stack.vendor.sdk_apt.get(settings.sdk or "", [])
+        named = {package.partition("=")[0] for package in settings.apt}
+        return [package for package in packages if package.partition("=")[0] not in named]
+
+    @property
+    def build_env(self) -> dict[str, str]:
+        """A vendor's container runtime gives a build step the cards that these name, so they are set last."""
+        return {name: value for name, value in self.stack.sdk_env.items() if not name.endswith("_VISIBLE_DEVICES")}
+
+    @property
+    def driver_stubs(self) -> str:
+        """A search path for the single build steps that import torch with no driver."""
+        return ":".join(self.stack.settings.selftest.driver_stubs)
+
+    @property
+    def captured_env(self) -> dict[str, str]:
+        return self.base.env if self.base else {}
+
+    @property
+    def paths(self) -> dict[str, list[str]]:
+        """Folders to put in front of each search path. A child's come before its parent's."""
+        own = [] if self.stack.settings.adopt else [f"{self.venv}/bin"]
+        paths = {name: folders for name, folders in self.stack.settings.paths.items() if folders}
+        return paths | {"PATH": [*own, f"{ROOT}/bin", *paths.get("PATH", [])]}
+
+    @property
+    def run_env(self) -> dict[str, str]:
+        defaults = {name: value for name, value in _RUN_ENV.items() if name not in self.stack.sdk_env}
+        visibility = {name: value for name, value in self.stack.sdk_env.items() if name not in self.build_env}
+        return defaults | visibility | self.stack.user_env
+
+    @property
+    def ops_arguments(self) -> list[str]:
+        vendor, mode = self.stack.vendor, self.stack.settings.ops.gpu
+        arch = vendor.chips[self.stack.chip].arch
+        if mode == "off" or vendor.gpu_compiler is None or arch is None:
+            return []
+        return ["--gpu", vendor.gpu_compiler, "--arch", arch, *(["--optional"] if mode == "optional" else [])]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        stack = self.stack
+        from_image = self.base and self.base.kind != "bootstrap"
+        labels = {
+            "org.opencontainers.image.title": stack.id,
+            "org.opencontainers.image.description": " ".join(stack.description.split()),
+            "org.opencontainers.image.version": stack.pins.get("torch"),
+            "org.opencontainers.image.base.name": stack.base if from_image else None,
+            "org.opencontainers.image.base.digest": self.base.digest if self.base else None,
+            f"{LABEL}.version": __version__,
+            f"{LABEL}.vendor": stack.vendor.name,
+            f"{LABEL}.name": stack.slug,
+            f"{LABEL}.chip": stack.chip,
+            f"{LABEL}.sdk": stack.settings.sdk,
+        }
+        return {name: value for name, value in labels.items() if value}
+
+    def expected_env(self) -> dict[str, str]:
+        """Every variable whose value in the finished image is known here."""
+        early = self.captured_env | self.build_env
+        for name in early.keys() & self.paths.keys():
+            early[name] = ":".join(filter(None, [*self.paths[name], early[name]]))
+        return early | self.run_env
+
+    def manifest(self, target: Target, kernels: list[str]) -> dict[str, Any]:
+        stack, settings = self.stack, self.stack.settings
+        return {
+            "format": MANIFEST_FORMAT,
+            "kiln": __version__,
+            "platform": stack.platform.name,
+            "stack": {
+                "id": stack.id,
+                "vendor": stack.vendor.name,
+                "name": stack.name,
+                "chip": stack.chip,
+                "sdk": settings.sdk,
+                "python": stack.python,
+                "pins": stack.pins,
+                "apt": [*settings.apt, *self.sdk_apt],
+                "env": self.expected_env(),
+                "overlays": stack.overlays,
+                "provides": stack.provides,
+                "overrides": settings.overrides,
+                "adopt": settings.adopt,
+                "gpu_ops": settings.ops.gpu,
+                "waive": settings.waive,
+                "serve": msgspec.to_builtins(settings.serve),
+            },
+            "lock": {"packages": [], "projects": [], **msgspec.to_builtins(target)},
+            "base": msgspec.to_builtins(self.base),
+            "selftest": {
+                **msgspec.to_builtins(settings.selftest),
+                "chip": stack.chip_facts,
+                "kernels": kernels,
+                "waive": {name: reason for name, reason in settings.waive.items() if name.startswith(CHECK_PREFIXES)},
+            },
+        }

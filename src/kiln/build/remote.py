@@ -1,0 +1,92 @@
+"""Building on another machine's BuildKit. The image comes back to the engine untagged, to be gated like any other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import msgspec
+
+from kiln.base import select
+from kiln.build import context, image_cache, render, stages
+from kiln.build.plan import Plan
+from kiln.build.stages import Prepared
+from kiln.engine.build import Request
+from kiln.engine.client import Engine, Image
+from kiln.engine.push import push
+from kiln.engine.remote_builder import Builder, Cache
+from kiln.formats.lockfile import Target
+from kiln.formats.references import Reference
+from kiln.registry.oras import Repository, is_remote
+from kiln.release import published, pull
+from kiln.site.config import Site
+from kiln.stack.schema import Stack
+from kiln.util import home, progress
+from kiln.util.errors import BadInput
+
+
+def staging(prefix: str, site: Site) -> Repository:
+    """Holds what has not been tested: OS stages, and images on their way back from a builder."""
+    return Repository(f"{prefix}/staging", site)
+
+
+def checked(cache: Cache) -> Cache:
+    for where in filter(None, (cache.read, cache.write)):
+        if "=" not in where and not (is_remote(where) and Reference.parse(where).name == where):
+            fix = "Write host/path with no tag, or buildx's own type=... form."
+            raise BadInput("usage", f"`{where}` is not a repository for the cache", fix)
+    return cache
+
+
+@dataclass(frozen=True)
+class Isolated:
+    builder: Builder
+    staging: Repository
+    cache: Cache  # repositories, in which each stack, chip and platform has a tag
+
+    def __call__(self, stack: Stack, target: Target, engine: Engine, *, locked: bool, use_cache: bool) -> Image:
+        prepared, os_stage = prepare(stack, target, engine, self.staging, locked=locked, use_cache=use_cache)
+        tag = f"untested-{prepared.fingerprint[:16]}"
+        with stages.written_context(prepared, engine.site) as folder:
+            log = home.folder("logs") / f"{folder.name}.log"
+            arguments = {"BASE": os_stage, "OS": os_stage}
+            request = Request(folder, stack.platform, log, arguments=arguments, use_cache=use_cache)
+            cache = Cache(_cache_of(stack, self.cache.read), _cache_of(stack, self.cache.write))
+            self.builder.build(request, self.staging.reference(tag), cache, f"build {stack.id} on {self.builder.name}")
+        image = pull.download(engine, published.require(self.staging, tag, stack.platform))
+        image_cache.record(engine, image, target=target)
+        return image
+
+
+def prepare(
+    stack: Stack, target: Target, engine: Engine, staging: Repository, *, locked: bool, use_cache: bool
+) -> tuple[Prepared, str]:
+    """As stages.prepare, with the OS stage's reference in `staging`, by digest.
+
+    apt gives other bytes each time. So machines share one OS stage, or none could use another's cache above it.
+    """
+    plan = Plan(stack, target.base, len(target.projects))
+    staged = published.find(staging, _os_tag(plan), stack.platform) if use_cache else None
+    if staged:
+        progress.say(f"OS stage: {staged.reference}")
+        image = pull.download(engine, staged)
+        name = f"{select.CACHE_REPOSITORY}/os:staged-{staged.config_digest.removeprefix('sha256:')[:16]}"
+        engine.tag(image.id, name)
+        image_cache.record(engine, image)
+        # Only an adopted base is needed for its own sake: it is tested untouched.
+        base = select.obtain(stack, target.base, engine, exactly=True).image if stack.settings.adopt else image
+        return Prepared.of(plan, target, base, image, name, engine), staged.reference
+    prepared = stages.prepare(stack, target, engine, locked=locked, use_cache=use_cache)
+    push(engine, prepared.os_stage, staging.reference(_os_tag(prepared.plan)))
+    return prepared, published.require(staging, _os_tag(prepared.plan), stack.platform).reference
+
+
+def _os_tag(plan: Plan) -> str:
+    """The same on every machine that has the same stack and lock."""
+    files = context.os_files(render.os_stage(render.dockerfile(plan)))
+    return f"os-{context.fingerprint(files, msgspec.json.encode(plan.base).decode(), plan.stack.platform.name)[:16]}"
+
+
+def _cache_of(stack: Stack, where: str | None) -> str | None:
+    if where is None or "=" in where:
+        return where
+    return f"{where}:{stack.vendor.name}-{stack.slug}-{stack.chip}-{stack.platform.arch}"

@@ -1,0 +1,40 @@
+"""From a plan to the text of its Dockerfile."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from functools import cache
+
+import jinja2
+
+from kiln.build.plan import Plan
+from kiln.util import resources
+
+
+def quoted(text: str) -> str:
+    """A value for ENV or LABEL that the engine reads back exactly, expanding nothing."""
+    return '"' + re.sub(r'["\\$]', r"\\\g<0>", text) + '"'
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(resources.TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"quoted": quoted, "word": shlex.quote}
+    return environment
+
+
+def dockerfile(plan: Plan) -> str:
+    return _templates().get_template(f"vendors/{plan.stack.vendor.name}.j2").render(plan=plan)
+
+
+def os_stage(dockerfile: str) -> str:
+    """The instructions of the networked stage alone: all that its cache depends on, besides the base."""
+    body = re.split(r"^FROM .*\n", dockerfile, flags=re.M)[1]
+    return "".join(f"{line}\n" for line in body.splitlines() if line and not line.startswith("#"))

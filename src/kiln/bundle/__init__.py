@@ -1,0 +1,1 @@
+"""Bundles for air-gapped sites: `kiln save` and `kiln load`."""

@@ -1,0 +1,140 @@
+"""Reading a bundle. All of it is checked, and every image is in the engine, before anything is tagged."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from kiln.build import image_cache
+from kiln.build.plan import MANIFEST_PATH
+from kiln.bundle import members, tar
+from kiln.engine import archive
+from kiln.engine.client import Engine, Image
+from kiln.engine.session import Session
+from kiln.formats import lockfile, reports
+from kiln.formats.lockfile import Target
+from kiln.formats.reports import Report
+from kiln.lock import freshness
+from kiln.release import contents, pull, tags
+from kiln.site import tools
+from kiln.stack import vendor as vendors
+from kiln.stack.load import load as load_stack
+from kiln.store import layout
+from kiln.util import platforms, progress, toml
+from kiln.util.errors import BadInput, Refused
+from kiln.util.files import MIB, replacing
+
+
+@dataclass(frozen=True)
+class Loaded:
+    image: Image
+    report: Report
+    tags: list[str]
+
+
+def load(session: Session, path: Path) -> tuple[list[Loaded], bool]:
+    """The images, and whether their inputs came with them."""
+    with progress.step(f"load {path}"), tar.reading(path) as reader:
+        index = members.read_index(reader)
+        entries: list[members.Tested | members.Input] = [*index.inputs, *index.images]
+        for entry in entries:
+            _check_blobs(reader, entry)
+        found = [_report(reader, entry) for entry in index.images]
+        _unpack_wheels(reader)
+        _unpack_channel(reader)  # before an engine is chosen, since it may have to be the one in here
+        engine = session.engine()
+        images = _load_images(engine, reader, entries)
+
+    for stage in index.inputs:
+        for tag in stage.tags:
+            engine.tag(images[stage.config].id, tag)
+    loaded = []
+    for tested, report in zip(index.images, found, strict=True):
+        image = images[tested.config]
+        pull.keep(report)
+        loaded.append(Loaded(image, report, tags.apply(engine, image, report, "load", alias=tested.alias)))
+        if index.inputs:
+            _adopt_inputs(engine, image)
+    return loaded, bool(index.inputs)
+
+
+def _check_blobs(reader: tar.Reader, entry: members.Tested | members.Input) -> None:
+    """The config names each layer's hash in turn, and the engine holds the layers to that."""
+    if hashlib.sha256(reader.read(members.blob(entry.config))).hexdigest() != entry.config:
+        raise tar.damaged(reader.path, f"{members.blob(entry.config)} does not have that hash")
+    for layer in entry.layers:
+        reader.size(members.blob(layer))
+
+
+def _report(reader: tar.Reader, entry: members.Tested) -> Report:
+    name = members.document(entry.config, "report.json")
+    report = reports.parse(reader.read(name), f"{name} in {reader.path}")
+    if report.get("image") != f"sha256:{entry.config}" or report["verdict"] not in reports.PASSING:
+        raise Refused(
+            "evidence.mismatch",
+            f"{name} in {reader.path} is not a passing report of the image that it lies with",
+            "Do not use this bundle: `kiln save` writes no such thing.",
+        )
+    config = json.loads(reader.read(members.blob(entry.config)))
+    tags.Names.of_labels(config.get("config", {}).get("Labels") or {}, entry.name)  # it must have a name to take
+    return report
+
+
+def _unpack_wheels(reader: tar.Reader) -> None:
+    for name in reader.under(members.WHEELS):
+        sha256, _, file = name.removeprefix(f"{members.WHEELS}/").partition("/")
+        checksum = hashlib.sha256()
+        with replacing(layout.path_of(sha256, file)) as scratch:
+            with reader.open(name) as source, scratch.open("wb") as sink:
+                while block := source.read(MIB):
+                    checksum.update(block)
+                    sink.write(block)
+            if checksum.hexdigest() != sha256:
+                raise tar.damaged(reader.path, f"{name} does not have that hash")
+
+
+def _unpack_channel(reader: tar.Reader) -> None:
+    for name in reader.under(members.CHANNEL):
+        path = tools.loaded_channel() / name.removeprefix(f"{members.CHANNEL}/")
+        with replacing(path) as scratch, reader.open(name) as source, scratch.open("wb") as sink:
+            shutil.copyfileobj(source, sink, MIB)
+
+
+def _load_images(engine: Engine, reader: tar.Reader, entries: list[members.Tested | members.Input]) -> dict[str, Image]:
+    images = {entry.config: image for entry in entries if (image := engine.image(f"sha256:{entry.config}"))}
+    absent = [entry for entry in entries if entry.config not in images]
+    if absent:
+        listing = [(f"{entry.config}.json", [f"{layer}.tar" for layer in entry.layers]) for entry in absent]
+        blobs = {name: members.blob(name.partition(".")[0]) for config, layers in listing for name in (config, *layers)}
+        files = {name: (reader.size(blob), partial(reader.open, blob)) for name, blob in blobs.items()}
+        for image in archive.load(engine, listing, files):
+            images[engine.config_digest(image).removeprefix("sha256:")] = image
+    if lost := [entry.config for entry in entries if entry.config not in images]:
+        raise tar.damaged(reader.path, f"{engine} made no image sha256:{lost[0]} of it")
+    return images
+
+
+def _adopt_inputs(engine: Engine, image: Image) -> None:
+    if manifest := contents.manifest_of(engine, image):
+        target = toml.convert(manifest["lock"], Target, MANIFEST_PATH)
+        image_cache.record(
+            engine, image, target=target
+        )  # or `kiln clean` would drop wheels that this site cannot fetch
+        if manifest["stack"]["id"] in vendors.shipped_stacks():
+            _adopt_lock(manifest["stack"]["id"], manifest["stack"]["chip"], target)
+
+
+def _adopt_lock(spec: str, chip: str, target: Target) -> None:
+    """A shipped stack's lock may have been made in the other site's home. A user's travels beside their stack."""
+    try:
+        stack = load_stack(spec, chip=chip, platform=platforms.parse(target.platform))
+    except BadInput:  # another release's chip
+        return
+    if not freshness.changes(stack, target) and freshness.locked_target(stack) != target:
+        lockfile.write(
+            freshness.writable_path(stack.path), lockfile.read(freshness.current_path(stack.path)).with_target(target)
+        )

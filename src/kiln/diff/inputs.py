@@ -1,0 +1,149 @@
+"""What `kiln diff` compares, gathered from a report, a lock, a stack, or an image here or in a registry."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import tomli
+
+from kiln.build.plan import LABEL, MANIFEST_PATH, Plan
+from kiln.diff.images import Facts
+from kiln.engine import archive
+from kiln.engine.client import Engine, Image
+from kiln.engine.session import Session
+from kiln.formats import lockfile, reports
+from kiln.formats.lockfile import Lock, Target
+from kiln.formats.references import Reference
+from kiln.formats.reports import Report
+from kiln.lock import freshness
+from kiln.registry.oras import Repository, is_remote
+from kiln.release import attestations, contents, published, sbom
+from kiln.release.published import Published
+from kiln.stack import chain
+from kiln.stack.load import load
+from kiln.util import platforms, progress, toml
+from kiln.util.errors import BadInput
+from kiln.util.files import MIB
+from kiln.util.platforms import Platform
+
+_MAKES_A_LAYER = re.compile(r"(/bin/sh -c #\(nop\) +)?(RUN|COPY|ADD)\b|\|\d+ |/bin/sh -c (?!#\(nop\))")
+
+
+def gather(name: str, session: Session, chip: str | None, platform: Platform | None) -> Facts | Report:
+    if name.endswith(".json"):
+        return reports.read(Path(name))
+    if name.endswith(".lock"):
+        return _of_lock(Path(name), chip, platform)
+    if chain.names_a_stack(name):
+        return _of_stack(name, chip, platform)
+    if is_remote(name):
+        reference = Reference.parse(name)
+        repository = Repository(reference.name, session.site).mirror()
+        return _of_published(name, published.require(repository, reference.digest or reference.tag or "", platform))
+    return _of_image(name, session.engine())
+
+
+def _of_target(name: str, target: Target, stack: Mapping[str, str | None] = {}, **sections: dict[str, str]) -> Facts:
+    base = target.base
+    described = f"Debian {base.suite}, bootstrapped" if base.kind == "bootstrap" else f"{base.ref} ({base.digest})"
+    python = next((line.split()[1] for line in target.inputs.get("base", []) if line.startswith("python ")), None)
+    known = {"platform": target.platform, "python": python, "base": described, "glibc": base.glibc, **stack}
+    sections |= {"stack": {key: value or "none" for key, value in known.items()}}
+    sections |= {"packages": contents.python_packages(target)}
+    return Facts(name, sections, {package.name: package.sha256 for package in target.packages})
+
+
+def _of_lock(path: Path, chip: str | None, platform: Platform | None) -> Facts:
+    if not path.is_file():
+        raise BadInput("file.unreadable", f"there is no file {path}", "Check the path.")
+    every = lockfile.read(path).targets
+    targets = [each for each in every if each.platform == (platform or platforms.native()).name]
+    targets = targets or ([] if platform else every)
+    targets = [each for each in targets if chip is None or each.chip in (None, chip)]
+    if len(targets) != 1:
+        held = ", ".join(f"{each.platform} {each.chip or ''}".strip() for each in every) or "nothing"
+        raise BadInput("diff.target", f"{path} locks {held}", "Choose one with --platform and --chip.")
+    return _of_target(str(path), targets[0])
+
+
+def _of_stack(spec: str, chip: str | None, platform: Platform | None) -> Facts:
+    stack = load(spec, chip=chip, platform=platform)
+    own = {"vendor": stack.vendor.name, "chip": stack.chip, "sdk": stack.settings.sdk, "base image": stack.base}
+    asked = {line: "required" for lines in stack.requirements.values() for line in lines}
+    asked |= {f"apt {package}": "required" for package in stack.settings.apt} | stack.pins
+    target = freshness.locked_target(stack)
+    if target and not freshness.changes(stack, target):
+        return _of_target(spec, target, own, asked=asked, environment=Plan(stack, target.base, 0).expected_env())
+    progress.say(f"{spec} has no current lock; `kiln lock` would let its packages be compared too")
+    known = {**own, "platform": stack.platform.name, "python": stack.python}
+    sections = {"stack": {key: value or "none" for key, value in known.items()}, "asked": asked}
+    return Facts(spec, sections | {"environment": Plan(stack, None, 0).expected_env()})
+
+
+def _of_image(name: str, engine: Engine) -> Facts:
+    image = engine.require_image(name)
+    sections = {
+        "environment": image.env,
+        "os_packages": {package.name: package.version for package in contents.os_packages(engine, image)},
+        **_patches(reports.stored(engine.config_digest(image))),
+    }
+    if manifest := contents.manifest_of(engine, image):
+        target = toml.convert(manifest["lock"], Target, MANIFEST_PATH)
+        facts = _of_target(name, target, _labelled(image.labels), **sections)
+    else:
+        facts = Facts(name, sections | {"stack": {"platform": image.platform.name}})
+    return replace(facts, layers=image.layers, sizes=_layer_sizes(engine, image))
+
+
+def _of_published(name: str, image: Published) -> Facts:
+    environment = dict(entry.partition("=")[::2] for entry in image.config.get("config", {}).get("Env") or [])
+    sections = {"environment": environment}
+    if data := _attached(image, sbom.MEDIA_TYPE):
+        listed = (each for each in json.loads(data)["components"] if re.match("pkg:(deb|rpm)/", each.get("purl", "")))
+        sections["os_packages"] = {each["name"]: each["version"] for each in listed}
+    if data := _attached(image, attestations.REPORT):
+        sections |= _patches(reports.parse(data, name))
+    if data := _attached(image, attestations.LOCK):
+        target = toml.convert(tomli.loads(data.decode()), Lock, name).targets[0]
+        facts = _of_target(name, target, _labelled(image.labels), **sections)
+    else:
+        facts = Facts(name, sections | {"stack": {"platform": image.platform.name}})
+    sizes = [layer["size"] for layer in image.manifest.content["layers"]]
+    return replace(facts, layers=image.config["rootfs"]["diff_ids"], sizes=sizes, compressed=True)
+
+
+def _attached(image: Published, artifact_type: str) -> bytes | None:
+    found = image.repository.referrers(image.manifest.digest, artifact_type)
+    return image.repository.blob(found[-1].content["layers"][0]) if found else None
+
+
+def _labelled(labels: Mapping[str, str]) -> dict[str, str | None]:
+    facts = {key: labels.get(f"{LABEL}.{key}") for key in ("vendor", "chip", "sdk")}
+    return facts | {"kiln": labels.get(f"{LABEL}.version")}
+
+
+def _patches(report: Report | None) -> dict[str, dict[str, str]]:
+    """Which patches apply shows only when the image runs, so it is the report that knows."""
+    rows: list[dict[str, Any]] | None = ((report or {}).get("environment") or {}).get("compat")
+    return {} if rows is None else {"patches": {row["name"]: row["state"] for row in rows}}
+
+
+def _layer_sizes(engine: Engine, image: Image) -> list[int]:
+    """History has the sizes, but not which of its empty steps made a layer. Where that is unclear, export."""
+    steps = (engine.api.history(image.id) or [])[::-1]
+    filled = [step for step in steps if step["Size"]]
+    likely = [step for step in steps if step["Size"] or _MAKES_A_LAYER.match(step["CreatedBy"])]
+    for chosen in (filled, likely):
+        if len(chosen) == len(image.layers):
+            return [step["Size"] for step in chosen]
+    with progress.step("measure the layers"):
+        return archive.export(engine, [image], _length)[0][1]
+
+
+def _length(content: IO[bytes]) -> int:
+    return sum(map(len, iter(lambda: content.read(MIB), b"")))

@@ -1,0 +1,71 @@
+"""Stacks as a folder that `docker buildx bake` builds with no kiln and no network."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from kiln.build import locking, remote, stages
+from kiln.engine.session import Session
+from kiln.registry.oras import Repository
+from kiln.stack.schema import Stack
+from kiln.util import progress
+from kiln.util.errors import BadInput
+from kiln.util.files import write_atomically
+
+FILE = "docker-bake.json"
+# Outside kiln/, where a tag is a claim.
+_UNTESTED = "kiln-untested"
+
+
+def export(
+    stacks: list[Stack], session: Session, folder: Path, staging: Repository | None, *, locked: bool
+) -> dict[str, Any]:
+    """Write a context for each stack and the file that lists them. Returns its targets."""
+    if folder.exists() and not (folder / FILE).is_file() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput("usage", f"{folder} holds other things, and its contexts/ would be replaced", "Name a new one.")
+    if not (folder / FILE).exists():
+        write_atomically(folder / FILE, b"{}\n")  # marks the folder as ours, should this be interrupted
+    targets = dict(_target(stack, session, folder, staging, locked) for stack in stacks)
+    document = {"group": {"default": {"targets": list(targets)}}, "target": targets}
+    write_atomically(folder / FILE, json.dumps(document, indent=2).encode() + b"\n")
+    return targets
+
+
+def _target(
+    stack: Stack, session: Session, folder: Path, staging: Repository | None, locked: bool
+) -> tuple[str, dict[str, Any]]:
+    locking.checked(stack)
+    target = locking.ensure(stack, session, locked=locked)
+    for finding in locking.checked(stack, target.versions):
+        progress.show(finding)
+    if staging:
+        prepared, os_stage = remote.prepare(stack, target, session.engine(), staging, locked=locked, use_cache=True)
+    else:
+        prepared = stages.prepare(stack, target, session.engine(), locked=locked)
+        os_stage = prepared.os_tag
+    tag = f"{stack.slug}-{stack.chip}-{stack.platform.arch}"
+    name = re.sub(r"[^\w-]", "_", f"{stack.vendor.name}-{tag}")
+    with stages.written_context(prepared, session.site) as source:
+        shutil.rmtree(folder / "contexts" / name, ignore_errors=True)
+        shutil.copytree(source, folder / "contexts" / name, copy_function=_link_or_copy)
+    return name, {
+        "context": f"contexts/{name}",
+        "platforms": [stack.platform.name],
+        "args": {"BASE": os_stage, "OS": os_stage},
+        "network": "none",
+        "attest": ["type=provenance,disabled=true"],
+        "tags": [f"{_UNTESTED}/{stack.vendor.name}:{tag}"],
+    }
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    """Wheels are large and nobody edits them. Other files are copied, so that an edit stays in its folder."""
+    try:
+        os.link(source, destination) if source.endswith(".whl") else shutil.copy2(source, destination)
+    except OSError:  # another file system
+        shutil.copy2(source, destination)

@@ -1,0 +1,1 @@
+"""The files and names that kiln stores and exchanges, as typed values."""

@@ -1,0 +1,97 @@
+"""The lock file. docs/stacks.md describes it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from kiln.util import toml
+from kiln.util.files import MIB, write_atomically
+from kiln.util.toml import Table
+
+FORMAT = 1
+MAX_SIZE = 8 * MIB
+_HEADER = "# Written by `kiln lock`. Edit the stack, not this file.\n"
+
+
+class Package(Table):
+    name: str
+    version: str
+    file: str
+    sha256: str
+    index: str
+    layer: str = ""
+
+    def __post_init__(self) -> None:
+        # These three become paths on the host.
+        if not re.fullmatch(r"[0-9a-f]{64}/[\w.+!-]+\.whl/[\w-]*", f"{self.sha256}/{self.file}/{self.layer}"):
+            raise ValueError(f"{self.name} has an invalid sha256, file or layer")
+
+
+class Project(Table):
+    """A local project or sdist. Its wheel is built in the image, so only its metadata is locked."""
+
+    name: str
+    version: str
+
+
+class Base(Table):
+    kind: Literal["bootstrap", "registry", "local"]
+    glibc: str
+    ref: str | None = None
+    digest: str | None = None  # in the registry; for a local image, its id
+    suite: str | None = None
+    python: str | None = None
+    os: str | None = None
+    user: str | None = None
+    env: dict[str, str] = {}  # what the stack's `env_scripts` set
+    installed: dict[str, str] = {}  # an adopted image's packages
+
+
+class Target(Table):
+    """The lock for one platform, and for one chip where the stack differs by chip."""
+
+    platform: str
+    inputs: dict[str, list[str]]  # what of the stack it was made from
+    base: Base
+    chip: str | None = None
+    projects: list[Project] = []
+    packages: list[Package] = []
+    tools: list[Package] = []  # used by the build, absent from the image
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {**self.base.installed, **{package.name: package.version for package in self.packages}}
+
+
+class Lock(Table):
+    format: int
+    targets: list[Target] = []
+
+    def target(self, platform: str, chip: str | None) -> Target | None:
+        return next((each for each in self.targets if (each.platform, each.chip) == (platform, chip)), None)
+
+    def with_target(self, target: Target) -> Lock:
+        others = [each for each in self.targets if each is not self.target(target.platform, target.chip)]
+        return Lock(FORMAT, sorted([*others, target], key=lambda each: (each.platform, each.chip or "")))
+
+
+def read(path: Path) -> Lock:
+    if not path.exists():
+        return Lock(FORMAT)
+    data = toml.read_toml(path, MAX_SIZE)
+    toml.require_format(data, FORMAT, path)
+    return toml.convert(data, Lock, path)
+
+
+def dumps(lock: Lock) -> str:
+    import tomli_w
+
+    return _HEADER + tomli_w.dumps(msgspec.to_builtins(lock))
+
+
+def write(path: Path, lock: Lock) -> None:
+    write_atomically(path, dumps(lock).encode())

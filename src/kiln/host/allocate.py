@@ -1,0 +1,166 @@
+"""Which cards a container gets, and the settings that give them to it. Never --privileged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from kiln.host import fit, masks, probe
+from kiln.host.cards import Card
+from kiln.host.hardware import Hardware
+from kiln.host.probe import Host
+from kiln.stack import devices
+from kiln.stack.devices import Devices
+from kiln.util.errors import BadInput, Finding, Refused, Unavailable
+
+if TYPE_CHECKING:
+    from kiln.engine.client import Engine, Image
+
+# Engines give 64 MiB, too little for a data loader or a collective. Only what is used counts against memory.
+SHARED_MEMORY = "16g"
+# A container can still do useful work on such a host, so these stop only a user who insists on a card.
+_NO_FAULT = {"host.no-card", "host.no-idle-card", "host.driver-not-loaded", "host.unreadable", "image.platform"}
+
+
+@dataclass(frozen=True)
+class Wish:
+    use: bool = True
+    ids: tuple[int, ...] | None = None  # named by the user, and so taken even if busy
+    idle_only: bool = False  # take one card that is known to be idle, not all that may be
+    required: bool = False  # raise rather than go without a card
+    strict: bool = False  # raise if there are cards, but the image cannot use them
+
+
+@dataclass(frozen=True)
+class Grant:
+    cards: list[Card] = field(default_factory=list)
+    driver: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    host_config: dict[str, Any] = field(default_factory=lambda: {"shm_size": SHARED_MEMORY})
+    findings: list[Finding] = field(default_factory=list)
+
+    def with_binds(self, binds: list[str]) -> dict[str, Any]:
+        return self.host_config | ({"binds": [*self.host_config.get("binds", []), *binds]} if binds else {})
+
+
+def for_image(engine: Engine, image: Image, wish: Wish) -> Grant:
+    from kiln.host import image_needs
+
+    host = probe.of_engine(engine)
+    return decide(host, image_needs.needs_on(host, engine, image, wish), wish, image.env)
+
+
+def decide(
+    host: Host,
+    needs: fit.Needs,
+    wish: Wish,
+    image_env: Mapping[str, str],
+    user_env: Mapping[str, str] = {},
+    claim: Callable[[Card], bool] = lambda card: True,
+) -> Grant:
+    """`claim` reserves a card against other kilns, which may see it idle at the same moment."""
+    data = devices.load(needs.vendor)
+    if data is None:
+        if wish.ids:
+            raise BadInput("usage", f"a {needs.vendor} image uses no card", "Leave out --devices.")
+        if wish.required and needs.platform not in (None, host.platform):  # an emulator is not the device
+            raise Refused.of(fit.judge(host, needs).findings)
+        return Grant()
+    if data.runtime.variable in user_env:
+        raise BadInput("usage", f"kiln sets {data.runtime.variable} itself", "Choose cards with --devices.")
+    # Where the vendor's runtime is the engine's default, the image's own value would take cards.
+    withheld = {data.runtime.variable: ""} if data.runtime.variable in image_env else {}
+    if not wish.use:
+        return Grant(env=withheld)
+    try:
+        found, cards, findings = _choose(host, needs, wish, claim)
+    except (Refused, Unavailable) as error:
+        rules = {finding.rule for finding in error.findings if finding.severity == "error"}
+        if wish.required or wish.ids or (wish.strict and rules - _NO_FAULT):
+            raise
+        return Grant(env=withheld, findings=[_as_remark(finding) for finding in error.findings])
+    if faults := masks.check(data.mask, {**image_env, **user_env}, [card.id for card in cards]):
+        raise BadInput.of(faults)
+    env, host_config = settings(found, cards, {**image_env, **user_env})
+    return Grant(cards, found.driver, withheld | env, host_config, findings)
+
+
+def _as_remark(finding: Finding) -> Finding:
+    if finding.severity != "error":
+        return finding
+    if finding.rule == "host.no-card":
+        return Finding("note", finding.rule, f"going without a card: {finding.message}")
+    return Finding("warning", finding.rule, f"going without a card: {finding.message}", finding.fix)
+
+
+def _choose(
+    host: Host, needs: fit.Needs, wish: Wish, claim: Callable[[Card], bool]
+) -> tuple[Hardware, list[Card], list[Finding]]:
+    judged = fit.judge(host, needs)
+    if judged.fault:
+        raise (Unavailable if judged.fault == "host" else Refused).of(judged.findings)
+    found = host.hardware(needs.vendor)
+    assert found
+    if wish.ids:
+        cards = _named(found, wish.ids, needs)
+        busy = [card for card in cards if card.state == "busy" or not claim(card)]
+        remarks = [Finding("warning", "host.card-busy", f"card {card} is in use, and taken as asked") for card in busy]
+        return found, cards, [*judged.findings, *remarks]
+    suitable = [card for card in found.cards if fit.suits(card, needs)]
+    if wish.idle_only:
+        first = next((card for card in suitable if card.state == "idle" and claim(card)), None)
+        cards = [first] if first else []
+    else:
+        cards = [card for card in suitable if card.state != "busy"]
+    if not cards:
+        message = f"no {found.vendor.title} card is known to be idle"
+        none_idle = Finding("error", "host.no-idle-card", message, "Wait for one, or name one with --devices.")
+        raise Unavailable.of([*judged.findings, none_idle])
+    return found, cards, judged.findings
+
+
+def _named(found: Hardware, ids: tuple[int, ...], needs: fit.Needs) -> list[Card]:
+    cards = [card for card in found.cards if card.id in ids]
+    if missing := sorted(set(ids) - {card.id for card in cards}):
+        raise Unavailable(
+            "host.no-such-card",
+            f"this host has no {found.vendor.title} card {missing[0]}",
+            f"Choose from: {', '.join(map(str, found.cards))}.",
+        )
+    if wrong := [card for card in cards if not fit.suits(card, needs)]:
+        raise Refused.of([fit.wrong_chip(found, wrong, needs)])
+    return cards
+
+
+def through_runtime(data: Devices, ids: str, env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
+    """The settings for a host of which nothing is known but that it has the vendor's runtime."""
+    defaults = {name: value for name, value in data.runtime.env.items() if name not in env}
+    return {data.runtime.variable: ids, **defaults}, {"runtime": data.runtime.name, "shm_size": SHARED_MEMORY}
+
+
+def settings(found: Hardware, cards: list[Card], env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
+    """Variables, and host settings as the docker SDK takes them. `env` is what the container has otherwise."""
+    data, ids = found.data, [str(card.id) for card in cards]
+    added: dict[str, str] = {}
+    config: dict[str, Any] = {"shm_size": SHARED_MEMORY}
+    if found.route == "runtime":
+        added, config = through_runtime(data, ",".join(ids), env)
+    elif found.route == "hook":
+        config["device_requests"] = [{"Driver": "", "DeviceIDs": ids, "Capabilities": [["gpu"]]}]
+    elif found.route == "cdi" and data.runtime.cdi:
+        config["device_requests"] = [{"Driver": "cdi", "DeviceIDs": [data.runtime.cdi.format(id=each) for each in ids]}]
+    else:
+        parts = [(part, path) for part in data.parts for path in found.paths_of(part)]
+        config["devices"] = [card.node for card in cards] + [path for part, path in parts if part.use == "node"]
+        config["binds"] = [
+            f"{path}:{part.into + path[path.rindex('/') :] if part.into else path}:ro"
+            for part, path in parts
+            if part.use == "mount"
+        ]
+    present = env.get("LD_LIBRARY_PATH", "").split(":")
+    if absent := [folder for folder in data.library_path if folder not in present]:
+        added["LD_LIBRARY_PATH"] = ":".join(filter(None, [*absent, *present]))
+    if found.group_ids:
+        config["group_add"] = found.group_ids
+    return added, config

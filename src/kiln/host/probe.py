@@ -1,0 +1,142 @@
+"""The host: the machine on which containers will run."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kiln.host import hardware
+from kiln.host.hardware import Abilities, Hardware
+from kiln.host.machine import Folder, Machine
+from kiln.stack import devices
+from kiln.stack import vendor as vendors
+from kiln.util import platforms
+from kiln.util.errors import BadInput
+
+if TYPE_CHECKING:
+    from kiln.engine.client import Engine
+
+# Extensions that a binary built with -march=native may need, as /proc/cpuinfo spells them.
+_NOTABLE_FLAGS = {
+    "linux/amd64": ("avx", "avx2", "fma", "avx512f", "avx512_vnni", "avx512_bf16", "amx_tile"),
+    "linux/arm64": ("atomics", "asimdhp", "asimddp", "bf16", "i8mm", "sve"),
+}
+_DAEMON_SETTINGS = "/etc/docker/daemon.json"
+
+
+class Host:
+    """Nothing is read before it is asked for, so an image that needs no card costs nothing here."""
+
+    def __init__(self, root: Path | None, engine: Engine | None) -> None:
+        self._root = root
+        self._engine = engine
+        self._hardware: dict[str, Hardware] = {}
+
+    @cached_property
+    def _info(self) -> dict[str, Any]:
+        """Podman takes long to describe itself, so it is asked only when it is somewhere else."""
+        engine = self._engine
+        if engine is None or (engine.podman and self._has_local_socket):
+            return {}
+        return dict(engine.api.info())
+
+    @property
+    def _has_local_socket(self) -> bool:
+        return self._engine is None or self._engine.address.startswith("unix://")
+
+    @property
+    def name(self) -> str:
+        """Every report records it, so a local engine is not asked."""
+        return os.uname().nodename if self._has_local_socket else str(self._info["Name"])
+
+    @property
+    def is_remote(self) -> bool:
+        """A local socket may lead elsewhere too: through a tunnel, into a VM, or out of kiln's own container."""
+        return not self._has_local_socket or self._info.get("Name", self.name) != self.name
+
+    @cached_property
+    def platform(self) -> str:
+        return platforms.parse(self._info.get("Architecture") or os.uname().machine).name
+
+    @property
+    def has_init(self) -> bool:
+        return bool(self._info.get("InitCommit", {}).get("ID", "N/A") != "N/A")
+
+    @property
+    def has_bridge(self) -> bool:
+        """Whether containers can have a network of their own."""
+        engine = self._engine
+        return bool(engine and engine.kind != "embedded" and (engine.podman or engine.api.networks(names=["bridge"])))
+
+    @cached_property
+    def machine(self) -> Machine:
+        if self._root is None and self._engine and self.is_remote:
+            from kiln.host.remote import Remote
+
+            return Remote(self._engine)
+        return Folder(self._root or Path("/"))
+
+    @cached_property
+    def cpu_flags(self) -> dict[str, bool]:
+        """Whether the CPU has each extension that matters. Empty if it does not say."""
+        text = self.machine.look(read=["/proc/cpuinfo"]).get("/proc/cpuinfo", "")
+        found = re.search(r"^(flags|Features)\s*:(.*)$", text, re.MULTILINE)
+        if found is None:
+            return {}
+        notable = _NOTABLE_FLAGS["linux/amd64" if found[1] == "flags" else "linux/arm64"]
+        return {flag: flag in found[2].split() for flag in notable}
+
+    def hardware(self, vendor: str) -> Hardware | None:
+        """None for a vendor that needs no card."""
+        data = devices.load(vendor)
+        if data and vendor not in self._hardware:
+            self._hardware[vendor] = hardware.examine(self.machine, vendors.load(vendor), data, self._abilities)
+        return self._hardware.get(vendor)
+
+    def vendors(self) -> list[str]:
+        """Those that have a card here."""
+        known = devices.by_vendor()
+        nodes = self.machine.look(find=[data.cards for data in known.values()])
+        return [name for name, data in known.items() if nodes.matching(data.cards)]
+
+    def chip(self, vendor: str) -> str | None:
+        found = self.hardware(vendor)
+        return found.chip if found else None
+
+    @cached_property
+    def _abilities(self) -> Abilities:
+        if self._engine and self._engine.podman:
+            return Abilities(cdi=True)
+        runtimes = set(self._info.get("Runtimes") or ())
+        if self._root or self._engine is None:
+            runtimes |= self._configured_runtimes()
+        if self._engine is None:
+            return Abilities(frozenset(runtimes), hooks=True, cdi=True)
+        has_gpus_flag = tuple(map(int, self._engine.api.api_version.split("."))) >= (1, 40)
+        return Abilities(frozenset(runtimes), has_gpus_flag, bool(self._info.get("CDISpecDirs")))
+
+    def _configured_runtimes(self) -> set[str]:
+        try:
+            return set(json.loads(self.machine.look(read=[_DAEMON_SETTINGS])[_DAEMON_SETTINGS])["runtimes"])
+        except (KeyError, TypeError, ValueError):
+            return set()
+
+
+def root_folder(chosen: Path | None = None) -> Path | None:
+    """Where the host's files are, if not at `/`."""
+    named = chosen or os.environ.get("KILN_HOST_ROOT")
+    if named and not os.path.isdir(named):
+        raise BadInput("host.root", f"the host's root, {named}, is not a folder", "Correct --root or KILN_HOST_ROOT.")
+    return Path(named) if named else None
+
+
+def local(root: Path | None = None) -> Host:
+    return Host(root_folder(root), None)
+
+
+def of_engine(engine: Engine) -> Host:
+    return Host(root_folder(), engine)

@@ -1,0 +1,59 @@
+"""Finding dead sources before a base of many gigabytes is pulled, and naming them all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import requests
+from packaging.version import Version
+
+from kiln.formats.references import Reference
+from kiln.site import http
+from kiln.store import download
+from kiln.store.indexes import Sources
+from kiln.util.errors import Finding, Unavailable
+
+
+def require_indexes(sources: Sources, known: Collection[str]) -> None:
+    """Ask each index for one of the pins that it will have to serve. Those in `known` are locked already."""
+    stack = sources.stack
+    asked = {
+        stack.index_of(name): name
+        for name, version in reversed(stack.pins.items())
+        if not (stack.settings.adopt or name in known or sources.in_stack_folders(name))
+        and not (Version(version).local and sources.in_local_folders(name))
+    }
+
+    def faults_of(index: str) -> list[Finding]:
+        try:
+            any(sources.on_index(index, asked[index]))
+        except Unavailable as error:
+            return error.findings
+        return []
+
+    if findings := [finding for faults in download.in_parallel(faults_of, sorted(asked)) for finding in faults]:
+        raise Unavailable.of([*_registry_faults(sources), *findings])
+
+
+def _registry_faults(sources: Sources) -> list[Finding]:
+    """Whoever lacks one vendor's index often lacks its registry too. Only the engine's pull settles that."""
+    stack, site = sources.stack, sources.site
+    source = Reference.parse(site.mirrored(stack.base))
+    # A name with no registry may be a local image's.
+    if stack.bootstrap or site.offline or source.registry == "docker.io":
+        return []
+    try:
+        site.session.get(f"{'http' if site.is_insecure(source.registry) else 'https'}://{source.registry}/v2/")
+    except requests.exceptions.SSLError:
+        return []  # something answers, and engines have authorities of their own
+    except requests.RequestException as error:
+        registry = Reference.parse(stack.base).registry
+        return [
+            Finding(
+                "error",
+                "base.unreachable",
+                f"cannot reach the registry of {source}: {http.explain(error)}",
+                f'Name a mirror in {site.file_name}: [images] "{registry}" = "host/path".',
+            )
+        ]
+    return []

@@ -1,0 +1,1 @@
+"""`kiln doctor` and `kiln clean`."""

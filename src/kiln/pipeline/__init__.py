@@ -1,1 +1,0 @@
-"""The one place that chains the steps: check, lock, fetch, render, build, self-test, tag."""

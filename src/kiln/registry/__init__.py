@@ -1,0 +1,1 @@
+"""Registries, through oras, and signatures, through cosign."""

@@ -1,0 +1,1 @@
+"""Tags, and images in registries: `kiln push`, `pull` and `promote`."""

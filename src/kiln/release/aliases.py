@@ -1,0 +1,106 @@
+"""Moving an alias in a registry, one platform at a time.
+
+What an alias holds depends only on its images: the one manifest, or an index of one for each platform. So a
+promotion keeps the candidate's digest, and a rollback brings back the very digest that was there.
+
+Registries cannot compare and swap, so a write may bury another machine's. Each machine therefore announces its
+move in its platform's journal first, and stops only once it has seen the alias agree with every journal.
+Whoever writes last looks last, and puts back what it buried.
+"""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime, timedelta, timezone
+
+from kiln.registry import cosign
+from kiln.registry.oras import INDEX, Descriptor, Manifest, Repository
+from kiln.release import published
+from kiln.release.journal import Journal
+from kiln.release.published import Published
+from kiln.release.tags import Move
+from kiln.util import home, platforms, progress
+from kiln.util.errors import Unavailable
+from kiln.util.files import short_hash
+from kiln.util.platforms import Platform
+
+Members = dict[str, Descriptor]  # by architecture
+
+_ATTEMPTS = 10
+# An older move is over. Where the alias disagrees with it, somebody has withdrawn that image by hand.
+_UNDER_WAY = timedelta(minutes=10)
+
+
+def move(image: Published, alias: str, action: str) -> str:
+    """Give the alias this image for its platform. Returns the digest that the alias then holds."""
+    repository, digest = image.repository, image.manifest.digest
+    name = repository.reference(alias)
+    with home.locked(f"alias-{short_hash(name)}", waiting_for=f"another kiln to move {alias}"):
+        since = (datetime.now(timezone.utc) - _UNDER_WAY).strftime("%Y-%m-%dT%H:%M:%SZ")
+        previous = _digest_for(image.platform, repository, repository.manifest(alias))
+        Journal(repository, alias, image.platform).announce(Move.now(action, image.immutable_tag, digest, previous))
+        settled = _settle(image, alias, since)
+    if (holder := _digest_for(image.platform, repository, settled)) != digest:
+        raise Unavailable(
+            "alias.overtaken",
+            f"another machine moved {name} for {image.platform} at the same moment, to {holder}",
+            f"See `kiln promote --history {name}`, and run it again if this image should hold the alias.",
+        )
+    return settled.digest
+
+
+def history(repository: Repository, alias: str, platform: Platform) -> list[Move]:
+    """The alias's moves on one platform, oldest first."""
+    return Journal(repository, alias, platform).made(_digest_for(platform, repository, repository.manifest(alias)))
+
+
+def _settle(image: Published, alias: str, since: str) -> Manifest:
+    """Write the alias until it holds every move that was announced since then."""
+    repository, stored = image.repository, None
+    for _ in range(_ATTEMPTS):
+        current = repository.manifest(alias)
+        members = {image.platform.arch: image.descriptor} | _members(repository, current)
+        members |= _announced(repository, alias, since, members)
+        wanted = _manifest_of(repository, members)
+        if wanted.is_index and wanted != stored:
+            repository.put_manifest(stored := wanted)
+            others = [each["digest"] for each in members.values() if each["digest"] != image.manifest.digest]
+            cosign.sign_index(repository, wanted.digest, others)
+        if wanted == current:
+            return wanted
+        # Signing takes a while. Looking again makes it rare that a node sees a platform missing, even briefly.
+        if repository.manifest(alias) == current:
+            repository.put_manifest(wanted, alias)
+        else:
+            progress.say(f"another machine moved {alias} meanwhile; merging")
+    raise Unavailable("alias.busy", f"{repository.reference(alias)} keeps moving", "Run it again.")
+
+
+def _announced(repository: Repository, alias: str, since: str, known: Members) -> Members:
+    """The image that each platform's latest move names, where that is recent and not among the known."""
+    found = {}
+    for platform in platforms.PLATFORMS:
+        for last in Journal(repository, alias, platform).written()[-1:]:
+            is_news = last.time >= since and last.digest != known.get(platform.arch, {}).get("digest")
+            if is_news and (image := published.find(repository, last.digest, platform)):
+                found[platform.arch] = image.descriptor
+    return found
+
+
+def _members(repository: Repository, manifest: Manifest | None) -> Members:
+    if manifest and manifest.is_index:
+        return published.members(manifest)
+    image = published.of_manifest(repository, manifest) if manifest else None
+    return {image.platform.arch: image.descriptor} if image else {}
+
+
+def _digest_for(platform: Platform, repository: Repository, manifest: Manifest | None) -> str | None:
+    return _members(repository, manifest).get(platform.arch, {}).get("digest")
+
+
+def _manifest_of(repository: Repository, members: Members) -> Manifest:
+    entries = [members[arch] for arch in sorted(members)]
+    if len(entries) == 1:
+        return published.require(repository, entries[0]["digest"], None).manifest
+    content = {"schemaVersion": 2, "mediaType": INDEX, "manifests": entries}
+    return Manifest(json.dumps(content, sort_keys=True).encode())

@@ -1,0 +1,47 @@
+"""The documents that travel with an image, and the rule that it travels only with a passing report."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from kiln.engine.client import Engine, Image
+from kiln.formats import lockfile, reports
+from kiln.formats.reports import Report
+from kiln.registry.oras import Artifact
+from kiln.release import provenance, sbom
+from kiln.release.contents import Contents
+from kiln.util.errors import Refused
+
+REPORT = "application/vnd.torchkiln.report.v1+json"
+LOCK = "application/vnd.torchkiln.lock.v1+toml"
+
+
+def passing_report(engine: Engine, image: Image, name: str) -> Report:
+    report = reports.stored(engine.config_digest(image))
+    if report is None:
+        raise Refused("evidence.missing", f"{name} has no self-test report here", f"Run `kiln test {name}`.")
+    if report["verdict"] not in reports.PASSING:
+        raise Refused(
+            "evidence.failed",
+            f"the latest self-test of {name} is {reports.summary(report)}",
+            f"Mend what `kiln test {name}` shows, and build again.",
+        )
+    return report
+
+
+def of_report(report: Report) -> Artifact:
+    return Artifact(REPORT, "report.json", _json(report))
+
+
+def of_contents(contents: Contents, name: str, digest: str) -> list[Artifact]:
+    """Lock, SBOM and provenance. `name` and `digest` are what the image goes by where they are kept."""
+    return [
+        Artifact(LOCK, "stack.lock", lockfile.dumps(lockfile.Lock(lockfile.FORMAT, [contents.target])).encode()),
+        Artifact(sbom.MEDIA_TYPE, "sbom.cdx.json", _json(sbom.document(contents))),
+        Artifact(provenance.MEDIA_TYPE, "provenance.json", _json(provenance.statement(contents, name, digest))),
+    ]
+
+
+def _json(document: dict[str, Any]) -> bytes:
+    return json.dumps(document, indent=1).encode() + b"\n"

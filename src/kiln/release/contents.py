@@ -1,0 +1,92 @@
+"""What an image that kiln built holds, read from the image itself."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kiln.build.plan import MANIFEST_FORMAT, MANIFEST_PATH
+from kiln.engine import container
+from kiln.engine.client import Engine, Image
+from kiln.formats.lockfile import Target
+from kiln.util import progress, toml
+from kiln.util.errors import BadInput
+
+_RPM_QUERY = r"%{NAME} %{VERSION}-%{RELEASE} %{ARCH}\n"
+
+
+class OsPackage(NamedTuple):
+    kind: str  # deb or rpm, as a package URL spells it
+    name: str
+    version: str
+    arch: str
+
+
+@dataclass(frozen=True)
+class Contents:
+    digest: str  # of the config
+    created: str
+    manifest: dict[str, Any]
+    target: Target
+    system: dict[str, str]  # os-release
+    os_packages: list[OsPackage]
+
+
+def read(engine: Engine, image: Image) -> Contents:
+    manifest = manifest_of(engine, image)
+    if manifest is None:
+        raise BadInput("image.foreign", f"{image.id} has no {MANIFEST_PATH}", "Name an image that kiln built.")
+    return Contents(
+        engine.config_digest(image),
+        re.sub(r"\.\d+", "", image.details["Created"]),  # engines round the fraction differently
+        manifest,
+        toml.convert(manifest["lock"], Target, MANIFEST_PATH),
+        _system(engine, image),
+        os_packages(engine, image),
+    )
+
+
+def manifest_of(engine: Engine, image: Image) -> dict[str, Any] | None:
+    data = container.read_file(engine, image, MANIFEST_PATH)
+    if data is None:
+        return None
+    manifest = dict(json.loads(data))
+    toml.require_format(manifest, MANIFEST_FORMAT, f"{MANIFEST_PATH} in {image.id}")
+    return manifest
+
+
+def python_packages(target: Target) -> dict[str, str]:
+    return target.versions | {project.name: project.version for project in target.projects}
+
+
+def os_packages(engine: Engine, image: Image) -> list[OsPackage]:
+    if status := container.read_file(engine, image, "/var/lib/dpkg/status"):
+        return debian_packages(status.decode(errors="replace"))
+    try:
+        outcome = container.capture(engine, container.Container(image.id, ["rpm", "-qa", "--qf", _RPM_QUERY]))
+    except container.CannotStart:
+        outcome = None
+    if outcome is None or outcome.status:
+        progress.say("warning: the image has neither dpkg's database nor a working rpm, so no OS package is listed")
+        return []
+    rows = (line.split() for line in outcome.stdout.decode(errors="replace").splitlines())
+    return sorted({OsPackage("rpm", *row) for row in rows if len(row) == 3})
+
+
+def debian_packages(status: str) -> list[OsPackage]:
+    stanzas = (dict(re.findall(r"^([\w-]+): (.*)$", stanza, re.M)) for stanza in status.split("\n\n"))
+    return sorted(
+        OsPackage("deb", fields["Package"], fields["Version"], fields["Architecture"])
+        for fields in stanzas
+        if fields.get("Status", "").endswith(" installed")
+    )
+
+
+def _system(engine: Engine, image: Image) -> dict[str, str]:
+    # Whichever of the two is a link reads as absent.
+    files = (container.read_file(engine, image, f"{folder}/os-release") for folder in ("/usr/lib", "/etc"))
+    words = shlex.split(next(filter(None, files), b"").decode(errors="replace"), comments=True)
+    return dict(word.partition("=")[::2] for word in words)

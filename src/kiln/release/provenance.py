@@ -1,0 +1,55 @@
+"""What an image was built from, as an in-toto statement with a SLSA provenance predicate.
+
+It restates the manifest that the build left in the image, so it stays true when another machine pushes.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kiln.release.contents import Contents
+from kiln.release.sbom import python_url
+
+MEDIA_TYPE = "application/vnd.in-toto+json"
+
+
+def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
+    manifest, target = contents.manifest, contents.target
+    wheels = [
+        {
+            "name": package.file,
+            "uri": python_url(package.name, package.version),
+            "digest": {"sha256": package.sha256},
+            "annotations": {"index": package.index, "layer": package.layer},
+        }
+        for package in (*target.packages, *target.tools)
+    ]
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [{"name": name, "digest": _digest_set(digest)}],
+        "predicateType": "https://slsa.dev/provenance/v1",
+        "predicate": {
+            "buildDefinition": {
+                "buildType": "urn:torchkiln:build:1",
+                "externalParameters": {"stack": manifest["stack"], "platform": manifest["platform"]},
+                "resolvedDependencies": [_base(manifest["base"]), *wheels],
+            },
+            "runDetails": {
+                "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest["kiln"]}},
+                "metadata": {"finishedOn": contents.created},
+                "byproducts": [{"name": "config", "digest": _digest_set(contents.digest)}],
+            },
+        },
+    }
+
+
+def _base(base: dict[str, Any]) -> dict[str, Any]:
+    described = {"name": "base", "annotations": {"kind": base["kind"]}}
+    if base["kind"] == "bootstrap":
+        return described | {"uri": f"urn:torchkiln:bootstrap:debian:{base['suite']}"}
+    return described | {"uri": f"docker://{base['ref']}", "digest": _digest_set(base["digest"])}
+
+
+def _digest_set(digest: str) -> dict[str, str]:
+    algorithm, _, value = digest.partition(":")
+    return {algorithm: value}

@@ -1,0 +1,72 @@
+"""From a tested image in the engine to an alias in a registry. The alias moves last, so a kill leaves it whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kiln.engine.client import Engine, Image
+from kiln.engine.push import push
+from kiln.formats.reports import Report
+from kiln.registry import cosign
+from kiln.registry.oras import Artifact, Repository
+from kiln.release import aliases, attestations, contents, published, tags
+from kiln.release.published import Published
+from kiln.util import progress
+from kiln.util.errors import Refused
+
+
+@dataclass(frozen=True)
+class Release:
+    image: Published
+    report: Report
+    alias: str
+    alias_digest: str  # the image's own, or that of an index with other platforms
+
+    @property
+    def tags(self) -> list[str]:
+        return [self.image.repository.reference(tag) for tag in (self.image.immutable_tag, self.alias)]
+
+
+def publish(engine: Engine, name: str, prefix: str) -> Release:
+    image = engine.require_image(name)
+    names = tags.Names.of(image)
+    report = attestations.passing_report(engine, image, name)
+    cosign.require_keys(engine.site)
+    held = contents.read(engine, image)
+    tags.apply(engine, image, report, alias=False)
+
+    repository = Repository(f"{prefix}/{names.vendor}", engine.site)
+    uploaded = upload(engine, image, repository, names.immutable(held.digest))
+    documents = attestations.of_contents(held, repository.name, uploaded.manifest.digest)
+    attach(uploaded, [*documents, attestations.of_report(report)])
+    return release(uploaded, report, "push")
+
+
+def upload(engine: Engine, image: Image, repository: Repository, tag: str) -> Published:
+    """Put the image under a tag that never moves. One that is there stays, however another engine packed it."""
+    uploaded = published.find(repository, tag, None)
+    if uploaded is None:
+        push(engine, image, repository.reference(tag))
+        uploaded = published.require(repository, tag, image.platform)
+    if uploaded.config_digest != engine.config_digest(image):
+        raise Refused(
+            "push.tag-taken",
+            f"{repository.reference(tag)} holds another image ({uploaded.config_digest}), and that tag never moves",
+            "Find out what put it there, and delete the tag.",
+        )
+    return uploaded
+
+
+def attach(image: Published, artifacts: list[Artifact]) -> None:
+    """Each document is signed too, or whoever can write to the registry could add a verdict to a signed image."""
+    with progress.step("attach the evidence"):
+        attached = [image.repository.attach(artifact, image.manifest.digest) for artifact in artifacts]
+        cosign.sign(image.repository, [*attached, image.manifest.digest])
+
+
+def release(image: Published, report: Report, action: str) -> Release:
+    """Move the alias that the report earns, once the registry shows a node what it needs to see."""
+    if published.report_of(image)["verdict"] == "failed":
+        raise published.failed_on_a_card(image)
+    alias = image.names.alias(report["verdict"])
+    return Release(image, report, alias, aliases.move(image, alias, action))

@@ -1,0 +1,59 @@
+"""An image's OS and Python packages as a CycloneDX 1.6 document. The same image gives the same bytes."""
+
+from __future__ import annotations
+
+import uuid
+from typing import Any
+from urllib.parse import quote
+
+from kiln.build.plan import LABEL
+from kiln.release.contents import Contents, OsPackage, python_packages
+
+MEDIA_TYPE = "application/vnd.cyclonedx+json"
+
+
+def python_url(name: str, version: str) -> str:
+    return f"pkg:pypi/{name}@{quote(version, safe='')}"
+
+
+def document(contents: Contents) -> dict[str, Any]:
+    kiln_version, system = contents.manifest["kiln"], contents.system
+    components = [
+        {"type": "operating-system", "name": system.get("ID", "linux"), "version": system.get("VERSION_ID", "")},
+        *(_os_package(package, system) for package in contents.os_packages),
+        *(_python_package(name, version, contents) for name, version in python_packages(contents.target).items()),
+        {"type": "library", "name": "kiln-compat", "version": kiln_version},
+    ]
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, contents.digest).urn,
+        "version": 1,
+        "metadata": {
+            "timestamp": contents.created,
+            "tools": {"components": [{"type": "application", "name": "torchkiln", "version": kiln_version}]},
+            "component": {"type": "container", "name": contents.manifest["stack"]["id"], "version": contents.digest},
+        },
+        "components": components,
+    }
+
+
+def _os_package(package: OsPackage, system: dict[str, str]) -> dict[str, Any]:
+    distribution = system.get("ID", "linux").lower()
+    release = quote(f"{distribution}-{system.get('VERSION_ID', '')}".rstrip("-"))
+    name, version = quote(package.name), quote(package.version, safe=":")
+    url = f"pkg:{package.kind}/{distribution}/{name}@{version}?arch={quote(package.arch)}&distro={release}"
+    return _library(package.name, package.version, url)
+
+
+def _python_package(name: str, version: str, contents: Contents) -> dict[str, Any]:
+    component = _library(name, version, python_url(name, version))
+    # An adopted image's packages and local projects have no locked file.
+    if locked := next((package for package in contents.target.packages if package.name == name), None):
+        component["hashes"] = [{"alg": "SHA-256", "content": locked.sha256}]
+        component["properties"] = [{"name": f"{LABEL}.index", "value": locked.index}]
+    return component
+
+
+def _library(name: str, version: str, url: str) -> dict[str, Any]:
+    return {"type": "library", "bom-ref": url, "name": name, "version": version, "purl": url}

@@ -1,1 +1,0 @@
-"""Images on their way elsewhere: registries, evidence, signatures and bundles."""

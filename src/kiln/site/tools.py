@@ -1,0 +1,106 @@
+"""Helper programs: the host's own where it has them, else a pinned private copy from conda-forge."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any
+
+from kiln.site.config import Site
+from kiln.util import home, processes, progress
+from kiln.util.errors import Unavailable
+from kiln.util.files import short_hash
+
+# Program to the conda-forge packages that provide it.
+PACKAGES = {
+    "podman": ("podman=5.8.2", "runc"),
+    "docker-buildx": ("docker-buildx=0.34",),
+    "gpgv": ("gnupg",),
+    "oras": ("oras=1.2.3",),
+    "cosign": ("cosign=3.0.4",),
+}
+# An older oras prints no JSON. An older cosign asks Sigstore's servers even when it is given a key.
+_OLDEST = {"oras": (1, 2, 0), "cosign": (3, 0, 4)}
+
+
+def program(name: str, site: Site) -> Path:
+    found = shutil.which(name)
+    return Path(found) if found and _is_recent(name, found) else private_prefix(name, site) / "bin" / name
+
+
+@cache
+def _is_recent(name: str, path: str) -> bool:
+    if name not in _OLDEST:
+        return True
+    version = re.search(r"Version:\s+v?(\d+)\.(\d+)\.(\d+)", processes.run([path, "version"]).stdout)
+    return version is not None and tuple(map(int, version.groups())) >= _OLDEST[name]
+
+
+def loaded_channel() -> Path:
+    """The conda channel that came in a bundle, for a site that reaches no other."""
+    return home.root() / "tools" / "channel"
+
+
+def prefix_of(name: str) -> Path:
+    return home.root() / "tools" / f"{name}-{short_hash(*PACKAGES[name])[:8]}"
+
+
+def private_prefix(name: str, site: Site) -> Path:
+    """The private installation of a program, made on first use."""
+    prefix = prefix_of(name)
+    # Packages embed their prefix, so it cannot be installed elsewhere and renamed: a marker says it is whole.
+    marker = prefix / ".complete"
+    if marker.exists():
+        return prefix
+    with home.locked(f"tool-{name}", waiting_for=f"another kiln to install {name}"):
+        if not marker.exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            with progress.step(f"install {name} under {prefix.parent}"):
+                _install(name, prefix, site)
+            marker.touch()
+    return prefix
+
+
+def packages(name: str, subdir: str, site: Site) -> list[dict[str, Any]]:
+    """The channel's records of what a program needs on one conda platform, such as linux-64."""
+    result = _conda("solve", subdir, list(PACKAGES[name]), _channel(site), site)
+    if result.returncode:
+        raise _failure(f"find {name} for {subdir} on", result.stderr, site)
+    return list(json.loads(result.stdout))
+
+
+def _install(name: str, prefix: Path, site: Site) -> None:
+    specs, loaded = list(PACKAGES[name]), loaded_channel()
+    if loaded.exists() and _conda("install", str(prefix), specs, loaded.as_uri(), site).returncode == 0:
+        return
+    channel = _channel(site)
+    if site.offline and not channel.startswith("file:"):
+        raise Unavailable("offline", f"{name} is not installed, and --offline was given", _fix(site))
+    result = _conda("install", str(prefix), specs, channel, site)
+    if result.returncode:
+        raise _failure(f"install {name} from", result.stderr, site)
+
+
+def _channel(site: Site) -> str:
+    return site.location(site.settings.conda_forge) if site.settings.conda_forge else "conda-forge"
+
+
+def _conda(verb: str, where: str, specs: list[str], channel: str, site: Site) -> CompletedProcess[str]:
+    # In a process of its own, the channel's index does not stay in this one's memory.
+    environment = {**os.environ, "KILN_CHANNEL": channel, "SSL_CERT_FILE": str(site.ca_bundle)}
+    command = [sys.executable, "-m", "kiln.site.conda", verb, where, str(home.folder("cache", "conda")), *specs]
+    return processes.run(command, env=environment)
+
+
+def _failure(action: str, stderr: str, site: Site) -> Unavailable:
+    return Unavailable("tools.install", f"cannot {action} conda-forge: {' '.join(stderr.split())[-500:]}", _fix(site))
+
+
+def _fix(site: Site) -> str:
+    return f"Install it on this host, or set conda_forge to a mirror or folder in {site.file_name}."

@@ -1,0 +1,158 @@
+"""Checks on the values of one stack file, made while that file can still be named in the message."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any, NoReturn
+
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from kiln.formats.references import Reference
+from kiln.stack import requirements
+from kiln.stack.schema import DTYPES, PACKAGE_CHECKS
+from kiln.util.errors import BadInput, nearest
+
+_APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[A-Za-z0-9.+:~*-]+)?")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
+_PATH_KEYS = ("wheels", "projects", "tests", "kernels", "requirement_files")
+
+
+def normalised(data: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The file's settings with names in their standard form, paths absolute and requirement files read."""
+    return _Normaliser(path).settings(data)
+
+
+class _Normaliser:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def refuse(self, key: str, problem: str, fix: str) -> NoReturn:
+        raise BadInput("stack.value", f"{self.path}: `{key}`: {problem}", fix)
+
+    def settings(self, given: dict[str, Any]) -> dict[str, Any]:
+        data = dict(given)
+        self.check_scalars(data)
+        if "name" in data:
+            data["name"] = unicodedata.normalize("NFC", data["name"])
+        self.check_environment(data)
+        self.check_limits(data.get("selftest", {}))
+        for key in ("pins", "pin_index", "provides", "overlays"):
+            if key in data:
+                data[key] = self.package_table(key, data[key])
+        if "waive" in data:
+            data["waive"] = self.waivers(data["waive"])
+        for key in _PATH_KEYS:
+            if key in data:
+                data[key] = [self.existing(key, entry) for entry in data[key]]
+        for key in ("constraints", "overrides"):
+            for line in data.get(key, []):
+                requirements.parse(line, f"{self.path}: `{key}`")
+        listed = requirements.Listed()
+        for line in data.pop("requirements", []):
+            listed.add(line, self.path.parent, f"{self.path}: `requirements`")
+        for file in data.pop("requirement_files", []):
+            listed.add_file(Path(file))
+        for key, entries in vars(listed).items():
+            data[key] = [*data.get(key, []), *entries]
+        if "when" in data:
+            data["when"] = [self.settings(table) for table in data["when"]]
+        return data
+
+    def check_scalars(self, data: dict[str, Any]) -> None:
+        if not re.fullmatch(r"3\.[1-9]\d", data.get("python", "3.10")):
+            self.refuse("python", f"{data['python']!r} is not a Python release", 'Write it as in "3.11".')
+        if not re.fullmatch(r"\w[\w.-]*", data.get("sdk", "0"), re.ASCII):
+            self.refuse("sdk", f"{data['sdk']!r} is not a version", 'Write it as in "9.1.0".')
+        if not data.get("name", "x").strip() or _UNPRINTABLE.search(data.get("name", "")):
+            self.refuse("name", "it must be one line of text", "Give a short name, or remove the key.")
+        try:
+            Reference.parse(re.sub(r"\{(sdk|python|chip)\}", "x", data.get("base", "x")))
+        except ValueError:
+            self.refuse("base", f"{data['base']!r} is not an image", "Write [registry/]name[:tag][@digest].")
+        for package in data.get("apt", []):
+            if not _APT_PACKAGE.fullmatch(package):
+                self.refuse("apt", f"{package!r} is not a package", "Give one name or name=version an entry.")
+
+    def check_environment(self, data: dict[str, Any]) -> None:
+        if "PATH" in data.get("env", {}):
+            self.refuse(
+                "env.PATH",
+                "values are literal, so this would drop the image's own PATH",
+                'Prepend to it instead: [paths] PATH = ["/my/bin"].',
+            )
+        for table in ("env", "paths"):
+            for name, value in data.get(table, {}).items():
+                key = f"{table}.{name}"
+                if not _VARIABLE.fullmatch(name):
+                    self.refuse(key, "this is not a variable's name", "Use letters, digits and underscores.")
+                if value is True:
+                    self.refuse(key, "a value is text", "Put it in quotes.")
+                if value and _UNPRINTABLE.search("".join(value)):
+                    self.refuse(key, "a Dockerfile cannot hold a line break", "Keep the value to one line.")
+
+    def check_limits(self, selftest: dict[str, Any]) -> None:
+        if not 0 < selftest.get("timeout", 1) < math.inf:
+            self.refuse("selftest.timeout", f"{selftest['timeout']} is no time limit", "Give seconds, as in 600.")
+        for dtype, share in selftest.get("tolerances", {}).items():
+            key = f"selftest.tolerances.{dtype}"
+            if dtype not in DTYPES:
+                self.refuse(key, "no check uses this dtype", nearest(dtype, DTYPES))
+            if not 0 <= share < 1:  # at 1, a result of all zeros would pass
+                fix = "Write 5% as 0.05. To let a check fail, name it under [waive]."
+                self.refuse(key, f"{share} is not a share from 0 to below 1", fix)
+
+    def waivers(self, table: dict[str, str]) -> dict[str, str]:
+        result = {}
+        for name, reason in table.items():
+            key = f"waive.{name}"
+            if not reason.strip():
+                self.refuse(key, "a waiver needs a reason", "Say why it is safe.")
+            check, bracket, package = name.partition("[")
+            if bracket and check.startswith("image."):  # in the other tiers, brackets hold a check's parameter
+                if check not in PACKAGE_CHECKS or not package.endswith("]"):
+                    choices = ", ".join(f"{each}[NAME]" for each in PACKAGE_CHECKS)
+                    self.refuse(key, "this is no waiver for one package", f"Write one of {choices}.")
+                name = f"{check}[{self.package_name(key, package[:-1])}]"
+            result[name] = reason
+        return result
+
+    def package_table(self, key: str, table: dict[str, Any]) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for spelt, value in table.items():
+            where = f"{key}.{spelt}"
+            name = self.package_name(where, spelt)
+            if name in result:
+                self.refuse(where, f"{name} is given twice, in two spellings", "Keep one.")
+            if value is True:
+                self.refuse(where, "true means nothing here", "Give a quoted value, or false to remove it.")
+            if value is not False and key == "pins":
+                value = self.exact_version(where, value)
+            elif value is not False and key != "pin_index":
+                value = self.package_name(where, value)
+            result[name] = value
+        return result
+
+    def package_name(self, key: str, name: str) -> str:
+        try:
+            return canonicalize_name(name, validate=True)
+        except InvalidName:
+            self.refuse(key, f"{name!r} is not a package's name", "Give the bare name.")
+
+    def exact_version(self, key: str, text: str) -> str:
+        try:
+            return str(Version(text.strip().removeprefix("==")))
+        except InvalidVersion:
+            self.refuse(key, f"{text!r} is not an exact version", "Give one version; ranges go in `requirements`.")
+
+    def existing(self, key: str, entry: str) -> str:
+        path = os.path.normpath(self.path.parent / os.path.expanduser(entry))
+        if not (os.path.isdir if key == "wheels" else os.path.exists)(path):
+            noun = "folder" if key == "wheels" else "file or folder"
+            self.refuse(key, f"there is no {noun} {path}", "Paths are relative to the stack file.")
+        return path

@@ -1,0 +1,135 @@
+"""Which folder or index offers a wheel. A logical index has its makers' address until the site maps it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urldefrag
+
+import requests
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from kiln.site import http
+from kiln.site.config import Site
+from kiln.site.urls import local_path
+from kiln.stack.schema import PUBLIC, Stack
+from kiln.store.download import Source
+from kiln.util.errors import BadInput, Unavailable
+
+WHEEL_FOLDERS = "wheels"  # the logical index of what came from the stack's own `wheels`
+
+
+class Sources:
+    def __init__(self, stack: Stack, site: Site) -> None:
+        self.stack = stack
+        self.site = site
+        self._pages: dict[str, dict[str | None, list[Source]]] = {}
+
+    def in_stack_folders(self, name: str) -> list[Source]:
+        return [each for folder in self.stack.settings.wheels for each in self._offers(Path(folder).as_uri(), name)]
+
+    def in_local_folders(self, name: str) -> list[Source]:
+        """The stack's wheel folders, then the site's."""
+        links = [link for link in self.site.python.find_links if local_path(link)]
+        return [*self.in_stack_folders(name), *(each for link in links for each in self._offers(link, name))]
+
+    def on_index(self, index: str, name: str) -> Iterator[list[Source]]:
+        """What each of the index's addresses offers, asking the next only when the caller needs more."""
+        if index == WHEEL_FOLDERS:
+            yield self.in_stack_folders(name)
+            return
+        for page in self._project_pages(index, name):
+            if self.site.offline and not local_path(page):
+                continue
+            try:
+                yield self._offers(page, name)
+            except requests.RequestException as error:
+                raise Unavailable(
+                    "index.unreachable",
+                    f"cannot read the `{index}` index at {page}: {http.explain(error)}",
+                    f'Name a mirror or a folder of wheels in {self.site.file_name}: [indexes] {index} = "...".',
+                ) from error
+
+    def of_locked_file(self, name: str, file: str, sha256: str, index: str) -> Iterator[Source]:
+        """Sources for a file whose hash is known, local ones first."""
+        for source in self.in_local_folders(name):
+            if source.file == file:
+                yield replace(source, sha256=sha256)
+        namesakes = []
+        for offers in self.on_index(index, name):
+            for source in (each for each in offers if each.file == file):
+                if source.sha256 in (None, sha256):
+                    yield replace(source, sha256=sha256)
+                else:  # last, to be refused by hash if no other address has the right bytes
+                    namesakes.append(replace(source, sha256=sha256))
+        yield from namesakes
+
+    def _project_pages(self, index: str, name: str) -> list[str]:
+        if index != PUBLIC:
+            return _pages_of(self._address(index), name)
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+        python = self.site.python
+        addresses = [] if python.no_index else [*python.extras, python.default or PYPI_SIMPLE_ENDPOINT]
+        return [*python.find_links, *(page for address in addresses for page in _pages_of(address, name))]
+
+    def _address(self, index: str) -> str:
+        if index in self.site.settings.indexes:
+            return self.site.location(self.site.settings.indexes[index])
+        if index in self.stack.vendor.indexes:
+            return self.stack.vendor.indexes[index]
+        raise BadInput(
+            "index.unknown",
+            f"the stack takes a pin from the index `{index}`, which has no address",
+            f'Give it one in {self.site.file_name}: [indexes] {index} = "https://...".',
+        )
+
+    def _offers(self, page: str, name: str) -> list[Source]:
+        if page not in self._pages:
+            local = local_path(page)
+            by_project: dict[str | None, list[Source]] = {}
+            for source in _read_local(local) if local else self._read_remote(page, name):
+                by_project.setdefault(project_of(source.file), []).append(source)
+            self._pages[page] = by_project
+        return self._pages[page].get(name, [])
+
+    def _read_remote(self, page: str, name: str) -> list[Source]:
+        from pypi_simple import ACCEPT_ANY, ProjectPage
+
+        response = self.site.session.get(page, headers={"Accept": ACCEPT_ANY})
+        if response.status_code == requests.codes.not_found:
+            return []
+        response.raise_for_status()
+        try:
+            packages = ProjectPage.from_response(response, name).packages
+        except ValueError as error:
+            raise requests.RequestException("its answer is not a package index") from error
+        return [Source(p.filename, p.url, p.digests.get("sha256"), p.requires_python) for p in packages]
+
+
+def project_of(file: str) -> str | None:
+    """The project that a wheel's file name belongs to; None for any other name, or one with a path in it."""
+    with suppress(InvalidWheelFilename):
+        return None if "/" in file else parse_wheel_filename(file)[0]
+    return None
+
+
+def _pages_of(address: str, name: str) -> list[str]:
+    """A folder may be laid out as an index or hold wheels directly."""
+    page = f"{address.rstrip('/')}/{name}/"
+    return [page, address] if local_path(address) else [page]
+
+
+def _read_local(path: Path) -> list[Source]:
+    page = path / "index.html" if path.is_dir() else path
+    found = [Source(wheel.name, wheel.as_uri()) for wheel in sorted(path.glob("*.whl"))]
+    if not found and page.is_file() and ".whl" in (html := page.read_text(errors="replace")):
+        from pypi_simple import RepositoryPage
+
+        for link in RepositoryPage.from_html(html, base_url=page.as_uri()).links:
+            url, fragment = urldefrag(link.url)
+            sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
+            found.append(Source(link.text, url, sha256, link.get_str_attrib("data-requires-python")))
+    return found

@@ -1,0 +1,15 @@
+"""Files by hash: where they are looked for, how they arrive, and what is checked inside them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from kiln.util import home
+
+
+def root() -> Path:
+    return home.root() / "store"
+
+
+def path_of(sha256: str, file: str) -> Path:
+    return root() / sha256 / file

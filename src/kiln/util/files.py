@@ -1,0 +1,112 @@
+"""Reading files as people save them, and writing them so that a kill leaves the old one or the new."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kiln.util.errors import BadInput
+
+MIB = 1024 * 1024
+
+
+def read_text(path: Path, limit: int = MIB) -> str:
+    """The text of a UTF-8 or UTF-16 file of at most `limit` bytes, with Unix line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput("file.unreadable", f"{path}: {error.strerror}", "Check the path and its permissions.") from error
+    if len(data) > limit:
+        raise BadInput(
+            "file.too-large",
+            f"{path}: larger than {limit // MIB} MiB, the limit for this kind of file",
+            "Check that this is the file you meant.",
+        )
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            "file.encoding", f"{path}: line {line} is neither UTF-8 nor UTF-16", "Save the file as UTF-8."
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a mark, UTF-16 shows by the zero half of its first character.
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8-sig")
+
+
+def require_replaceable(path: Path) -> None:
+    """A rename would take the place of a pipe, or even of /dev/null."""
+    if path.exists() and not path.is_file():
+        raise BadInput("usage", f"cannot write {path}: it is not a plain file", "Name another file.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that becomes `path` if the block ends well, and is removed otherwise."""
+    require_replaceable(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sha256_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(MIB):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def short_hash(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, Path]:
+    """Every file under `root` by its relative name, leaving out bytecode and what `skip` names."""
+    found = {}
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        subfolders[:] = sorted(name for name in subfolders if _is_source(here / name) and not skip(here / name))
+        prefix = folder[len(str(root)) + 1 :]
+        for name in sorted(names):
+            path = here / name
+            if not skip(path) and path.is_file():
+                found[os.path.join(prefix, name)] = path
+    return found
+
+
+def _is_source(folder: Path) -> bool:
+    """A link is followed to shared code, but not to a disk of models, and not in a circle."""
+    if not folder.is_symlink():
+        return folder.name != "__pycache__"
+    target = folder.resolve()
+    return any(target.glob("*.py")) and not any(above.resolve().is_relative_to(target) for above in folder.parents)
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if abs(size) < 1000:
+            return f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"

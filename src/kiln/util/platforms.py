@@ -1,0 +1,32 @@
+"""The platforms that kiln builds for, under the name that each tool has for them."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from kiln.util.errors import BadInput, nearest
+
+
+class Platform(NamedTuple):
+    name: str  # as engines spell it
+    arch: str  # as Debian does
+    machine: str  # as wheels and uname do
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PLATFORMS = (Platform("linux/amd64", "amd64", "x86_64"), Platform("linux/arm64", "arm64", "aarch64"))
+
+
+def parse(text: str) -> Platform:
+    word = text.lower().removeprefix("linux/").removesuffix("/v8")
+    for platform in PLATFORMS:
+        if word in (platform.arch, platform.machine):
+            return platform
+    raise BadInput("platform.unknown", f"unknown platform `{text}`", nearest(text, map(str, PLATFORMS)))
+
+
+def native() -> Platform:
+    return parse(os.uname().machine)

@@ -1,0 +1,137 @@
+"""TOML to typed values, with errors that name the file, the key and the fix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import tomli
+from typing_extensions import dataclass_transform
+
+from kiln.util.errors import BadInput, Finding, nearest
+from kiln.util.files import MIB, read_text
+
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True)  # type checkers do not inherit `frozen`, as msgspec does
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A table of a file that people write, in which an unknown key is a mistake."""
+
+
+def read_toml(path: Path, limit: int = MIB) -> dict[str, Any]:
+    text = read_text(path, limit)
+    try:
+        return tomli.loads(text)
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise BadInput("file.syntax", f"{path}: {error}", _syntax_fix(text, error)) from error
+
+
+def _syntax_fix(text: str, error: Exception) -> str:
+    line = "".join(text.split("\n")[getattr(error, "lineno", 0) - 1 :][:1])
+    if re.search("[“”‘’]", line):  # noqa: RUF001
+        return "Replace the typographic quotes on that line with plain ones."
+    if odd := re.search("[\u00a0\u200b\u3000\uff00-\uffef]", line):
+        return f"Replace the character U+{ord(odd[0]):04X} on that line with its ASCII form."
+    if "\\" in line:
+        return "A backslash starts an escape inside double quotes; use single quotes for such a value."
+    return 'Correct the TOML on that line. Text and versions are quoted: torch = "2.11.0".'
+
+
+def require_format(data: dict[str, Any], newest: int, path: Path | str) -> None:
+    """Refuse a file from a later release before its unknown keys are blamed on the user."""
+    number = data.get("format", 1)
+    if isinstance(number, int) and number > newest:
+        raise BadInput(
+            "file.format",
+            f"{path}: format {number} is newer than this kiln, which reads up to format {newest}",
+            "Upgrade torchkiln.",
+        )
+
+
+def convert(data: Any, kind: type[T], path: Path | str) -> T:
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        from msgspec import inspect
+
+        faults = list(_faults(data, inspect.type_info(kind), "")) or [("file.value", str(error), "Correct it.")]
+        raise BadInput.of(Finding("error", rule, f"{path}: {text}", fix) for rule, text, fix in faults) from None
+
+
+def _faults(value: Any, kind: Any, key: str) -> Iterator[tuple[str, str, str]]:
+    """Walk the value beside its type, since msgspec stops at one fault and does not name a table's key."""
+    from msgspec import inspect
+
+    options = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
+    shapes: dict[type, tuple[type, ...]] = {
+        inspect.StructType: (dict,),
+        inspect.DictType: (dict,),
+        inspect.ListType: (list,),
+        inspect.StrType: (str,),
+        inspect.BoolType: (bool,),
+        inspect.IntType: (int,),
+        inspect.FloatType: (int, float),
+        inspect.LiteralType: (type(value),),
+        inspect.AnyType: (type(value),),
+    }
+    match = next((option for option in options if type(value) in shapes.get(type(option), ())), None)
+    prefix = f"{key}." if key else ""
+    if match is None:
+        yield ("file.type", *_wrong_type(value, type(options[0]).__name__, key))
+    elif isinstance(match, inspect.LiteralType) and value not in match.values:
+        yield "file.value", f"`{key}` cannot be {value!r}", nearest(str(value), map(str, match.values))
+    elif isinstance(match, inspect.ListType):
+        for index, item in enumerate(value):
+            yield from _faults(item, match.item_type, f"{key}[{index}]")
+    elif isinstance(match, inspect.DictType):
+        for name, item in value.items():
+            yield from _faults(item, match.value_type, prefix + name)
+    elif isinstance(match, inspect.StructType):
+        fields = {field.encode_name: field for field in match.fields}
+        for name, item in value.items():
+            if name in fields:
+                yield from _faults(item, fields[name].type, prefix + name)
+            else:
+                yield "file.unknown-key", f"unknown key `{prefix}{name}`", nearest(name, fields)
+        for name, field in fields.items():
+            if field.required and name not in value:
+                yield "file.missing-key", f"`{prefix}{name}` is missing", "Add it."
+
+
+def _wrong_type(value: Any, wanted: str, key: str) -> tuple[str, str]:
+    name = key.rpartition(".")[2]
+    if wanted == "StrType" and isinstance(value, float):
+        return (
+            f"`{key}` is a number, and as a number 3.10 is the same as 3.1",
+            f'Put the value in quotes, as in {name} = "3.10".' if value == 3.1 else "Put the value in quotes.",
+        )
+    if wanted == "StrType" and isinstance(value, list):
+        return (
+            f"`{key}` must be text, not a list",
+            f"If `{name}` is a top-level key, move it above the first [table]; otherwise give one quoted value.",
+        )
+    if wanted == "StrType" and isinstance(value, dict) and value and "." in key:
+        return (
+            f"`{key}` must be text, not a table",
+            f'A name with a dot in it needs quotes, as in "{_dotted(name, value)}" = "...".',
+        )
+    noun, example = {
+        "StrType": ("text", '"..."'),
+        "ListType": ("a list", '["...", "..."]'),
+        "BoolType": ("true or false", "true"),
+        "IntType": ("a whole number", "1"),
+        "FloatType": ("a number", "1.0"),
+    }.get(wanted, ("a table", '{ key = "..." }'))
+    return f"`{key}` must be {noun}", f"Write it as {name} = {example}."
+
+
+def _dotted(name: str, value: Any) -> str:
+    """The first key as it was typed, before TOML split it into nested tables."""
+    while isinstance(value, dict) and value:
+        part, value = next(iter(value.items()))
+        name += f".{part}"
+    return name

@@ -1,0 +1,152 @@
+import json
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from kiln.build import matrix, remote, stages
+from kiln.engine.remote_builder import Builder, Cache
+from kiln.engine.session import open_session
+from kiln.export import bake
+from kiln.site.config import Site
+from kiln.site.schema import SiteFile
+from kiln.stack import vendor as vendors
+from kiln.stack.load import load
+from kiln.util import platforms
+from kiln.util.errors import BadInput
+from support import shipping, toys
+from support.runner import CHECKOUT, CLOSED
+
+AMD64 = platforms.parse("amd64")
+
+
+@pytest.fixture
+def user(pusher, far_builder):
+    return pusher.using(PATH=shipping.path_with("oras", "docker-buildx"), **far_builder)
+
+
+@pytest.mark.slow
+def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the_registry(
+    user, node, images, plain, small_stack, capsys
+):
+    def build(cache):
+        with shipping.engine_of(node) as far:  # as a new builder would be
+            for each in far.api.images():
+                if plain.host in " ".join([*(each["RepoTags"] or []), *(each["RepoDigests"] or [])]):
+                    far.api.remove_image(each["Id"], force=True)
+            far.api.prune_builds(all=True)
+        with shipping.engine_of(user) as engine:
+            staging = remote.staging(f"{plain.host}/kiln", engine.site)
+            make = remote.Isolated(Builder.named("far", engine.site), staging, cache)
+            image = make(*small_stack, engine, locked=True, use_cache=True)
+        images.made.append(image.id)
+        return image, (user.home / "logs" / f"{stages.work_name(small_stack[0])}.log").read_text()
+
+    first, log = build(Cache(write=f"{plain.host}/kiln/cache"))
+    os_tag, untested = plain.tags("kiln/staging")
+    assert f"FROM {plain.host}/kiln/staging@{plain.digest('kiln/staging', os_tag)}" in log
+    assert (first.tags, len(first.layers), untested[:9]) == ([], 5, "untested-")
+    assert len(plain.tags("kiln/cpu")) == 1  # the base
+    assert "CACHED" not in log.rpartition("COPY record")[2]
+
+    capsys.readouterr()
+    second, log = build(Cache(read=f"{plain.host}/kiln/cache"))
+    assert "OS stage: " in capsys.readouterr().err
+    assert second.layers == first.layers
+    assert "CACHED" in log.rpartition("COPY record")[2]
+
+
+@pytest.mark.slow
+def test_bake_builds_an_exported_folder_on_another_machine(user, node, plain, small_stack, tmp_path):
+    with mock.patch.dict(os.environ, user.env, clear=True), open_session() as session:
+        staging = remote.staging(f"{plain.host}/kiln", session.site)
+        (target,) = bake.export([small_stack[0]], session, tmp_path / "out", staging, locked=True).values()
+    folder = (tmp_path / "out").rename(tmp_path / "carried")
+    environment = node.env | {"BUILDX_CONFIG": str(tmp_path / "buildx")}
+    subprocess.run([shipping.helper("docker-buildx"), "bake", "--load"], cwd=folder, env=environment, check=True)
+    with shipping.engine_of(node) as engine:
+        image = engine.image(target["tags"][0])
+    assert len(image.layers) == 5
+    assert image.tags[0].startswith("kiln-untested/cpu:")
+
+
+@pytest.mark.slow
+def test_an_export_for_bake_passes_on_the_rules_warnings(user, small_stack, tmp_path, capsys):
+    path = small_stack[0].path
+    path.write_text(path.read_text() + '\n[waive]\n"cpu.no-such-rule" = "misspelt"')
+    with mock.patch.dict(os.environ, user.env, clear=True), open_session() as session:
+        bake.export([load(str(path))], session, tmp_path / "out", None, locked=True)
+    assert "[stack.waiver]" in capsys.readouterr().err
+
+
+def test_a_builder_that_can_keeps_every_stage_in_the_cache():
+    site = Site(SiteFile(insecure_registries=["lab.test"]))
+    words = Builder("b", "docker-container", site).outputs("hub.test/s:t", Cache("type=gha", "lab.test/c:t"))
+    assert words == [
+        "--cache-from=type=gha",
+        "--cache-to=type=registry,ref=lab.test/c:t,mode=max,registry.insecure=true",
+        "--tag=hub.test/s:t",
+        "--output=type=image,push=true",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "rule"),
+    [
+        (["cpu", "--cache-to", "a.test/b"], "usage"),
+        (["cpu", "--builder", "far"], "registry.unset"),
+        (["cpu", "--builder", "far", "--registry", CLOSED, "--cache-to", "a.test/b:tag"], "usage"),
+        (["cpu", "--builder", "far", "--registry", CLOSED], "builder.unknown"),
+        ([], "usage"),
+    ],
+)
+def test_mistakes_are_found_before_anything_is_built(kiln, tmp_path, words, rule):
+    run = kiln.json("build", *words, env={"PATH": shipping.path_with("docker-buildx"), "DOCKER_CONFIG": tmp_path})
+    assert (run.status, run.rules, run.json["image"]) == (2, [rule], None)
+
+
+def test_the_matrix_is_every_stack_on_every_chip():
+    assert {stack.id for stack in matrix.stacks(None, None, AMD64)} == set(vendors.shipped_stacks())
+    assert "musa" not in {stack.vendor.name for stack in matrix.stacks(None, None, platforms.parse("arm64"))}
+    assert [stack.chip for stack in matrix.stacks("cuda/torch", None, AMD64)] == list(vendors.load("cuda").chips)
+    assert {(stack.vendor.name, stack.chip) for stack in matrix.stacks(None, "H100", AMD64)} == {("cuda", "sm90")}
+    with pytest.raises(BadInput, match="none of those"):
+        matrix.stacks("cpu", "sm90", AMD64)
+
+
+@pytest.mark.slow
+def test_build_all_goes_on_after_a_failure(node):
+    run = node.json("build", "--all", "musa", "--locked", "--offline")
+    expected = [(stack.id, stack.chip) for stack in matrix.stacks("musa", None, platforms.native())]
+    assert [(each["stack"], each["chip"]) for each in run.json["builds"]] == expected
+    assert (run.status, run.rules) == (1, ["lock.missing"] * len(expected))
+
+
+def test_bake_leaves_somebody_elses_folder_alone(kiln, tmp_path):
+    kept = toys.write(tmp_path / "mine/contexts/notes", "text")
+    assert kiln("export", "bake", "cpu", "-o", tmp_path / "mine").status == 2
+    assert kept.read_text() == "text"
+
+
+@pytest.mark.slow
+def test_the_workflows_pass_actionlint(tmp_path):
+    def lint(*files):
+        environment = {**os.environ, "PATH": shipping.path_with("actionlint")}
+        return subprocess.run(["actionlint", *files], cwd=CHECKOUT, env=environment, capture_output=True, text=True)
+
+    workflows = sorted(CHECKOUT.glob(".github/workflows/*.yml"))
+    result = lint(*workflows)
+    assert workflows and result.returncode == 0, result.stdout
+    broken = toys.write(tmp_path / "broken.yml", workflows[0].read_text().replace("runs-on", "runs-in"))
+    assert lint(broken).returncode == 1
+
+
+def test_the_workflow_promotes_only_where_a_runner_has_the_card():
+    environment = {**os.environ, "ONLY": "cpu/torch/*/amd64 cuda/torch/sm[89]0/amd64", "CARDS": "cuda/sm90/amd64"}
+    output = subprocess.check_output([sys.executable, CHECKOUT / ".github/matrix.py"], env=environment, text=True)
+    jobs = {name: json.loads(text) for name, _, text in (line.partition("=") for line in output.splitlines())}
+    assert [job["chip"] for job in jobs["builds"]] == ["generic", "sm80", "sm90"]
+    assert jobs["promotions"] == [jobs["builds"][2] | {"runner": ["self-hosted", "cuda-sm90-amd64"]}]

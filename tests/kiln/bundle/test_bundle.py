@@ -1,0 +1,141 @@
+import hashlib
+import json
+import os
+import tarfile
+
+import pytest
+
+from kiln.build import stages
+from kiln.bundle import installer, save, tar
+from kiln.util.errors import Refused
+from support import shipping
+
+pytestmark = pytest.mark.slow
+
+
+def members(path):
+    with tarfile.open(path) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive if member.name != "SHA256"}
+
+
+def seal(path, files):
+    with tar.writing(path) as writer:
+        for name, data in files.items():
+            writer.add(name, data)
+    return path
+
+
+def test_no_byte_can_change_unnoticed(tmp_path):
+    path = seal(tmp_path / "bundle.tar", {"a/file": b"text"})
+    whole = path.read_bytes()
+    with tar.reading(path) as reader:
+        assert reader.read("a/file") == b"text"
+    flips = (whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(len(whole)))
+    for damaged in (*flips, whole[:-1], whole[:512], whole + b"\0", b""):
+        path.write_bytes(damaged)
+        with pytest.raises(Refused, match="damaged"), tar.reading(path):
+            pass
+
+
+@pytest.mark.parametrize("name", ["../escape", "wheels/../../escape", "kiln/channel/../../../escape", "{tmp}/escape"])
+def test_a_path_that_leaves_the_folder_is_refused(kiln, tmp_path, name):
+    empty = {"bundle.json": b'{"images": []}'}
+    assert kiln.json("load", seal(tmp_path / "fine.tar", empty)).rules == ["engine.missing"]  # it got that far
+    run = kiln.json("load", seal(tmp_path / "bad.tar", empty | {name.format(tmp=tmp_path): b"text"}))
+    assert (run.status, run.rules) == (1, ["bundle.unsafe-path"])
+    assert not list(tmp_path.rglob("escape"))
+
+
+def test_a_link_is_refused(tmp_path):
+    link = tarfile.TarInfo("wheels/link")
+    link.type, link.linkname = tarfile.SYMTYPE, "../.."
+    with tar.writing(tmp_path / "bundle.tar") as writer:
+        writer._write(link.tobuf())
+    with pytest.raises(Refused, match="link"), tar.reading(tmp_path / "bundle.tar"):
+        pass
+
+
+def test_a_later_format_asks_for_an_upgrade(kiln, tmp_path):
+    run = kiln.json("load", seal(tmp_path / "bundle.tar", {"bundle.json": b'{"format": 2}'}))
+    assert (run.status, run.rules) == (2, ["file.format"])
+
+
+def test_images_share_layers_and_arrive_with_their_evidence(lab, node, embedded_lab, images, tmp_path):
+    old, new = images.make(), images.make()
+    images.engine.tag(images.engine.image(new.id).id, f"kiln/cpu:{new.alias}")
+    path = tmp_path / "bundle.tar"
+    saved = lab.json("save", new.id, old.id, "-o", path).ok().json
+    assert saved["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
+    assert os.listdir(tmp_path) == ["bundle.tar"]
+    names = list(members(path))
+    assert sum(name.startswith("blobs/") for name in names) == 5  # two configs, two own layers, one shared
+    assert sum(name.startswith("evidence/") for name in names) == 8
+
+    for site in (node, embedded_lab):
+        loaded = site.json("load", path).ok().json["images"]
+        assert [each["tags"] for each in loaded] == [[new.name, f"kiln/cpu:{new.alias}"], [old.name]]
+        assert json.loads(new.report_path(site).read_text())["verdict"] == "verified"
+    assert node.json("test", old.name).ok().json["verdict"] == "verified"
+
+    embedded_lab("save", new.name, old.name, "-o", tmp_path / "again.tar").ok()
+    assert members(tmp_path / "again.tar").keys() == set(names)
+
+
+def test_a_damaged_or_altered_bundle_tags_nothing(lab, node, images, tmp_path):
+    toy, other = images.make(), images.make()
+    path = tmp_path / "bundle.tar"
+    lab("save", toy.id, "-o", path).ok()
+    files, data = members(path), bytearray(path.read_bytes())
+    index = json.loads(files["bundle.json"])
+    (entry,) = index["images"]
+
+    data[len(data) // 2] ^= 1
+    (tmp_path / "flipped.tar").write_bytes(data)
+    refused = node.json("load", tmp_path / "flipped.tar")
+    assert (refused.status, refused.rules) == (1, ["bundle.damaged"])
+
+    claim = {"config": entry["config"], "layers": entry["layers"], "tags": ["kiln/cpu:torch-generic"]}
+    alterations = [
+        ({f"evidence/{toy.id[7:19]}/report.json": other.report_path(lab).read_bytes()}, "evidence.mismatch"),
+        ({f"blobs/{entry['config']}": files[f"blobs/{entry['config']}"] + b" "}, "bundle.damaged"),
+        ({f"blobs/{entry['layers'][1]}": files[f"blobs/{entry['layers'][0]}"]}, "engine.failed"),
+        ({"bundle.json": json.dumps(index | {"inputs": [claim]}).encode()}, "bundle.damaged"),
+        ({f"wheels/{'0' * 64}/a-1-py3-none-any.whl": b"other bytes"}, "bundle.damaged"),
+    ]
+    for changed, rule in alterations:
+        assert node.json("load", seal(tmp_path / "altered.tar", files | changed)).rules == [rule]
+    with shipping.engine_of(node) as engine:
+        assert engine.image(toy.id) is None
+    assert not list(node.home.glob("store/*/*"))
+    node("load", seal(tmp_path / "resealed.tar", files)).ok()
+
+
+def test_nothing_is_saved_without_a_report_or_without_its_inputs(lab, images, tmp_path):
+    path = tmp_path / "bundle.tar"
+    path.write_text("an earlier bundle")
+    assert lab.json("save", images.make(None).id, "-o", path).rules == ["evidence.missing"]
+    assert lab.json("save", images.make().id, "--inputs", "-o", path).rules == ["save.inputs"]
+    assert path.read_text() == "an earlier bundle"
+
+
+def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
+    pusher, node, images, plain, small_stack, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(installer, "files", lambda *_: {})  # 220 MB; the heavy test installs it
+    path = shipping.path_with("docker-buildx")
+    with shipping.engine_of(pusher.using(PATH=path)) as engine:
+        built = stages.make(*small_stack, engine, locked=True, use_cache=True)
+        images.made.append(built.id)
+        shipping.Toy(engine.config_digest(built), "cpu", "").store_report(pusher, "verified")
+        save.save(engine, [built.id], tmp_path / "bundle.tar", with_inputs=True)
+    next(tmp_path.glob("dist/*.whl")).unlink()
+
+    assert node.json("load", tmp_path / "bundle.tar").ok().json["inputs"]
+    node("clean").ok()
+    asked = plain.requests()
+    with shipping.engine_of(node.using(PATH=path)) as engine:
+        engine.site.offline = True
+        rebuilt = stages.make(*small_stack, engine, locked=True, use_cache=True)
+    assert rebuilt.layers[:3] == built.layers[:3]
+    assert plain.requests() == asked
+    assert not list(node.home.glob("logs/os-*"))

@@ -1,0 +1,179 @@
+"""`kiln export`, judged by Compose itself and by Kubernetes' schema."""
+
+import json
+import os
+import subprocess
+from unittest import mock
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from kiln.export import compose
+from kiln.export.workloads import Workload
+from kiln.host.fit import Needs
+from kiln.site import tools
+from kiln.site.config import Site
+from kiln.stack import vendor as vendors
+from support import hosts, small_images
+from support.runner import CACHE, CHECKOUT
+from support.small_images import labels
+from support.toys import write
+
+
+@pytest.fixture(scope="module")
+def docker_compose():
+    """The real program, from conda-forge, kept in the checkout's cache."""
+    with (
+        mock.patch.dict(os.environ, KILN_HOME=str(CACHE / "compose")),
+        mock.patch.dict(tools.PACKAGES, {"docker-compose": ("docker-compose",)}),
+    ):
+        program = next(tools.private_prefix("docker-compose", Site()).rglob("docker-compose"))
+
+    def run(runner, file, *words):
+        command = [program, "--file", file, "--project-name", f"kiln-test-{os.getpid()}", *words]
+        return subprocess.run(command, env=runner.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def services(docker_compose):
+    def read(runner, file):
+        done = docker_compose(runner, file, "--profile", "*", "config", "--format", "json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)["services"]
+
+    return read
+
+
+@pytest.fixture
+def daemon(lab):
+    if "DOCKER_HOST" not in lab.env:
+        pytest.skip("this lab has no daemon for Compose to reach")
+    return lab
+
+
+def job(runner, *words):
+    document = yaml.safe_load(runner("export", "k8s", *words).ok().stdout)
+    kubernetes_validate.validate(document, "1.32", strict=True)
+    return document["spec"]["template"]["spec"]
+
+
+def test_the_committed_file_has_not_drifted():
+    assert (CHECKOUT / "compose.yaml").read_text() == compose.of_shipped_stacks(), "kiln export compose -o compose.yaml"
+
+
+@pytest.mark.slow
+def test_compose_reads_the_committed_file(kiln, services):
+    read = services(kiln.using(DEVICES="2,3"), CHECKOUT / "compose.yaml")
+    assert all(read[f"selftest-{vendor}"]["profiles"] == [vendor] for vendor in vendors.names())
+    assert read["selftest-ascend"]["environment"] == {"ASCEND_VISIBLE_DEVICES": "2,3"}
+    assert read["selftest-musa"]["runtime"] == "mthreads"
+    assert read["serve-cpu-transformers"]["command"][:3] == ["transformers", "serve", "model"]
+    assert not any(service.get("privileged") for service in read.values())
+    assert {port["host_ip"] for service in read.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_the_cpu_profile_runs_under_compose(request, daemon, docker_compose):
+    small_images.any_cpu_image(request, daemon)
+    words = ["--profile", "cpu", "run", "--rm", "selftest-cpu", "--json", "--tier=image", "-k=pins"]
+    done = docker_compose(daemon, CHECKOUT / "compose.yaml", *words)
+    assert done.returncode == 0, done.stderr
+    assert [(check["id"], check["outcome"]) for check in json.loads(done.stdout)["checks"]] == [
+        ("image.pins", "passed")
+    ]
+
+
+@pytest.mark.slow
+def test_a_foreign_image_gets_the_self_test_under_compose_and_in_a_job(
+    request, daemon, shelf, docker_compose, tmp_path
+):
+    image = shelf.layered(small_images.debian_with_python(daemon, small_images.any_cpu_image(request, daemon)), "true")
+    daemon("export", "compose", image, "-o", tmp_path / "c.yaml").ok()
+    done = docker_compose(daemon, tmp_path / "c.yaml", "run", "--rm", "selftest-cpu", "--tier=image", "-k=toolchain")
+    assert done.returncode == 0, done.stderr
+    assert "1 passed" in done.stdout
+
+    assert "--kit-from" in daemon("export", "k8s", image).stderr
+    pod = job(daemon, image, "--kit-from", "registry.example/kiln/cpu:torch-generic")
+    assert pod["initContainers"][0]["image"] == "registry.example/kiln/cpu:torch-generic"
+    assert pod["containers"][0]["command"][0] == "/usr/bin/python3"
+
+
+@pytest.mark.slow
+def test_an_images_own_server_and_this_hosts_route_are_exported(lab, shelf, services, tmp_path):
+    manifest = {"stack": {"serve": {"command": ["serve", "{model}", "$HOME", "{}", "1e3", "no"], "port": 9000}}}
+    image = shelf.shell(*labels("ascend", "a2"), files={"/opt/kiln/manifest.json": json.dumps(manifest)})
+    site = write(tmp_path / "kiln.toml", '[images]\n"docker.io" = "mirror.example/hub"\n')
+    env = {"KILN_HOST_ROOT": hosts.ascend(tmp_path, busy=[0]), "KILN_CONFIG": site}
+    lab("export", "compose", image, "-o", tmp_path / "c.yaml", env=env).ok()
+    read = services(lab, tmp_path / "c.yaml")
+    assert read["serve-ascend-toy"]["command"] == ["serve", "model", "$$HOME", "{}", "1e3", "no"]
+    assert [node["source"] for node in read["selftest-ascend"]["devices"]][:2] == [
+        "/dev/davinci1",
+        "/dev/davinci_manager",
+    ]
+    assert read["registry"]["image"] == "mirror.example/hub/library/registry:2"
+
+
+@pytest.mark.parametrize(
+    ("name", "limits"),
+    [
+        ("musa:torch-s5000", {"mthreads.com/gpu": 1}),
+        ("ascend:my.speech_2-a3-0123456789ab", {"huawei.com/Ascend910": 1}),
+        ("ascend:vllm-310p-candidate", {"huawei.com/Ascend310P": 1}),
+        ("cuda:vllm-sm90", {"nvidia.com/gpu": 1}),
+        ("cpu:torch-generic", None),
+    ],
+)
+def test_a_job_fits_the_schema_and_asks_for_the_vendors_resource(kiln, name, limits):
+    (container,) = job(kiln, f"registry.example/kiln/{name}")["containers"]
+    assert container.get("resources", {}).get("limits") == limits
+
+
+def test_the_schema_does_refuse_a_wrong_job(kiln):
+    document = yaml.safe_load(kiln("export", "k8s", "kiln/cpu:torch-generic").ok().stdout)
+    document["spec"]["backofLimit"] = 0
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(document, "1.32", strict=True)
+
+
+def test_a_cluster_may_call_its_cards_otherwise(kiln):
+    pod = job(kiln, "registry.example/kiln/ascend:torch-a2", "--resource", "huawei.com/ascend-1980", "--cards", "2")
+    assert pod["containers"][0]["resources"]["limits"] == {"huawei.com/ascend-1980": 2}
+
+
+def test_a_name_that_a_node_would_seek_on_docker_hub_is_warned_of(kiln):
+    assert "Docker Hub" in kiln("export", "k8s", "kiln/cpu:torch-generic").ok().stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "local"),
+    [
+        ("0123456789ab", True),
+        ("localhost/kiln/cpu:torch-generic", True),
+        ("kiln-untested/cpu:torch-generic-amd64", True),
+        ("localhost:5000/kiln/cpu:torch-generic", False),
+        ("vendor/server:1.0", False),
+    ],
+)
+def test_a_name_that_only_this_engine_knows_is_never_pulled(name, local):
+    text = compose.of_image(Workload(name, Needs("cpu"), "torch"), None, None, compose.REGISTRY_IMAGE)
+    assert ("pull_policy: never" in text) == local
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["k8s"],
+        ["compose", "--cards", "2"],
+        ["compose", "-o", "."],
+        ["k8s", "kiln/cuda:torch-sm90", "--resource", "gpu"],
+        ["helm"],
+    ],
+)
+def test_bad_usage(kiln, words):
+    run = kiln.json("export", *words)
+    assert (run.status, run.rules) == (2, ["usage"])
