@@ -14,6 +14,7 @@ from filelock import FileLock
 from uv import find_uv_bin
 
 from kiln.selftest import payload
+from kiln.util import platforms
 from kiln_selftest import jobs
 from kiln_selftest.supervisor import Supervisor
 from support import toys
@@ -49,8 +50,8 @@ PUBLIC_PYTHON = _public_python()
 
 
 def copy_kit(folder):
-    for name, path in payload.files().items():
-        toys.write(folder / name, path.read_bytes())
+    for name, source in payload.files(platforms.native()).items():
+        toys.write(folder / name, source if isinstance(source, bytes) else source.read_bytes())
     return folder / "kiln_selftest/__main__.py"
 
 

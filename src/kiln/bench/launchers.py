@@ -28,7 +28,7 @@ def in_container(engine: Engine, image: Image, python: str, grant: Grant) -> Lau
     from kiln.selftest import payload
 
     command = [python, f"{_FOLDER}/kiln_selftest/__main__.py", *_arguments(bool(grant.cards))]
-    files = {f"{_FOLDER}/{name}": path for name, path in payload.own_files().items()}
+    files = {f"{_FOLDER}/{name}": path for name, path in payload.own_files(image.platform).items()}
     spec = container.Container(image.id, command, env=grant.env, files=files, host_config=grant.host_config)
     return lambda stdin, stdout, stderr: container.run(engine, replace(spec, stdin=stdin), stdout, stderr)
 

@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from kiln.build.plan import ROOT, Plan
 from kiln.formats.lockfile import Package, Target
@@ -17,9 +18,9 @@ from kiln.selftest import payload
 from kiln.stack.schema import Stack
 from kiln.store import layout
 from kiln.util import resources
-from kiln.util.files import replacing, sha256_file, tree, write_atomically
+from kiln.util.files import Files, replacing, sha256_file, tree, write_atomically
 
-Files = dict[str, Path | bytes]
+T = TypeVar("T")
 
 _INSTALLER_SCRIPTS = ("install.py", "install_kit.py", "build_project.py", "bytecode.py")
 
@@ -41,7 +42,7 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
         **os_files(dockerfile),
         **{f"installer/{name}": resources.SCRIPTS / name for name in _INSTALLER_SCRIPTS},
         **_under("ops", tree(resources.OPS)),
-        **_under("kit", payload.own_files()),
+        **_under("kit", payload.own_files(plan.stack.platform)),
         **_under("compat", tree(resources.COMPAT)),
         **_under("record", {**tests, **kernels}),
         "record/manifest.json": json.dumps(manifest, indent=1).encode() + b"\n",
@@ -174,5 +175,5 @@ def _visible(files: Mapping[str, Path]) -> dict[str, Path]:
     return {name: path for name, path in files.items() if "/." not in f"/{name}"}
 
 
-def _under(folder: str, files: Mapping[str, Path]) -> dict[str, Path]:
+def _under(folder: str, files: Mapping[str, T]) -> dict[str, T]:
     return {f"{folder}/{name}": source for name, source in files.items()}

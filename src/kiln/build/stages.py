@@ -20,7 +20,7 @@ from kiln.stack.schema import Stack
 from kiln.store import layout
 from kiln.util import home, progress
 from kiln.util.errors import Unavailable
-from kiln.util.files import short_hash
+from kiln.util.files import Files, short_hash
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Prepared:
     base: Image
     os_stage: Image
     os_tag: str
-    files: context.Files
+    files: Files
 
     @classmethod
     def of(cls, plan: Plan, target: Target, base: Image, os_stage: Image, os_tag: str, engine: Engine) -> Prepared:

@@ -15,11 +15,11 @@ from kiln.engine.session import Session, open_session
 from kiln.export import compose, kubernetes, workloads
 from kiln.export.workloads import Workload
 from kiln.host import allocate, probe
-from kiln.selftest import foreign, payload
+from kiln.selftest import manifests, payload
 from kiln.site.config import Site
-from kiln.util import home
+from kiln.util import home, platforms
 from kiln.util.errors import BadInput, Finding, Unavailable
-from kiln.util.files import write_atomically
+from kiln.util.files import Files, write_atomically
 
 # `kiln export bake` takes stacks, not an image, and so has a module and a parser of its own.
 SUBVERBS = {"bake": "kiln.cli.export_bake"}
@@ -79,9 +79,9 @@ def _services(workload: Workload, engine: Engine | None, session: Session) -> Re
 
 
 def _write_kit(workload: Workload) -> Path:
-    files: context.Files = {
-        **payload.files(),
-        "manifest.json": json.dumps(foreign.manifest(workload.needs, None)).encode(),
+    files: Files = {
+        **payload.files(platforms.parse(workload.needs.platform or "")),
+        "manifest.json": json.dumps(manifests.of_foreign(workload.needs, None)).encode(),
     }
     folder = home.folder("kits", context.fingerprint(files)[:16])
     context.write(files, folder)

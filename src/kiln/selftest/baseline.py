@@ -13,17 +13,17 @@ from kiln.formats.lockfile import Target
 from kiln.selftest import payload
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Refused
-from kiln.util.files import write_atomically
+from kiln.util.files import Files, write_atomically
 
 _FOLDER = "/opt/kiln-baseline"  # not /opt/kiln: the base may be one of kiln's own images
 
 
-def files(plan: Plan, target: Target, base: Image, engine: Engine) -> context.Files:
+def files(plan: Plan, target: Target, base: Image, engine: Engine) -> Files:
     """What an adopted stack adds to the build context. The image tier reads every file, so its answer is kept."""
     if not plan.stack.settings.adopt:
         return {}
     manifest = _manifest(plan, target)
-    key = context.fingerprint({**payload.own_files(), "manifest.json": manifest}, base.id)[:16]
+    key = context.fingerprint({**payload.own_files(base.platform), "manifest.json": manifest}, base.id)[:16]
     path = home.folder("cache", "baselines") / f"{key}.json"
     with home.locked(f"baseline-{key}", waiting_for="another kiln to test the same base"):
         if not path.exists():
@@ -50,7 +50,10 @@ def _run(plan: Plan, manifest: bytes, base: Image, engine: Engine) -> reports.Re
             base.id,
             [plan.python, main, "--tier=image", "--json", f"--manifest={manifest_path}"],
             env=plan.captured_env,
-            files={manifest_path: manifest, **{f"{_FOLDER}/{name}": path for name, path in payload.files().items()}},
+            files={
+                manifest_path: manifest,
+                **{f"{_FOLDER}/{name}": path for name, path in payload.files(base.platform).items()},
+            },
         ),
     )
     try:

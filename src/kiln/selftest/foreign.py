@@ -5,17 +5,14 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
-from kiln.build.plan import MANIFEST_FORMAT, ROOT
+from kiln.build.plan import ROOT
 from kiln.engine.client import Engine, Image
 from kiln.host import image_needs
 from kiln.host.fit import Needs
 from kiln.host.image_needs import Python
-from kiln.selftest import payload
-from kiln.stack import load, rules
+from kiln.selftest import manifests, payload
+from kiln.stack import rules
 from kiln.stack import vendor as vendors
 from kiln.util import platforms, resources
 from kiln.util.errors import BadInput, Finding
@@ -23,11 +20,6 @@ from kiln.util.files import tree
 
 KIT = f"{ROOT}/selftest"
 _OVERLAY = f"{ROOT}/overlay"
-# What holds for any image of a vendor. The rest of a stack's [selftest] describes that stack's own packages.
-_OF_THE_VENDOR = (
-    *("device", "plugin", "driver_libraries", "driver_stubs", "optional_binaries"),
-    *("triton_backend", "collective_backend", "tolerances", "device_imports"),
-)
 
 
 @dataclass(frozen=True)
@@ -53,8 +45,10 @@ def of(engine: Engine, image: Image, name: str, *, overlay: bool = False, python
 def _foreign(needs: Needs, python: Python) -> Subject:
     findings = broken_rules(needs, python)
     path = f"{KIT}/manifest.json"
-    files: dict[str, Path | bytes] = {f"{KIT}/{name}": source for name, source in payload.files().items()}
-    files[path] = json.dumps(manifest(needs, findings)).encode()
+    files: dict[str, Path | bytes] = {
+        f"{KIT}/{name}": source for name, source in payload.files(platforms.parse(needs.platform or "")).items()
+    }
+    files[path] = json.dumps(manifests.of_foreign(needs, findings)).encode()
     command = [python.python, f"{KIT}/kiln_selftest/__main__.py", f"--manifest={path}"]
     return Subject(needs, command, files, findings)
 
@@ -64,29 +58,6 @@ def broken_rules(needs: Needs, python: Python) -> list[Finding]:
     return rules.judge(
         vendors.load(needs.vendor), python.packages | {key: value for key, value in facts.items() if value}
     )
-
-
-def manifest(needs: Needs, findings: list[Finding] | None) -> dict[str, Any]:
-    """`findings` are those of the rules, if they were applied."""
-    stack = load.load(needs.vendor, chip=needs.chip, platform=platforms.parse(needs.platform or ""))
-    declared = msgspec.to_builtins(stack.settings.selftest)
-
-    def texts(severity: str) -> list[str]:
-        return [
-            f"{each.message} [{each.rule}] {each.fix}".strip() for each in findings or () if each.severity == severity
-        ]
-
-    return {
-        "format": MANIFEST_FORMAT,
-        "foreign": True,
-        "stack": {"vendor": needs.vendor, "overlays": stack.overlays, "provides": stack.provides},
-        "selftest": {
-            **{key: declared[key] for key in _OF_THE_VENDOR if key in declared},
-            "chip": stack.chip_facts if needs.chip else {},
-            "rule_errors": None if findings is None else texts("error"),
-            "rule_warnings": texts("warning"),
-        },
-    }
 
 
 def _overlay(python: Python) -> dict[str, Path | bytes]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 from importlib.util import find_spec
 from pathlib import Path
 
+from kiln.selftest import manifests
 from kiln.util import resources
-from kiln.util.files import tree
+from kiln.util.files import Files, tree
+from kiln.util.platforms import Platform
 
 # Taken from kiln's own installation, so that testing an image needs no index.
 _LIBRARIES = (
@@ -18,12 +21,13 @@ _LIBRARIES = (
 _LEXERS = {"__init__.py", "_mapping.py", "diff.py", "python.py", "special.py"}
 
 
-def files() -> dict[str, Path]:
-    return own_files() | library_files()
+def files(platform: Platform) -> Files:
+    return {**own_files(platform), **library_files()}
 
 
-def own_files() -> dict[str, Path]:
-    return {f"kiln_selftest/{name}": path for name, path in tree(resources.SELFTEST).items()}
+def own_files(platform: Platform) -> Files:
+    sources = {f"kiln_selftest/{name}": path for name, path in tree(resources.SELFTEST).items()}
+    return {**sources, "vendors.json": json.dumps(manifests.of_vendors(platform), indent=1).encode()}
 
 
 def library_files() -> dict[str, Path]:

@@ -13,6 +13,8 @@ from kiln.util.errors import BadInput
 
 MIB = 1024 * 1024
 
+Files = dict[str, Path | bytes]  # the contents of a folder that is yet to be written, by relative name
+
 
 def read_text(path: Path, limit: int = MIB) -> str:
     """The text of a UTF-8 or UTF-16 file of at most `limit` bytes, with Unix line ends."""
