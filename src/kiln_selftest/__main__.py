@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-_ROLES = {"--as-worker": "worker", "--as-probe": "probe", "--as-bench": "bench.worker"}
+_ROLES = {"--as-worker": "runner.worker", "--as-probe": "probe", "--as-bench": "bench.worker"}
 
 
 def _main() -> int:
@@ -16,12 +16,12 @@ def _main() -> int:
     package = os.path.dirname(os.path.realpath(__file__))
     stack_path = [entry for entry in sys.path if os.path.realpath(entry) != package]
     sys.path[:] = [os.path.dirname(package), *stack_path]
-    kit = importlib.import_module("kiln_selftest.kit")
+    payload = importlib.import_module("kiln_selftest.payload")
     sys.path[:] = [*stack_path, os.path.dirname(package)]
 
     arguments = sys.argv[1:]
     role = _ROLES[arguments.pop(0)] if arguments and arguments[0] in _ROLES else "cli"
-    with kit.own_libraries():
+    with payload.own_libraries():
         module = importlib.import_module("kiln_selftest." + role)
     return int(module.main(arguments))
 

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from kiln_selftest import keywords, manifest, output
-from kiln_selftest.gate import Gate, Selection
 from kiln_selftest.report import ALL_TIERS, TIERS, Report
+from kiln_selftest.runner.session import Selection, Session
 from kiln_selftest.serve import options as serve_options
 from kiln_selftest.usage import UsageError
 
@@ -56,13 +56,13 @@ def _run(options: argparse.Namespace) -> Report:
     progress = output.Progress(sys.stderr if options.json else sys.stdout)
     try:
         stack = manifest.load(options.manifest)
-        serve = serve_options.request(options, stack.serve, wanted="serve" in tiers)
+        serve = serve_options.configure(options, stack.serve, wanted="serve" in tiers)
         selection = Selection(tiers, options.keyword, options.require_device, options.fragile, serve)
         _check_usage(selection, options.junit)
-        gate = Gate(stack, options.manifest, selection, progress)
+        session = Session(stack, options.manifest, selection, progress)
     except manifest.ManifestError as error:
         raise UsageError(str(error), "rebuild the image, or name another file with --manifest") from error
-    report = gate.run()
+    report = session.run()
     progress.finish()
     if not report.checks:
         raise UsageError(f"no check matches -k {options.keyword!r}", "use part of an id, such as -k matmul")

@@ -12,7 +12,7 @@ _OPTIONAL_FLAGS = {
     "avx512_bf16 avx512_fp16 avx_vnni amx_tile",
     "aarch64": "atomics asimdhp asimddp bf16 i8mm sve sve2",
 }
-_HARNESS = re.compile(r"/(_pytest|pluggy)/|/kiln_selftest/(worker|__main__)\.py|<frozen (importlib|runpy)")
+_HARNESS = re.compile(r"/(_pytest|pluggy)/|/kiln_selftest/(runner/worker|__main__)\.py|<frozen (importlib|runpy)")
 
 
 def exception(error: BaseException) -> str:

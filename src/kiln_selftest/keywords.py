@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from kiln_selftest import kit
+from kiln_selftest import payload
 
 
 def selects(keyword: str | None, check_id: str) -> bool:
@@ -13,7 +13,7 @@ def selects(keyword: str | None, check_id: str) -> bool:
 
 @cache
 def _compiled(keyword: str) -> Any:
-    with kit.own_libraries():
+    with payload.own_libraries():
         from _pytest.mark.expression import Expression
 
     return Expression.compile(keyword)

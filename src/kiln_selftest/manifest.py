@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from kiln_selftest import vendors
+from kiln_selftest.search_path import package_folder
 
 DEFAULT_PATH = Path("/opt/kiln/manifest.json")
 _FORMAT = 1
@@ -59,7 +60,7 @@ class Manifest:
 
     def if_present(self, modules: list[str]) -> list[str]:
         """Our images must have all these modules. A foreign one is held only to those it has."""
-        return [name for name in modules if not self.foreign or vendors.package_folder(name.split(".")[0])]
+        return [name for name in modules if not self.foreign or package_folder(name.split(".")[0])]
 
     def beside(self, name: str) -> Path | None:
         """What the builder put next to the manifest under this name, if anything."""

@@ -32,7 +32,7 @@ def not_run(reason: str) -> NoReturn:
 
 
 def warn(fault: str) -> NoReturn:
-    """A known fault. Say the way round it too."""
+    """A known fault. Say the workaround too."""
     raise Declared("warned", fault)
 
 

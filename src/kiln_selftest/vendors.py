@@ -1,8 +1,8 @@
 """The least that must be known to test an image with no manifest. `kiln test` passes in fuller data."""
 
-import importlib.util
-from pathlib import Path
 from typing import Any
+
+from kiln_selftest.search_path import package_folder
 
 _BY_PLUGIN: dict[str, dict[str, Any]] = {
     "torch_musa": {
@@ -34,9 +34,3 @@ def detect() -> dict[str, Any]:
             return {**data, "plugin": plugin}
     torch = package_folder("torch")
     return _CUDA if torch and (torch / "lib" / "libtorch_cuda.so").exists() else {}
-
-
-def package_folder(name: str) -> Path | None:
-    """Where `import name` would find a top-level package."""
-    spec = importlib.util.find_spec(name)
-    return Path(spec.origin).parent if spec and spec.origin else None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support.toy_image import ToyImage, copy_kit
+from support.toy_image import ToyImage, write_payload
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +12,7 @@ def make_image():
     """Toy images live under /tmp: pytest's own folders are closed to other users."""
     root = Path(tempfile.mkdtemp(prefix="kiln-toy-", dir="/tmp"))
     root.chmod(0o755)
-    entry = copy_kit(root / "kit")
+    entry = write_payload(root / "payload")
 
     def make():
         folder = Path(tempfile.mkdtemp(dir=root))

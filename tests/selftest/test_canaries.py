@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from kiln_selftest import jobs, kit
+from kiln_selftest import payload
 from kiln_selftest.canaries import CANARIES
+from kiln_selftest.runner import jobs
 from support import toys
 from support.toy_image import run_suite, unpacked
 
@@ -61,7 +62,7 @@ PLANTED = [
         ),
     ],
 ]
-FRAGILE = {canary.name for canary in CANARIES if canary.way_round}
+FRAGILE = {canary.name for canary in CANARIES if canary.workaround}
 
 
 def interpret(folder, keyword="host.canary", **env):
@@ -86,8 +87,8 @@ def test_each_canary_has_a_planted_fault():
 
 @pytest.mark.parametrize("faults", PLANTED, ids=["first", "second"])
 def test_planted_faults_fail_safe_forms_and_warn_of_fragile_ones(tmp_path, monkeypatch, faults):
-    package = shutil.copytree(kit.PACKAGE, tmp_path / "kiln_selftest")
-    monkeypatch.setattr(kit, "PACKAGE", package)
+    package = shutil.copytree(payload.PACKAGE, tmp_path / "kiln_selftest")
+    monkeypatch.setattr(payload, "PACKAGE", package)
     monkeypatch.setattr(jobs, "SUITES", package / "suites")
     for _, module, text, replacement, _ in faults:
         path = package / f"canaries/{module}.py"
@@ -99,7 +100,7 @@ def test_planted_faults_fail_safe_forms_and_warn_of_fragile_ones(tmp_path, monke
         for name in names.split():
             assert checks[name].outcome == ("warned" if name in FRAGILE else "failed"), checks[name]
             assert complaint in checks[name].detail
-            assert ("The way round" in checks[name].detail) == (name in FRAGILE)
+            assert ("Workaround" in checks[name].detail) == (name in FRAGILE)
 
 
 @needs_ascend_wheel

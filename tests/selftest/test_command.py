@@ -6,10 +6,10 @@ import pytest
 
 from kiln.stack.schema import DTYPES
 from kiln_selftest import cli, report
-from kiln_selftest.excuses import Excuses
-from kiln_selftest.gate import Selection
 from kiln_selftest.manifest import DTYPES as CHECKED_DTYPES
 from kiln_selftest.report import CARD, Check
+from kiln_selftest.runner.session import Selection
+from kiln_selftest.runner.waivers import Waivers
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_verdicts(card, other, selection, verdict):
     ],
 )
 def test_a_waiver_names_its_check_and_gives_a_reason(waivers, outcome):
-    assert Excuses(waivers).apply(Check("host.matmul[float16]", "failed", "off by 3")).outcome == outcome
+    assert Waivers(waivers).apply(Check("host.matmul[float16]", "failed", "off by 3")).outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_waiver_names_its_check_and_gives_a_reason(waivers, outcome):
     [("host.matmull", True), ("host.matmal[float16]", True), ("host.matmul[float32]", False), ("host.softmax", False)],
 )
 def test_a_failed_check_points_out_a_misspelt_waiver(waived, pointed_out):
-    check = Excuses({waived: "why"}).apply(Check("host.matmul[float16]", "failed", "off by 3"))
+    check = Waivers({waived: "why"}).apply(Check("host.matmul[float16]", "failed", "off by 3"))
     assert (check.outcome, f"The stack waives `{waived}`" in check.detail) == ("failed", pointed_out)
 
 

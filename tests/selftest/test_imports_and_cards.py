@@ -7,9 +7,10 @@ import subprocess
 import pytest
 
 from kiln.stack.load import load
-from kiln_selftest import card, vendors
+from kiln_selftest import vendors
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest
+from kiln_selftest.runner import card
 from support.toy_image import PUBLIC_PYTHON, TOY_TORCH, Result
 from support.toys import write
 
@@ -131,7 +132,7 @@ def test_a_foreign_image_with_no_triton_is_not_asked_to_compile_on_its_card(musa
     ],
 )
 def test_the_card_must_be_the_stacks_chip(chip, found, outcome):
-    assert card.judge(Manifest(chip=chip), [found]).outcome == outcome
+    assert card.compare(Manifest(chip=chip), [found]).outcome == outcome
 
 
 def test_driver_stubs_serve_the_host_tier_only(musa):

@@ -5,8 +5,8 @@ import pytest
 from kiln.stack.load import load
 from kiln.stack.schema import PACKAGE_CHECKS
 from kiln.util.errors import BadInput
-from kiln_selftest.excuses import Excuses
 from kiln_selftest.report import Check
+from kiln_selftest.runner.waivers import Waivers
 from support.toy_image import download
 from support.toys import write
 
@@ -50,12 +50,12 @@ def test_another_packages_fault_still_fails(image, tmp_path, check):
 )
 def test_each_fault_needs_an_excuse_of_its_own(waivers, inherited, outcome):
     check = Check("image.records", "failed", faults={"a is damaged": ["a"], "b is damaged": ["b"]})
-    assert Excuses(dict.fromkeys(waivers, "why"), frozenset(inherited)).apply(check).outcome == outcome
+    assert Waivers(dict.fromkeys(waivers, "why"), frozenset(inherited)).apply(check).outcome == outcome
 
 
 def test_a_check_that_crashed_is_no_packages_fault():
     crashed = Check("image.records", "failed", "The process died of SIGKILL")
-    assert Excuses({"image.records[a]": "why"}).apply(crashed) == crashed
+    assert Waivers({"image.records[a]": "why"}).apply(crashed) == crashed
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from kiln_selftest.ascend import plans
 from kiln_selftest.canaries import CANARIES
-from kiln_selftest.planning import verdicts
 from support import toys
 from support.toy_image import run_suite, unpacked
 
@@ -71,7 +71,7 @@ def test_a_users_kernels(a2, entry, outcome, text):
 @needs_wheels
 @pytest.mark.slow
 def test_safe_canaries_fit_and_the_cap_shows(a2):
-    assert {a2[f"host.plan[{canary.name}]"].outcome for canary in CANARIES if not canary.way_round} == {"passed"}
+    assert {a2[f"host.plan[{canary.name}]"].outcome for canary in CANARIES if not canary.workaround} == {"passed"}
     assert "_backward" in a2["host.plan[residual-range]"].detail
     assert a2["host.workspace-cap"].detail.endswith(
         "=4 it fits only after the compiler gave up multi-buffering; with 1 it fits"
@@ -105,4 +105,4 @@ def test_a_missing_compiler_is_a_failure(tmp_path):
     ],
 )
 def test_reading_the_compiler(status, output, fit):
-    assert verdicts.read(status, output).fit == fit
+    assert plans.read(status, output).fit == fit

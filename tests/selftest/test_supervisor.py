@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kiln_selftest import explain
-from kiln_selftest.child import Child
+from kiln_selftest.runner.child import Child
 from support import signals
 from support.processes import is_running
 from support.toy_image import run_suite
@@ -129,7 +129,7 @@ def test_an_entry_that_yields_no_test_fails(unruly, entry, word):
     assert word in unruly[1].detail(f"host.user.{entry}", "failed")
 
 
-def test_tests_are_isolated_from_the_kit_and_from_ambient_settings(unruly):
+def test_tests_are_isolated_from_the_payload_and_from_ambient_settings(unruly):
     outcomes = {c["id"]: (c["outcome"], c["detail"]) for c in unruly[1].report["checks"] if "isolated" in c["id"]}
     assert list(outcomes.values()) == [("passed", "")] * 6, outcomes
 

@@ -1,4 +1,4 @@
-"""What the self-test sees of an image, without an engine: a venv, a manifest and the kit."""
+"""What the self-test sees of an image, without an engine: a venv, a manifest and the payload."""
 
 import json
 import os
@@ -15,8 +15,8 @@ from uv import find_uv_bin
 
 from kiln.selftest import payload
 from kiln.util import platforms
-from kiln_selftest import jobs
-from kiln_selftest.supervisor import Supervisor
+from kiln_selftest.runner import jobs
+from kiln_selftest.runner.supervisor import Supervisor
 from support import toys
 from support.runner import CACHE
 
@@ -49,7 +49,7 @@ def _public_python():
 PUBLIC_PYTHON = _public_python()
 
 
-def copy_kit(folder):
+def write_payload(folder):
     for name, source in payload.files(platforms.native()).items():
         toys.write(folder / name, source if isinstance(source, bytes) else source.read_bytes())
     return folder / "kiln_selftest/__main__.py"
@@ -130,7 +130,7 @@ def run_suite(folder, suite, *, keyword=None, tier="host", stack=None, selftest=
     supervisor = Supervisor(
         folder, 600, threading.Event(), lambda check: checks.update({check.id: check}), lambda _: None
     )
-    supervisor.run(jobs.Orders(job, str(path), keyword, False, ambient), ambient)
+    supervisor.run(jobs.WorkerConfig(job, str(path), keyword, False, ambient), ambient)
     return checks
 
 

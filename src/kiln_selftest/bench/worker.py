@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kiln_selftest import explain, kit, manifest, probe
+from kiln_selftest import explain, manifest, payload, probe
 from kiln_selftest.inspection import loader
 
 _PACKAGES = ("torch", "torch-npu", "torch-musa", "triton", "triton-ascend", "liger-kernel", "kiln-compat")
@@ -90,7 +90,7 @@ def _keep_freed_memory() -> None:
 def _restart(channel: int, where: str, caches: str) -> NoReturn:
     """Become a new process, with new luck in memory layout, but with the kernels compiled so far."""
     os.dup2(channel, 1)
-    os.execv(sys.executable, kit.child_command("bench", where, caches))
+    os.execv(sys.executable, payload.child_command("bench", where, caches))
 
 
 def _listen(requests: "queue.SimpleQueue[dict[str, Any]]", caches: str) -> NoReturn:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.nn import Parameter, functional
 
-from kiln_selftest import fresh
-from kiln_selftest.vendors import package_folder
+from kiln_selftest import new_process
+from kiln_selftest.search_path import package_folder
 
 TOKENS = (1024, 2048, 4096, 8192)
 TRAINING_MODES = ("forward", "backward", "both", "no-grad")
@@ -169,5 +169,5 @@ WORKLOADS = {
     "fused-linear-cross-entropy": Workload(_linear_cross_entropy),
     "sampling": Workload(_sampling, (1, 8, 64, 256), "rows", ("no-grad",)),
     "attention": Workload(_attention, modes=("no-grad",)),
-    "import": Workload(lambda *_: [Call(fresh.run, ("import torch",), "python")], (1,), "", ("no-grad",)),
+    "import": Workload(lambda *_: [Call(new_process.run, ("import torch",), "python")], (1,), "", ("no-grad",)),
 }

@@ -15,7 +15,7 @@ class Canary:
     name: str
     module: str
     form: str
-    way_round: str = ""  # only a fragile form has one, and only the others gate
+    workaround: str = ""  # only a fragile form has one, and only the others gate
 
     def run(self, device: Any, tolerance: Any) -> None:
         module = importlib.import_module(f"{__name__}.{self.module}")

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from kiln_selftest.canaries.inputs import Tolerance, normal
-from kiln_selftest.suites.closeness import require_close
+from kiln_selftest.closeness import require_close
 
 WIDE_TILE = (256, 128, 128)
 _LENGTH = 256

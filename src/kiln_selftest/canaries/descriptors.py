@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 
 from kiln_selftest.canaries.inputs import Tolerance, normal
+from kiln_selftest.closeness import require_close
 from kiln_selftest.outcomes import skip
-from kiln_selftest.suites.closeness import require_close
 
 
 @triton.jit

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from kiln_selftest.planning import recorder
+from kiln_selftest.ascend import recorder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -8,8 +8,8 @@ import torch
 
 from kiln_selftest.canaries import launching, moe, residual, rope, row_scale, tvd
 from kiln_selftest.canaries.inputs import Tolerance, normal
+from kiln_selftest.closeness import require_close
 from kiln_selftest.outcomes import skip
-from kiln_selftest.suites.closeness import require_close
 
 
 def _op(module: str, name: str, parameter: str | None = None) -> Any:

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from kiln_selftest.canaries.inputs import Tolerance, normal
-from kiln_selftest.suites.closeness import require_close
+from kiln_selftest.closeness import require_close
 
 _BLOCKS, _TOKENS, _WIDTH = 40, 3, 64
 

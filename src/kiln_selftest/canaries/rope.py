@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 
 from kiln_selftest.canaries.inputs import Tolerance, normal
+from kiln_selftest.closeness import require_close
 from kiln_selftest.outcomes import fail
-from kiln_selftest.suites.closeness import require_close
 
 _HEADS, _LENGTH, _HEAD_SIZE = 2, 5, 64
 _ROTARY_AND_TABLE_WIDTHS = ((64, 64), (64, 32), (32, 32), (32, 16), (24, 12))

@@ -10,8 +10,8 @@ import triton.language as tl
 
 from kiln_selftest.canaries import launching
 from kiln_selftest.canaries.inputs import Tolerance, normal
+from kiln_selftest.closeness import require_close
 from kiln_selftest.outcomes import fail
-from kiln_selftest.suites.closeness import require_close
 
 Loss = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, str], tuple[torch.Tensor, torch.Tensor]]
 

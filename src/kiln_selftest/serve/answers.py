@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from kiln_selftest.serve import media
-from kiln_selftest.serve.client import Client, Wrong, pick, quoted, text_at
+from kiln_selftest.serve.client import Client, ServerError, pick, quoted, text_at
 
 _COMPLETIONS, _CHAT = "/v1/completions", "/v1/chat/completions"
 _DAYS = {"prompt": "The days of the week are Monday, Tuesday, Wednesday,", "max_tokens": 12, "temperature": 0}
@@ -21,9 +21,9 @@ def _chat(content: object) -> dict[str, Any]:
 
 def _require(text: str, *words: str) -> str:
     if missing := [word for word in words if not re.search(rf"(?i)\b{word}\b", text)]:
-        raise Wrong(f"the answer lacks {missing[0]!r}: {quoted(text)}")
+        raise ServerError(f"the answer lacks {missing[0]!r}: {quoted(text)}")
     if re.search(r"(?s)(\S.{0,15}?)\1{15}", re.sub(r"[-=*_#\s]+", " ", text)) or "\ufffd" * 2 in text:
-        raise Wrong(f"the answer is garbled, or repeats itself: {quoted(text)}")
+        raise ServerError(f"the answer is garbled, or repeats itself: {quoted(text)}")
     return quoted(text, 80)
 
 
@@ -47,9 +47,9 @@ def _streamed(events: list[bytes], place: tuple[str, ...], word: str) -> str:
     chunks = [event for event in events if event != b"[DONE]"]
     pieces = [str(piece) for chunk in chunks if (piece := pick(chunk, "choices", 0, *place))]
     if len(pieces) < 2:
-        raise Wrong(f"the answer came in {len(pieces)} pieces, not as a stream: {quoted(''.join(pieces))}")
+        raise ServerError(f"the answer came in {len(pieces)} pieces, not as a stream: {quoted(''.join(pieces))}")
     if not any(pick(chunk, "choices", 0, "finish_reason") for chunk in chunks):
-        raise Wrong(f"the stream broke off with no finish_reason, after {quoted(''.join(pieces))}")
+        raise ServerError(f"the stream broke off with no finish_reason, after {quoted(''.join(pieces))}")
     return f"{_require(''.join(pieces), word)} in {len(pieces)} pieces"
 
 
@@ -65,7 +65,7 @@ def image_chat(client: Client) -> str:
         answers[name] = text_at(client.post(_CHAT, **_chat(content)), "choices", 0, "message", "content")
     shown = [_require(answer, name) for name, answer in answers.items()]
     if len(set(answers.values())) == 1:
-        raise Wrong(f"a red and a blue picture got the same answer: {shown[0]}")
+        raise ServerError(f"a red and a blue picture got the same answer: {shown[0]}")
     return " and ".join(shown)
 
 
@@ -83,5 +83,5 @@ def speech(client: Client) -> str:
     long.require_speech()
     lengths = f"{short.seconds:.1f} s for {len(_SHORT.split())} words and {long.seconds:.1f} s for {len(_LONG.split())}"
     if not 1.5 * short.seconds < long.seconds < 30 or long.seconds < 2:
-        raise Wrong(f"the sound's length does not follow the text's: {lengths}")
+        raise ServerError(f"the sound's length does not follow the text's: {lengths}")
     return lengths

@@ -12,7 +12,7 @@ HOST = "127.0.0.1"
 _MOST_BYTES = 64 << 20
 
 
-class Wrong(Exception):
+class ServerError(Exception):
     """The server did not do what was asked. The message says what it did."""
 
 
@@ -29,10 +29,10 @@ class Client:
                 connection.request("POST" if body else "GET", path, body, {"Content-Type": kind} if body else {})
                 response = connection.getresponse()
                 if response.status != 200:
-                    raise Wrong(f"{path} answered {response.status}: {quoted(response.read(2000))}")
+                    raise ServerError(f"{path} answered {response.status}: {quoted(response.read(2000))}")
                 yield response
         except (OSError, HTTPException) as error:
-            raise Wrong(f"{path} gave no whole answer: {str(error) or type(error).__name__}") from error
+            raise ServerError(f"{path} gave no whole answer: {str(error) or type(error).__name__}") from error
 
     def _json_body(self, fields: dict[str, Any]) -> tuple[bytes, str]:
         return json.dumps({"model": self.model, **fields}).encode(), "application/json"
@@ -66,9 +66,9 @@ def pick(body: bytes, *keys: str | int) -> Any:
     try:
         value = json.loads(body)
     except ValueError:
-        raise Wrong(f"the answer is not JSON: {quoted(body)}") from None
+        raise ServerError(f"the answer is not JSON: {quoted(body)}") from None
     if isinstance(value, dict) and value.get("error"):
-        raise Wrong(f"the answer has status 200, and is an error: {quoted(body)}")
+        raise ServerError(f"the answer has status 200, and is an error: {quoted(body)}")
     try:
         for key in keys:
             value = value[key]
@@ -80,7 +80,7 @@ def pick(body: bytes, *keys: str | int) -> Any:
 def text_at(body: bytes, *keys: str | int) -> str:
     text = pick(body, *keys)
     if not isinstance(text, str):
-        raise Wrong(f"the answer has no {'.'.join(map(str, keys))}: {quoted(body)}")
+        raise ServerError(f"the answer has no {'.'.join(map(str, keys))}: {quoted(body)}")
     return text
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
-from kiln_selftest.serve.client import Client, Wrong, pick, text_at
+from kiln_selftest.serve.client import Client, ServerError, pick, text_at
 
 _AT_ONCE = 16
 _MOST_TOKENS = 512
@@ -23,7 +23,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Exam:
+class QuestionSet:
     examples: list[Problem]
     scored: list[Problem]
     floor: float | None
@@ -50,28 +50,30 @@ def read(path: Path) -> list[Problem]:
     return problems
 
 
-def sit(client: Client, exam: Exam) -> dict[str, float]:
+def run(client: Client, question_set: QuestionSet) -> dict[str, float]:
     client = replace(client, seconds=client.seconds * _AT_ONCE)  # some servers answer one at a time
-    examples = "".join(f"Question: {each.question}\nAnswer: {each.answer}\n\n" for each in exam.examples)
+    examples = "".join(f"Question: {each.question}\nAnswer: {each.answer}\n\n" for each in question_set.examples)
 
     def ask(problem: Problem) -> tuple[Decimal | None, int]:
         prompt = f"{examples}Question: {problem.question}\nAnswer:"
         body = client.post("/v1/completions", prompt=prompt, temperature=0, max_tokens=_MOST_TOKENS, stop=[_STOP])
         tokens = pick(body, "usage", "completion_tokens")
         if not isinstance(tokens, int):
-            raise Wrong("the answer has no usage.completion_tokens")
+            raise ServerError("the answer has no usage.completion_tokens")
         return final_number(text_at(body, "choices", 0, "text").partition(_STOP)[0]), tokens
 
     started, pool = time.monotonic(), ThreadPoolExecutor(_AT_ONCE)
     try:
-        answers, tokens = zip(*pool.map(ask, exam.scored), strict=True)
+        answers, tokens = zip(*pool.map(ask, question_set.scored), strict=True)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # requests in flight end with the server
     seconds, count = time.monotonic() - started, len(answers)
-    right = sum(answer == final_number(problem.answer) for answer, problem in zip(answers, exam.scored, strict=True))
+    right = sum(
+        answer == final_number(problem.answer) for answer, problem in zip(answers, question_set.scored, strict=True)
+    )
     return {
         "questions": count,
-        "shots": len(exam.examples),
+        "shots": len(question_set.examples),
         "accuracy": right / count,
         "invalid": answers.count(None) / count,
         "questions_per_second": round(count / seconds, 3),

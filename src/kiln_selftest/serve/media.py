@@ -9,7 +9,7 @@ from array import array
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiln_selftest.serve.client import Wrong, quoted
+from kiln_selftest.serve.client import ServerError, quoted
 
 # Synthesised with Flite: flite -voice slt -t "The weather is nice today." speech.wav
 RECORDING = Path(__file__).with_name("speech.wav")
@@ -42,10 +42,12 @@ class Sound:
             with wave.open(io.BytesIO(data)) as file:
                 shape, frames = file.getparams(), file.readframes(len(data))
         except (wave.Error, EOFError) as error:
-            raise Wrong(f"the answer is not a PCM WAV file ({error}): {quoted(data, 60)}") from error
+            raise ServerError(f"the answer is not a PCM WAV file ({error}): {quoted(data, 60)}") from error
         step = shape.framerate * shape.nchannels // _FRAMES_A_SECOND
         if shape.sampwidth != 2 or not step:
-            raise Wrong(f"the answer has {8 * shape.sampwidth}-bit samples at {shape.framerate} Hz; 16-bit is usual")
+            raise ServerError(
+                f"the answer has {8 * shape.sampwidth}-bit samples at {shape.framerate} Hz; 16-bit is usual"
+            )
         samples = array("h", frames[: len(frames) // 2 * 2])
         starts = range(0, len(samples) - step + 1, step)
         return cls([math.hypot(*samples[start : start + step]) / math.sqrt(step) / 32768 for start in starts])
@@ -54,6 +56,6 @@ class Sound:
         """Speech rises and falls with its syllables. The silence, hum or hiss of a broken vocoder does not."""
         ordered = sorted(self.loudness)
         if not ordered or ordered[-1] < 0.005:
-            raise Wrong(f"the {self.seconds:.1f} s of sound are silent")
+            raise ServerError(f"the {self.seconds:.1f} s of sound are silent")
         if ordered[len(ordered) // 10] > ordered[len(ordered) * 9 // 10] / 2:
-            raise Wrong(f"the {self.seconds:.1f} s of sound are evenly loud, like a tone or noise")
+            raise ServerError(f"the {self.seconds:.1f} s of sound are evenly loud, like a tone or noise")

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from kiln_selftest.serve import evaluation, kinds
+from kiln_selftest.serve.evaluation import QuestionSet
 from kiln_selftest.usage import UsageError
 
 
 @dataclass(frozen=True)
-class Request:
+class ServeConfig:
     model: str  # as the server is told it
     offers: frozenset[str]
     command: list[str]
     port: int
     health: str
     startup_seconds: float
-    exam: evaluation.Exam | None
+    evaluation: QuestionSet | None
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     add("--min-accuracy", type=float, metavar="SHARE", help="fail below this, from 0 to 1")
 
 
-def request(options: argparse.Namespace, table: dict[str, Any], *, wanted: bool) -> Request | None:
+def configure(options: argparse.Namespace, table: dict[str, Any], *, wanted: bool) -> ServeConfig | None:
     """`table` is the stack's [serve]."""
     given = [name for name in ("model", "server", "offers", "eval") if getattr(options, name)]
     if not options.eval and (options.questions, options.min_accuracy) != (None, None):
@@ -46,14 +47,14 @@ def request(options: argparse.Namespace, table: dict[str, Any], *, wanted: bool)
     offers = frozenset(options.offers or kinds.offered_by(Path(options.model)))
     if options.eval and "completion" not in offers:
         raise UsageError("--eval needs a model that completes text", "use another model, or add --offers completion")
-    return Request(
+    return ServeConfig(
         model=options.model,
         offers=offers,
         command=_command(options.server, table),
         port=table.get("port", 8000),
         health=table.get("health", "/health"),
         startup_seconds=table.get("timeout", 900),
-        exam=_exam(options) if options.eval else None,
+        evaluation=_question_set(options) if options.eval else None,
     )
 
 
@@ -70,7 +71,7 @@ def _command(given: str | None, table: dict[str, Any]) -> list[str]:
     return command
 
 
-def _exam(options: argparse.Namespace) -> evaluation.Exam:
+def _question_set(options: argparse.Namespace) -> QuestionSet:
     if options.shots < 0 or (options.questions is not None and options.questions < 1):
         raise UsageError("--shots is from 0 up, and --questions from 1 up", "correct the number")
     if options.min_accuracy is not None and not 0 <= options.min_accuracy <= 1:
@@ -84,4 +85,4 @@ def _exam(options: argparse.Namespace) -> evaluation.Exam:
         message = f"{options.eval.name} has {len(problems)} questions, and the first {options.shots} are examples"
         raise UsageError(message, "add questions, or lower --shots")
     examples, scored = problems[: options.shots], problems[options.shots :]
-    return evaluation.Exam(examples, scored[: options.questions], options.min_accuracy)
+    return QuestionSet(examples, scored[: options.questions], options.min_accuracy)

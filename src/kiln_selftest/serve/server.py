@@ -12,55 +12,57 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kiln_selftest import explain
-from kiln_selftest.serve.client import HOST, Client, Wrong
-from kiln_selftest.serve.options import Request
+from kiln_selftest.serve.client import HOST, Client, ServerError
+from kiln_selftest.serve.options import ServeConfig
 
 _GRACE_SECONDS = 10
 _HEALTH_SECONDS = 30  # SGLang generates a token to answer
 
 
 class Server:
-    def __init__(self, request: Request, process: subprocess.Popen[bytes], log: Path) -> None:
-        self._request = request
+    def __init__(self, config: ServeConfig, process: subprocess.Popen[bytes], log: Path) -> None:
+        self._config = config
         self._process = process
         self._log = log
 
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def require_health(self, patience: float = _GRACE_SECONDS) -> None:
-        """A dying server closes its sockets before it has an exit status, so wait `patience` seconds for one."""
-        client = Client(self._request.port, "", min(_HEALTH_SECONDS, self._request.startup_seconds))
+    def require_health(self, grace: float = _GRACE_SECONDS) -> None:
+        """A dying server closes its sockets before it has an exit status, so wait `grace` seconds for one."""
+        client = Client(self._config.port, "", min(_HEALTH_SECONDS, self._config.startup_seconds))
         self._require_running(0)
         try:
-            client.get(self._request.health)
-        except Wrong:
-            self._require_running(patience)
+            client.get(self._config.health)
+        except ServerError:
+            self._require_running(grace)
             raise
 
     def await_health(self) -> None:
-        deadline = time.monotonic() + self._request.startup_seconds
+        deadline = time.monotonic() + self._config.startup_seconds
         while True:
             try:
-                return self.require_health(patience=0.1)
-            except Wrong as error:
+                return self.require_health(grace=0.1)
+            except ServerError as error:
                 if self._process.returncode is not None:
                     raise
                 if time.monotonic() > deadline:
-                    raise Wrong(f"the server was not ready in {self._request.startup_seconds:g} s: {error}") from error
+                    raise ServerError(
+                        f"the server was not ready in {self._config.startup_seconds:g} s: {error}"
+                    ) from error
 
     def _require_running(self, seconds: float) -> None:
         with suppress(subprocess.TimeoutExpired):
-            raise Wrong(f"the server {explain.exit_status(self._process.wait(seconds))}")
+            raise ServerError(f"the server {explain.exit_status(self._process.wait(seconds))}")
 
 
 @contextmanager
-def running(request: Request) -> Iterator[Server]:
+def running(config: ServeConfig) -> Iterator[Server]:
     with socket.socket() as probe:
-        if probe.connect_ex((HOST, request.port)) == 0:  # its answers would be taken for our server's
-            raise Wrong(f"something already listens on port {request.port}")
-    values = {"model": request.model, "host": HOST, "port": str(request.port)}
-    command = [re.sub(r"\{(model|host|port)\}", lambda blank: values[blank[1]], word) for word in request.command]
+        if probe.connect_ex((HOST, config.port)) == 0:  # its answers would be taken for our server's
+            raise ServerError(f"something already listens on port {config.port}")
+    values = {"model": config.model, "host": HOST, "port": str(config.port)}
+    command = [re.sub(r"\{(model|host|port)\}", lambda blank: values[blank[1]], word) for word in config.command]
     # torch keeps quiet about graph breaks unless it is asked.
     env = {"TORCH_LOGS": "graph_breaks", "HF_HUB_OFFLINE": "1", **os.environ, "PYTHONUNBUFFERED": "1"}
     with tempfile.NamedTemporaryFile(prefix="kiln-serve-") as log:
@@ -69,9 +71,9 @@ def running(request: Request) -> Iterator[Server]:
                 command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
         except OSError as error:
-            raise Wrong(f"cannot start {command[0]}: {error.strerror}") from error
+            raise ServerError(f"cannot start {command[0]}: {error.strerror}") from error
         try:
-            yield Server(request, process, Path(log.name))
+            yield Server(config, process, Path(log.name))
         finally:
             _stop(process)
 

@@ -9,16 +9,16 @@ from kiln_selftest import explain
 from kiln_selftest.keywords import selects
 from kiln_selftest.report import Check
 from kiln_selftest.serve import answers, evaluation, log, server
-from kiln_selftest.serve.client import Client, Wrong, pick
-from kiln_selftest.serve.options import Request
+from kiln_selftest.serve.client import Client, ServerError, pick
+from kiln_selftest.serve.options import ServeConfig
 
 _START, _EVAL, _ALIVE = "serve.start", "serve.eval", "serve.alive"
 
 
-def run(request: Request, keyword: str | None, add: Callable[[Check], None]) -> dict[str, object]:
+def run(config: ServeConfig, keyword: str | None, add: Callable[[Check], None]) -> dict[str, object]:
     """Report each check through `add`, and return what joins the report's `environment`."""
-    facts: dict[str, object] = {"model": request.model}
-    asked = {name: ask for name, ask in _questions(request, facts).items() if selects(keyword, name)}
+    facts: dict[str, object] = {"model": config.model}
+    asked = {name: ask for name, ask in _questions(config, facts).items() if selects(keyword, name)}
     scans = {f"serve.log[{name}]": sign for name, sign in log.SIGNS.items()}
     scans = {name: sign for name, sign in scans.items() if selects(keyword, name)}
     if not (asked or scans or selects(keyword, _START) or selects(keyword, _ALIVE)):
@@ -27,17 +27,17 @@ def run(request: Request, keyword: str | None, add: Callable[[Check], None]) -> 
     with ExitStack() as cleanup:
         started, process = time.monotonic(), None
         try:
-            process = cleanup.enter_context(server.running(request))
+            process = cleanup.enter_context(server.running(config))
             process.await_health()
-        except Wrong as error:
+        except ServerError as error:
             detail = explain.with_output(str(error), process.log() if process else "")
             add(Check(_START, "failed", detail, time.monotonic() - started))
             for name in (*asked, _ALIVE, *scans):
                 add(Check(name, "not-run", f"{_START} failed"))
             return {"serve": facts}
-        add(Check(_START, "passed", f"serving {request.model}", time.monotonic() - started))
+        add(Check(_START, "passed", f"serving {config.model}", time.monotonic() - started))
 
-        client = Client(request.port, _served_name(request))
+        client = Client(config.port, _served_name(config))
         for name, ask in asked.items():
             add(
                 _attempt(name, partial(ask, client), process)
@@ -51,7 +51,7 @@ def run(request: Request, keyword: str | None, add: Callable[[Check], None]) -> 
     return {"serve": facts}
 
 
-def _questions(request: Request, facts: dict[str, object]) -> dict[str, Callable[[Client], str] | None]:
+def _questions(config: ServeConfig, facts: dict[str, object]) -> dict[str, Callable[[Client], str] | None]:
     """None stands for a kind that the model does not offer."""
     by_kind = {
         "completion": answers.completion,
@@ -62,18 +62,18 @@ def _questions(request: Request, facts: dict[str, object]) -> dict[str, Callable
     }
     streamed = {"chat": answers.streamed_chat, "completion": answers.streamed_completion}
     questions: dict[str, Callable[[Client], str] | None] = {
-        f"serve.{kind}": ask if kind in request.offers else None for kind, ask in by_kind.items()
+        f"serve.{kind}": ask if kind in config.offers else None for kind, ask in by_kind.items()
     }
-    questions["serve.stream"] = next((ask for kind, ask in streamed.items() if kind in request.offers), None)
-    if request.exam:
-        questions[_EVAL] = partial(_evaluate, request.exam, facts)
+    questions["serve.stream"] = next((ask for kind, ask in streamed.items() if kind in config.offers), None)
+    if config.evaluation:
+        questions[_EVAL] = partial(_evaluate, config.evaluation, facts)
     return questions
 
 
-def _evaluate(exam: evaluation.Exam, facts: dict[str, object], client: Client) -> str:
-    facts["eval"] = score = evaluation.sit(client, exam)
-    if exam.floor is not None and score["accuracy"] < exam.floor:
-        raise Wrong(f"below the floor of {exam.floor:g}: {evaluation.describe(score)}")
+def _evaluate(question_set: evaluation.QuestionSet, facts: dict[str, object], client: Client) -> str:
+    facts["eval"] = score = evaluation.run(client, question_set)
+    if question_set.floor is not None and score["accuracy"] < question_set.floor:
+        raise ServerError(f"below the floor of {question_set.floor:g}: {evaluation.describe(score)}")
     return evaluation.describe(score)
 
 
@@ -81,14 +81,14 @@ def _attempt(name: str, ask: Callable[[], str | None], process: server.Server) -
     started, known = time.monotonic(), len(process.log())
     try:
         return Check(name, "passed", ask() or "", time.monotonic() - started)
-    except Wrong as error:
+    except ServerError as error:
         return Check(name, "failed", explain.with_output(str(error), process.log()[known:]), time.monotonic() - started)
 
 
-def _served_name(request: Request) -> str:
+def _served_name(config: ServeConfig) -> str:
     """A command may give the model another name. A server that lists just one has."""
-    with suppress(Wrong):
-        listed = Client(request.port, "", 30).get("/v1/models")
+    with suppress(ServerError):
+        listed = Client(config.port, "", 30).get("/v1/models")
         if pick(listed, "data", 1) is None:
-            return str(pick(listed, "data", 0, "id") or request.model)
-    return request.model
+            return str(pick(listed, "data", 0, "id") or config.model)
+    return config.model

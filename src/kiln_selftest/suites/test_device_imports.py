@@ -2,9 +2,9 @@
 
 import pytest
 
-from kiln_selftest import fresh
+from kiln_selftest import new_process
 
 
 @pytest.mark.for_each("module", lambda manifest: manifest.if_present(manifest.device_imports))
 def test_import(module: str) -> None:
-    fresh.run(f"import {module}")
+    new_process.run(f"import {module}")

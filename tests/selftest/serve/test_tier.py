@@ -14,7 +14,7 @@ import pytest
 
 from kiln.util import resources
 from kiln_selftest.serve import answers, evaluation, kinds, log, media
-from kiln_selftest.serve.client import Wrong
+from kiln_selftest.serve.client import ServerError
 from support.processes import is_running
 from support.runner import CHECKOUT
 from support.toys import write
@@ -100,7 +100,7 @@ def test_two_pictures_are_told_apart_by_the_whole_of_each_answer():
 
     thought = "The user asks what colour the picture has. I should look at all of it before I answer. "
     assert thought[:20] in asked(f"{thought}Red.", f"{thought}Blue.")
-    with pytest.raises(Wrong, match="the same answer"):
+    with pytest.raises(ServerError, match="the same answer"):
         asked("Red or blue.", "Red or blue.")
 
 

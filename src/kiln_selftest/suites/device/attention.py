@@ -2,7 +2,7 @@
 
 import torch
 
-from kiln_selftest.suites.closeness import require_close
+from kiln_selftest.closeness import require_close
 
 NO_LIMIT = -1
 

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 import torch
 
-from kiln_selftest.suites.closeness import require_close
+from kiln_selftest.closeness import require_close
 from kiln_selftest.suites.device.graphs import capture
 
 _ROWS, _CATEGORIES = 64, 5000

@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 import torch
 
+from kiln_selftest.closeness import require_close
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import note, skip
-from kiln_selftest.suites.closeness import require_close
 
 Tolerance = Callable[[object], float]
 

@@ -6,9 +6,9 @@ from typing import Any
 import pytest
 import torch
 
+from kiln_selftest.closeness import require_close
 from kiln_selftest.manifest import DTYPES
 from kiln_selftest.outcomes import not_run, note, require_none
-from kiln_selftest.suites.closeness import require_close
 
 Tolerance = Callable[[object], float]
 _ROW = 2**20

@@ -9,9 +9,9 @@ from types import ModuleType
 import pytest
 import torch
 
+from kiln_selftest.closeness import require_close
 from kiln_selftest.manifest import DTYPES
 from kiln_selftest.suites import references
-from kiln_selftest.suites.closeness import require_close
 
 _VOCABULARY = 151_936
 

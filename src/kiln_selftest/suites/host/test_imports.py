@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kiln_selftest import fresh
-from kiln_selftest.jobs import Orders
+from kiln_selftest import new_process
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared, note, skip, warn
 
@@ -41,18 +40,18 @@ def _modules(manifest: Manifest) -> list[str]:
 
 @pytest.mark.for_each("module", _modules)
 def test_import(module: str) -> None:
-    fresh.run(f"import {module}")
+    new_process.run(f"import {module}")
 
 
 def test_triton_backend(manifest: Manifest) -> None:
     if not manifest.has_triton:
         skip("the stack has no Triton")
-    fresh.run(_BACKEND_IS_REGISTERED.format(backend=manifest.triton_backend))
+    new_process.run(_BACKEND_IS_REGISTERED.format(backend=manifest.triton_backend))
 
 
-def test_arbitrary_uid(manifest: Manifest, orders: Orders) -> None:
+def test_arbitrary_uid(manifest: Manifest, image_env: dict[str, str]) -> None:
     """A UID with no passwd entry and no home can import torch, and write to the image's own caches."""
-    env = {**orders.image_env, "HOME": "/"}  # what engines give an unknown UID
+    env = {**image_env, "HOME": "/"}  # what engines give an unknown UID
     if "LD_LIBRARY_PATH" in os.environ:
         env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]  # with the driver stubs
     code = _USE_CACHES.format(triton=manifest.has_triton)
@@ -63,7 +62,7 @@ def test_arbitrary_uid(manifest: Manifest, orders: Orders) -> None:
         skip("this container may not change UID; run the self-test with --user 54321")
     try:
         with _leaving_no_trace([env[name] for name in _CACHES if name in env]):
-            fresh.run(code, env=env, cwd="/", **identity)
+            new_process.run(code, env=env, cwd="/", **identity)
     except Declared as failure:
         problem = f"As UID {uid}: {failure.detail}"
         advice = f"Point {' and '.join(_CACHES)} under /tmp, and set USER, as ENV or with -e."

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
+from kiln_selftest.closeness import require_close
 from kiln_selftest.inspection import toolchain
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import note, require_none
-from kiln_selftest.suites.closeness import require_close
 
 _VOCABULARY, _WIDTH, _HEADS, _CONTEXT, _PROMPT = 64, 32, 2, 16, 4
 

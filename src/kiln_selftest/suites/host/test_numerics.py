@@ -5,10 +5,10 @@ import importlib
 import pytest
 import torch
 
+from kiln_selftest.closeness import require_close
 from kiln_selftest.manifest import DTYPES, Manifest
 from kiln_selftest.outcomes import note, skip
 from kiln_selftest.suites import references
-from kiln_selftest.suites.closeness import require_close
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from kiln_selftest.inspection import installed
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import note, require_none, require_none_of_packages, skip, warn
-from kiln_selftest.vendors import package_folder
+from kiln_selftest.search_path import package_folder
 
 _NOT_LOCKED = {"kiln-compat"}
 

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from kiln_selftest.inspection import loader, toolchain
-from kiln_selftest.jobs import Orders
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import require_none, skip, warn
 
@@ -21,14 +20,14 @@ def test_toolchain(manifest: Manifest) -> None:
     require_none([*toolchain.faults(), *missing], fix="; ".join(fixes))
 
 
-def test_environment(manifest: Manifest, orders: Orders) -> None:
+def test_environment(manifest: Manifest, image_env: dict[str, str]) -> None:
     if manifest.foreign:
         skip("a foreign image declares no environment")
     # Values stay out of the report: they may be secrets.
     faults = [
-        f"{name} {'differs from the stack file' if name in orders.image_env else 'is not set'}"
+        f"{name} {'differs from the stack file' if name in image_env else 'is not set'}"
         for name, value in manifest.env.items()
-        if not _is_kept(name, value, orders.image_env.get(name))
+        if not _is_kept(name, value, image_env.get(name))
     ]
     python = shutil.which("python")
     if python is None:

@@ -5,6 +5,6 @@ import pytest
 from kiln_selftest.canaries import CANARIES
 
 FORMS = [
-    pytest.param(canary, id=canary.name, marks=[pytest.mark.fragile(canary.way_round)] if canary.way_round else [])
+    pytest.param(canary, id=canary.name, marks=[pytest.mark.fragile(canary.workaround)] if canary.workaround else [])
     for canary in CANARIES
 ]

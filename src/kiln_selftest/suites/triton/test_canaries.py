@@ -6,11 +6,10 @@ import pytest
 
 from kiln_selftest import explain
 from kiln_selftest.canaries import Canary
-from kiln_selftest.jobs import Orders
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared, not_run, note, skip
+from kiln_selftest.search_path import package_folder
 from kiln_selftest.suites.triton.forms import FORMS
-from kiln_selftest.vendors import package_folder
 
 _LIGER_CASES = [
     *("moe", "residual", "rope", "tvd", "row-scale"),
@@ -19,9 +18,9 @@ _LIGER_CASES = [
 
 
 @pytest.fixture(scope="module")
-def how(manifest: Manifest, orders: Orders) -> str:
+def how(manifest: Manifest, tier: str) -> str:
     """Make sure that Triton kernels can run in this tier, and say how they do."""
-    if orders.job.tier == "device":
+    if tier == "device":
         return "compiled"
     if not package_folder("numpy"):
         skip("Triton's interpreter needs numpy, which is not installed")

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from kiln_selftest.ascend.plans import BEST_FIRST, Plan
 from kiln_selftest.canaries import Canary
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared, fail, note, skip, warn
-from kiln_selftest.planning.verdicts import BEST_FIRST, Plan
 from kiln_selftest.suites.triton.forms import FORMS
 
 if TYPE_CHECKING:
-    from kiln_selftest.planning.recorder import Launch
+    from kiln_selftest.ascend.recorder import Launch
 
 _CAP = "set_workspace_multibuffer"
 
@@ -30,7 +30,7 @@ def _applies(manifest: Manifest) -> bool:
 def chip(manifest: Manifest) -> str:
     if not _applies(manifest):
         skip("buffers are planned only for an Ascend chip that has Triton")
-    from kiln_selftest.planning import compiler
+    from kiln_selftest.ascend import compiler
 
     if not compiler.find():
         fail(f"{compiler.PROGRAM} is not on PATH, so Triton can compile nothing for the NPU")
@@ -39,7 +39,7 @@ def chip(manifest: Manifest) -> str:
 
 def _plan_all(launches: "list[Launch]", chip: str) -> Plan:
     """The worst launch decides. An autotuned one is as good as its best configuration."""
-    from kiln_selftest.planning import compiler
+    from kiln_selftest.ascend import compiler
 
     worst, lines = 0, []
     for launch in {repr(launch): launch for launch in launches}.values():
@@ -54,7 +54,7 @@ def _plan_all(launches: "list[Launch]", chip: str) -> Plan:
 def test_plan(canary: Canary, chip: str, manifest: Manifest) -> None:
     import torch
 
-    from kiln_selftest.planning import recorder
+    from kiln_selftest.ascend import recorder
 
     with recorder.recording() as launches:
         try:
@@ -63,7 +63,7 @@ def test_plan(canary: Canary, chip: str, manifest: Manifest) -> None:
             if outcome.outcome != "failed":  # nothing ran, so the comparison fails as a matter of course
                 raise
     plan = _plan_all(launches, chip)
-    if plan.fit == "overflow" or (canary.way_round and plan.fit != "fits"):
+    if plan.fit == "overflow" or (canary.workaround and plan.fit != "fits"):
         fail(plan.text)
     if plan.fit != "fits":  # an error may come of compiling with no device, so the device tier decides
         warn(plan.text)
@@ -74,8 +74,8 @@ def test_workspace_cap(chip: str) -> None:
     """What the cap does for a wide attention tile, against the compiler's four slots."""
     import torch
 
+    from kiln_selftest.ascend import compiler, recorder
     from kiln_selftest.canaries import attention
-    from kiln_selftest.planning import compiler, recorder
 
     with recorder.recording() as launches:
         attention.wide(torch.device("cpu"))
@@ -112,7 +112,7 @@ def _user_plans(manifest: Manifest) -> list[str]:
 
 @pytest.mark.for_each("entry", _user_plans)
 def test_plan_kernel(entry: str, chip: str, manifest: Manifest, monkeypatch: pytest.MonkeyPatch) -> None:
-    from kiln_selftest.planning import recorder
+    from kiln_selftest.ascend import recorder
 
     file, _, function = entry.partition("::")
     path = _user_files(manifest)[file]

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from kiln_selftest.kit import SUITES
 from kiln_selftest.manifest import Manifest
+from kiln_selftest.payload import SUITES
 
 _CANARIES = "triton/test_canaries.py"
 _ONE_CONFIG = {"LIGER_FUSED_MOE_AUTOTUNE": "0"}
@@ -26,7 +26,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Orders:
+class WorkerConfig:
     """A job, and what its process must know of the run as a whole."""
 
     job: Job
@@ -41,7 +41,7 @@ class Orders:
         path.write_text(json.dumps(asdict(self)))
 
     @classmethod
-    def load(cls, path: Path) -> "Orders":
+    def load(cls, path: Path) -> "WorkerConfig":
         values = json.loads(path.read_text())
         return cls(**{**values, "job": Job(**values["job"])})
 

@@ -60,8 +60,8 @@ class Child:
         assert self._process.stdout
         self._process.stdout.close()
 
-    def events(self, patience: Callable[[], float]) -> Iterator[dict[str, Any]]:
-        """Yield until the process ends, or is silent for longer than `patience()` seconds."""
+    def events(self, time_limit: Callable[[], float]) -> Iterator[dict[str, Any]]:
+        """Yield until the process ends, or is silent for longer than `time_limit()` seconds."""
         assert self._process.stdout
         pipe, unread = self._process.stdout.fileno(), b""
         last_heard = time.monotonic()
@@ -77,7 +77,7 @@ class Child:
                         last_heard = time.monotonic()
             elif ended:
                 return
-            elif time.monotonic() - last_heard > patience() * _overload():
+            elif time.monotonic() - last_heard > time_limit() * _overload():
                 self._hung = True
                 return
             elif ready:

@@ -16,10 +16,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from kiln_selftest import explain
-from kiln_selftest.planning import verdicts
-from kiln_selftest.planning.recorder import Variant
-from kiln_selftest.planning.verdicts import Plan
-from kiln_selftest.vendors import package_folder
+from kiln_selftest.ascend import plans
+from kiln_selftest.ascend.plans import Plan
+from kiln_selftest.ascend.recorder import Variant
+from kiln_selftest.search_path import package_folder
 
 PROGRAM = "bishengir-compile"
 
@@ -45,7 +45,7 @@ def plan(variant: Variant, chip: str, **options: object) -> Plan:
         with _without_device(chip):
             triton.compile(source, target=GPUTarget("npu", chip, 0), options={**variant.options, **options})
     except _Planned as planned:
-        return verdicts.read(*planned.args)
+        return plans.read(*planned.args)
     except Exception as error:
         return Plan("error", f"did not compile: {explain.exception(error)}")
     return Plan("error", f"was not planned: Triton never ran {PROGRAM}")

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from kiln_selftest.jobs import Orders
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import skip
-from kiln_selftest.vendors import package_folder
+from kiln_selftest.runner.jobs import WorkerConfig
+from kiln_selftest.search_path import package_folder
 
 
 def _is_fragile(item: pytest.Item) -> bool:
@@ -18,13 +18,13 @@ def _is_fragile(item: pytest.Item) -> bool:
 
 
 class Fixtures:
-    def __init__(self, manifest: Manifest, orders: Orders) -> None:
+    def __init__(self, manifest: Manifest, config: WorkerConfig) -> None:
         self._manifest = manifest
-        self._orders = orders
+        self._config = config
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "for_each(argument, values): parameters from the manifest")
-        config.addinivalue_line("markers", "fragile(way_round): failing, even by a crash, only warns")
+        config.addinivalue_line("markers", "fragile(workaround): failing, even by a crash, only warns")
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if marker := metafunc.definition.get_closest_marker("for_each"):
@@ -43,7 +43,7 @@ class Fixtures:
         items.sort(key=_is_fragile)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if _is_fragile(item) and self._orders.job.tier == "device" and not self._orders.fragile:
+        if _is_fragile(item) and self._config.job.tier == "device" and not self._config.fragile:
             skip("this form may fault the card; ask for it with --fragile")
 
     @pytest.fixture(scope="session")
@@ -51,8 +51,12 @@ class Fixtures:
         return self._manifest
 
     @pytest.fixture(scope="session")
-    def orders(self) -> Orders:
-        return self._orders
+    def tier(self) -> str:
+        return self._config.job.tier
+
+    @pytest.fixture(scope="session")
+    def image_env(self) -> dict[str, str]:
+        return self._config.image_env
 
     @pytest.fixture(scope="session")
     def tolerance(self) -> Callable[[object], float]:
@@ -63,7 +67,7 @@ class Fixtures:
         """The stack's device in the device tier, and the CPU in the host tier."""
         import torch
 
-        if self._orders.job.tier != "device":
+        if self._config.job.tier != "device":
             return torch.device("cpu")
         if self._manifest.plugin:
             importlib.import_module(self._manifest.plugin)

@@ -16,11 +16,12 @@ from typing import Any, NoReturn, TextIO
 import pytest
 from _pytest.config import default_plugins
 
-from kiln_selftest import explain, fixtures, keywords, kit, manifest, outcomes
-from kiln_selftest.jobs import Orders
+from kiln_selftest import explain, keywords, manifest, outcomes, payload
 from kiln_selftest.report import Check
+from kiln_selftest.runner import fixtures
+from kiln_selftest.runner.jobs import WorkerConfig
 
-for _plugin in default_plugins:  # now, while the kit's libraries can still be imported
+for _plugin in default_plugins:  # now, while the payload's libraries can still be imported
     importlib.import_module(f"_pytest.{_plugin}")
 
 _BY_SEVERITY = ("passed", "skipped", "not-run", "warned", "failed")
@@ -29,9 +30,9 @@ _BY_SEVERITY = ("passed", "skipped", "not-run", "warned", "failed")
 class Reporter:
     """The pytest plugin that turns tests into checks."""
 
-    def __init__(self, orders: Orders, channel: TextIO) -> None:
-        self._orders = orders
-        self._job = orders.job
+    def __init__(self, config: WorkerConfig, channel: TextIO) -> None:
+        self._config = config
+        self._job = config.job
         self._channel = channel
         self._ids: dict[str, str] = {}
         self._current = Check("", "passed")
@@ -57,7 +58,7 @@ class Reporter:
         self.send("collected", ids=[self._ids[item.nodeid] for item in items])
 
     def _is_wanted(self, check_id: str) -> bool:
-        return check_id not in self._orders.finished and keywords.selects(self._orders.keyword, check_id)
+        return check_id not in self._config.finished and keywords.selects(self._config.keyword, check_id)
 
     def _name(self, node: pytest.Item | pytest.Collector) -> str:
         tier, entry = self._job.tier, Path(self._job.paths[0])
@@ -71,13 +72,13 @@ class Reporter:
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         if self._job.user and isinstance(collector, pytest.Module):
-            if self._name(collector) in self._orders.finished:  # importing it ended an earlier worker
+            if self._name(collector) in self._config.finished:  # importing it ended an earlier worker
                 collector.collect = list  # type: ignore[method-assign]
             else:
                 self.send("importing", id=self._name(collector))
         report = yield
-        if not report.passed and self._name(collector) not in self._orders.finished:
-            check = self._judge(self._name(collector), report.call.excinfo.value)
+        if not report.passed and self._name(collector) not in self._config.finished:
+            check = self._check_of(self._name(collector), report.call.excinfo.value)
             self.send("result", check=asdict(check))
         return report
 
@@ -86,7 +87,7 @@ class Reporter:
         fragile = None if self._job.user else item.get_closest_marker("fragile")
         self._current = Check(self._ids[item.nodeid], "passed")
         self._started = time.monotonic()
-        self.send("started", id=self._current.id, way_round=fragile.args[0] if fragile else "")
+        self.send("started", id=self._current.id, workaround=fragile.args[0] if fragile else "")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
@@ -99,7 +100,7 @@ class Reporter:
         if self._job.user and report.skipped and hasattr(report, "wasxfail"):
             phase = replace(self._current, outcome="warned", detail=f"Expected to fail: {report.wasxfail}")
         elif call.excinfo is not None:
-            phase = self._judge(self._current.id, call.excinfo.value)
+            phase = self._check_of(self._current.id, call.excinfo.value)
         elif report.failed:  # a strict xfail that passed
             phase = replace(self._current, outcome="failed", detail=str(report.longrepr))
         else:
@@ -107,7 +108,7 @@ class Reporter:
         self._current = max(self._current, phase, key=lambda check: _BY_SEVERITY.index(check.outcome))
         return report
 
-    def _judge(self, check_id: str, error: BaseException) -> Check:
+    def _check_of(self, check_id: str, error: BaseException) -> Check:
         if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
             error = error.__cause__
         if isinstance(error, outcomes.Declared):
@@ -131,18 +132,18 @@ class Reporter:
         return "", "", ""  # no progress dots in the output that failures quote
 
 
-def _pytest_arguments(orders: Orders) -> list[str]:
-    first = Path(orders.job.paths[0])
+def _pytest_arguments(config: WorkerConfig) -> list[str]:
+    first = Path(config.job.paths[0])
     arguments = [
         *("-c", os.devnull, "-p", "no:cacheprovider", "-p", "no:faulthandler", "-qq", "--no-summary"),
         *("--capture=no", "--color=no", "--tb=native", "--continue-on-collection-errors"),
     ]
-    if orders.job.user:
+    if config.job.user:
         root = first if first.is_dir() else first.parent
         arguments += [f"--rootdir={root}", f"--confcutdir={root}"]
     else:
-        arguments += [f"--rootdir={kit.SUITES}", "--noconftest", "--import-mode=importlib"]
-    return [*arguments, *orders.job.paths]
+        arguments += [f"--rootdir={payload.SUITES}", "--noconftest", "--import-mode=importlib"]
+    return [*arguments, *config.job.paths]
 
 
 def main(arguments: list[str]) -> NoReturn:
@@ -153,15 +154,15 @@ def main(arguments: list[str]) -> NoReturn:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1)
 
-    orders = Orders.load(Path(arguments[0]))
-    stack = manifest.load(Path(orders.manifest) if orders.manifest else None)
-    reporter = Reporter(orders, channel)
-    plugins: list[object] = [reporter] if orders.job.user else [reporter, fixtures.Fixtures(stack, orders)]
-    if orders.job.tier == "image":  # no code under test runs here, and the checks need the kit's libraries
-        with kit.own_libraries():
-            status = pytest.main(_pytest_arguments(orders), plugins)
+    config = WorkerConfig.load(Path(arguments[0]))
+    stack = manifest.load(Path(config.manifest) if config.manifest else None)
+    reporter = Reporter(config, channel)
+    plugins: list[object] = [reporter] if config.job.user else [reporter, fixtures.Fixtures(stack, config)]
+    if config.job.tier == "image":  # no code under test runs here, and the checks need the payload's libraries
+        with payload.own_libraries():
+            status = pytest.main(_pytest_arguments(config), plugins)
     else:
-        status = pytest.main(_pytest_arguments(orders), plugins)
+        status = pytest.main(_pytest_arguments(config), plugins)
     ended = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
     if status in ended:
         reporter.send("finished")

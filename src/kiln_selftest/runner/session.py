@@ -14,14 +14,15 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from kiln_selftest import card, jobs, keywords, report
-from kiln_selftest.excuses import Excuses
+from kiln_selftest import keywords, report
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import ALL_TIERS, CARD, TIERS, Check, Report
+from kiln_selftest.runner import card, jobs
+from kiln_selftest.runner.supervisor import Supervisor
+from kiln_selftest.runner.waivers import Waivers
 from kiln_selftest.serve import tier as serve_tier
-from kiln_selftest.serve.options import Request
-from kiln_selftest.supervisor import Supervisor
+from kiln_selftest.serve.options import ServeConfig
 
 Lane = Callable[[Supervisor], None]
 
@@ -36,14 +37,14 @@ class Selection:
     keyword: str | None = None
     require_device: bool = False
     fragile: bool = False
-    serve: Request | None = None
+    serve: ServeConfig | None = None
 
     @property
     def narrowed(self) -> bool:
         return bool(self.keyword) or not self.tiers >= set(TIERS)
 
 
-class Gate:
+class Session:
     def __init__(
         self,
         manifest: Manifest,
@@ -56,7 +57,7 @@ class Gate:
         self._selection = selection
         self._progress = progress
         self._selects_card = keywords.selects(selection.keyword, CARD)
-        self._excuses = Excuses.of(manifest)
+        self._waivers = Waivers.of(manifest)
         self._env = dict(os.environ)
         self._stubs = loader.stubs_needed(manifest.driver_stubs, manifest.driver_libraries, self._env)
         self._environment = _environment()
@@ -107,10 +108,12 @@ class Gate:
         if self._stubs and (job.tier == "host" or job.absent):
             entries = [env.get("LD_LIBRARY_PATH"), *self._stubs]
             env = {**env, "LD_LIBRARY_PATH": ":".join(filter(None, entries))}
-        orders = jobs.Orders(job, self._manifest_path, self._selection.keyword, self._selection.fragile, self._env)
+        config = jobs.WorkerConfig(
+            job, self._manifest_path, self._selection.keyword, self._selection.fragile, self._env
+        )
         # After a fault on a card, every later call in that process may fail too.
         on_card = job.tier == "device" and self._manifest.device != "cpu" and not job.absent
-        supervisor.run(orders, env, restart_after_failure=on_card)
+        supervisor.run(config, env, restart_after_failure=on_card)
 
     def _run_device_tier(self, supervisor: Supervisor) -> None:
         absent, cards = "", list[str]()
@@ -126,14 +129,14 @@ class Gate:
         self._environment["cards"] = cards
         if self._selection.require_device and check.outcome != "passed":
             detail = f"{check.detail}\n--require-device was given, so this is a failure."
-            self._add(replace(check, outcome="failed", detail=detail), excusable=False)
+            self._add(replace(check, outcome="failed", detail=detail), waivable=False)
         elif self._selects_card or check.outcome == "failed":
             self._add(check)
         self._run_job(replace(jobs.on_device(self._manifest), absent=absent), supervisor)
 
-    def _add(self, check: Check, *, excusable: bool = True) -> None:
-        if excusable:
-            check = self._excuses.apply(check)
+    def _add(self, check: Check, *, waivable: bool = True) -> None:
+        if waivable:
+            check = self._waivers.apply(check)
         with self._lock:
             self._checks.append(check)
             self._progress(check)

@@ -19,7 +19,7 @@ def child_command(role: str, *arguments: str) -> list[str]:
 
 @contextmanager
 def own_libraries() -> Iterator[None]:
-    """Serve imports from the kit's `lib` folder within the block, and forget them after it.
+    """Serve imports from the payload's `lib` folder within the block, and forget them after it.
 
     Modules imported inside keep their references. Code under test that later imports `packaging`
     gets the stack's, or an ImportError if the stack has none.

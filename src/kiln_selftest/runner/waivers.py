@@ -13,12 +13,12 @@ _NEVER_INHERITED = {"image.pins", "image.lock", "image.environment", "host.impor
 
 
 @dataclass(frozen=True)
-class Excuses:
-    waivers: dict[str, str]
+class Waivers:
+    reasons: dict[str, str]  # by check id
     base_faults: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "Excuses":
+    def of(cls, manifest: Manifest) -> "Waivers":
         baseline = manifest.beside("baseline.json") if manifest.adopt else None
         checks = read_json(baseline)["checks"] if baseline else []
         return cls(manifest.waive, frozenset(fault for check in checks for fault in check.get("faults", [])))
@@ -28,7 +28,7 @@ class Excuses:
             check = self._set_apart(check)
         if check.outcome != "failed":
             return check
-        if reason := self.waivers.get(check.id) or self.waivers.get(check.family):
+        if reason := self.reasons.get(check.id) or self.reasons.get(check.family):
             return replace(check, outcome="warned", detail=f"Waived: {reason}\n{check.detail}")
         if near := self._near_miss(check):
             return replace(check, detail=f"{check.detail}\nThe stack waives `{near}`, which is not this check's id.")
@@ -36,27 +36,27 @@ class Excuses:
 
     def _near_miss(self, check: Check) -> str | None:
         """A waiver that looks like a misspelling of this check's name. Other parameters are taken as meant."""
-        others = {family: name for name in self.waivers if (family := name.partition("[")[0]) != check.family}
+        others = {family: name for name in self.reasons if (family := name.partition("[")[0]) != check.family}
         close = difflib.get_close_matches(check.family, others, n=1, cutoff=0.88)
         return others[close[0]] if close else None
 
     def _set_apart(self, check: Check) -> Check:
-        """List excused faults under their excuse. The check still fails if any other is left."""
-        by_excuse = defaultdict(list)
+        """List waived faults under their reason. The check still fails if any other is left."""
+        by_reason = defaultdict(list)
         for fault in check.faults:
-            by_excuse[self._excuse(check, fault)].append(fault)
-        left = by_excuse.pop(None, [])
-        if not by_excuse:
+            by_reason[self._reason_for(check, fault)].append(fault)
+        left = by_reason.pop(None, [])
+        if not by_reason:
             return check
-        excused = "\n".join(f"{excuse}\n{list_faults(faults)}" for excuse, faults in by_excuse.items())
+        waived = "\n".join(f"{reason}\n{list_faults(faults)}" for reason, faults in by_reason.items())
         if left:
-            return replace(check, detail=f"{list_faults(left, check.fix)}\n{excused}")
-        return replace(check, outcome="warned", detail=excused)
+            return replace(check, detail=f"{list_faults(left, check.fix)}\n{waived}")
+        return replace(check, outcome="warned", detail=waived)
 
-    def _excuse(self, check: Check, fault: str) -> str | None:
+    def _reason_for(self, check: Check, fault: str) -> str | None:
         if fault in self.base_faults and check.family not in _NEVER_INHERITED:
             return "Already in the untouched base image:"
         for package in check.faults[fault]:
-            if reason := self.waivers.get(f"{check.id}[{package}]"):
+            if reason := self.reasons.get(f"{check.id}[{package}]"):
                 return f"Waived for {package}: {reason}"
         return None

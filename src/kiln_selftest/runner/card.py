@@ -4,28 +4,28 @@ import re
 import time
 from dataclasses import replace
 
-from kiln_selftest import explain, kit
-from kiln_selftest.child import Child
+from kiln_selftest import explain, payload
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import CARD, Check
-from kiln_selftest.supervisor import Supervisor
+from kiln_selftest.runner.child import Child
+from kiln_selftest.runner.supervisor import Supervisor
 
 
 def find(manifest: Manifest, supervisor: Supervisor, env: dict[str, str]) -> tuple[Check, list[str]]:
     """The check, and the names of the cards that torch sees."""
     started = time.monotonic()
-    command = kit.child_command("probe", manifest.device, manifest.plugin or "")
+    command = payload.child_command("probe", manifest.device, manifest.plugin or "")
     with Child(command, env, supervisor.new_folder(), supervisor.stop) as child:
         answer = next(child.events(lambda: supervisor.startup_timeout), None)
         if answer is None:
             cause = child.cause_of_death(supervisor.startup_timeout)
             answer = {"error": explain.with_output(cause, child.output())}
     cards = answer.get("cards", [])
-    check = Check(CARD, "failed", answer["error"]) if "error" in answer else judge(manifest, cards)
+    check = Check(CARD, "failed", answer["error"]) if "error" in answer else compare(manifest, cards)
     return replace(check, seconds=time.monotonic() - started), [card["name"] for card in cards]
 
 
-def judge(manifest: Manifest, cards: list[dict[str, str]]) -> Check:
+def compare(manifest: Manifest, cards: list[dict[str, str]]) -> Check:
     if not cards:
         return Check(CARD, "not-run", f"no {manifest.device} device is visible")
     card, chip = cards[0], manifest.chip  # the device tier runs on the first

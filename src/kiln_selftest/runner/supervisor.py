@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kiln_selftest import explain, kit
-from kiln_selftest.child import Child
-from kiln_selftest.jobs import Orders
+from kiln_selftest import explain, payload
 from kiln_selftest.report import Check
+from kiln_selftest.runner.child import Child
+from kiln_selftest.runner.jobs import WorkerConfig
 
 _LEAST_STARTUP_SECONDS = 60  # a short limit on checks is not meant for importing torch
 
@@ -22,7 +22,7 @@ class _Step:
     id: str
     limit: float
     printed: int = 0  # the length of the worker's output when the step began
-    way_round: str = ""  # of a fragile check
+    workaround: str = ""  # of a fragile check
     skippable: bool = False  # another worker can go on without it
     started: float = field(default_factory=time.monotonic)
 
@@ -42,47 +42,49 @@ class Supervisor:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="", dir=self.scratch))
 
-    def run(self, orders: Orders, env: dict[str, str], *, restart_after_failure: bool = False) -> None:
+    def run(self, config: WorkerConfig, env: dict[str, str], *, restart_after_failure: bool = False) -> None:
         """Report a result for every check of the job, in as many processes as that takes."""
         finished: list[str] = []
         expected: list[str] = []
-        while self._attempt(replace(orders, finished=finished), env, expected, restart_after_failure):
+        while self._attempt(replace(config, finished=finished), env, expected, restart_after_failure):
             if expected and set(expected) <= set(finished):
                 break
         for check_id in expected:
             if check_id not in finished:
                 self.on_check(Check(check_id, "failed", "The check was collected, but gave no result"))
 
-    def _attempt(self, orders: Orders, env: dict[str, str], expected: list[str], restart_after_failure: bool) -> bool:
+    def _attempt(
+        self, config: WorkerConfig, env: dict[str, str], expected: list[str], restart_after_failure: bool
+    ) -> bool:
         """Run one process. Return whether another should take up what it left."""
         folder = self.new_folder()
-        orders.save(folder / "orders.json")
-        command = kit.child_command("worker", str(folder / "orders.json"))
-        step = between = _Step(f"{orders.job.tier}.{orders.job.name}", self.startup_timeout)
+        config.save(folder / "config.json")
+        command = payload.child_command("worker", str(folder / "config.json"))
+        step = between = _Step(f"{config.job.tier}.{config.job.name}", self.startup_timeout)
 
-        def patience() -> float:
+        def time_limit() -> float:
             return step.limit
 
         def finish(check: Check) -> None:
             if check.outcome == "failed" and not check.faults:
                 check = replace(check, detail=explain.with_output(check.detail, child.output(step.printed)))
-            if check.outcome == "failed" and step.way_round:
-                check = replace(check, outcome="warned", detail=f"{check.detail}\nThe way round: {step.way_round}.")
-            orders.finished.append(check.id)
+            if check.outcome == "failed" and step.workaround:
+                check = replace(check, outcome="warned", detail=f"{check.detail}\nWorkaround: {step.workaround}.")
+            config.finished.append(check.id)
             self.on_check(check)
 
-        with Child(command, _worker_environment({**env, **orders.job.env}, folder), folder, self.stop) as child:
-            for event in child.events(patience):
+        with Child(command, _worker_environment({**env, **config.job.env}, folder), folder, self.stop) as child:
+            for event in child.events(time_limit):
                 match event["event"]:
                     case "importing":
                         step = _Step(event["id"], self.startup_timeout, event["printed"], skippable=True)
                     case "collected":
                         expected += [check_id for check_id in event["ids"] if check_id not in expected]
                         step = between
-                    case "empty" if not orders.finished:
+                    case "empty" if not config.finished:
                         finish(Check(between.id, "failed", "No tests found: name files test_*.py, functions test_*"))
                     case "started":
-                        step = _Step(event["id"], self.timeout, event["printed"], event["way_round"], skippable=True)
+                        step = _Step(event["id"], self.timeout, event["printed"], event["workaround"], skippable=True)
                     case "result":
                         check = Check(**event["check"])
                         finish(check)
