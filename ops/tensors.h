@@ -1,4 +1,4 @@
-// From torch's tensors to the kernels' plain arguments. The schemas are in kiln_compat/_kernels.py.
+// From torch's tensors to the kernels' plain arguments. The schemas are in kiln_compat/_ops/kernels.py.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -10,7 +10,7 @@ from kiln_compat._vendors import VENDORS as _VENDORS
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kiln_compat import ops
-    from kiln_compat._attention.varlen import flash_attn_varlen_func
+    from kiln_compat._varlen import flash_attn_varlen_func
 
 __all__ = ["flash_attn_varlen_func", "ops", "status"]
 
@@ -21,10 +21,10 @@ def __getattr__(name: str) -> object:
     if name == "ops":
         return importlib.import_module("kiln_compat.ops")
     if name == "flash_attn_varlen_func":
-        globals()[name] = importlib.import_module("kiln_compat._attention.varlen").flash_attn_varlen_func
+        globals()[name] = importlib.import_module("kiln_compat._varlen").flash_attn_varlen_func
         return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-activate([patch for vendor in _VENDORS for patch in vendor.patches])
+activate([patch for vendor in _VENDORS for patch in vendor.PATCHES])
 del activate, TYPE_CHECKING

@@ -11,25 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from kiln_compat._activation import NotApplicable, switches
-from kiln_compat._vendors.vendor import Vendor
+from kiln_compat._devices import Device
 
 
-def fingerprint(vendor: Vendor) -> str:
+def fingerprint(device: Device) -> str:
     """All that decides what the patches do. Not their states: some apply after the first key is made."""
-    plugin_version = getattr(sys.modules.get(vendor.plugin or ""), "__version__", None)
+    plugin_version = getattr(sys.modules.get(device.plugin or ""), "__version__", None)
     digest = hashlib.sha256(repr((switches(), plugin_version)).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def extend(vendor: Vendor) -> str:
+def extend(device: Device) -> str:
     # Inductor's and AOTAutograd's keys both hash every attribute of this class.
     details = getattr(sys.modules["torch._inductor.codecache"], "FxGraphHashDetails", None)
     if details is None:
         raise NotApplicable("this torch has no FxGraphHashDetails: clear Inductor's cache when patches change")
     original = details.__init__
-    tag = fingerprint(vendor)
+    tag = fingerprint(device)
 
     @functools.wraps(original)
     def with_patch_set(self: Any, *args: Any, **kwargs: Any) -> None:

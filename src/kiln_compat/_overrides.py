@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from kiln_compat import _log, _sampling, ops
+from kiln_compat import ops
 from kiln_compat._activation import NotApplicable
-from kiln_compat._kernels import DTYPES, has_kernel
+from kiln_compat._devices import Device
+from kiln_compat._ops import logarithm, sampling
+from kiln_compat._ops.kernels import DTYPES, has_kernel
 from kiln_compat._signatures import require_parameters
-from kiln_compat._vendors.vendor import Vendor
 
 # Takes an operator's arguments. Returns None for a call that it leaves to the next in line.
 Shim = Callable[..., torch.Tensor | None]
@@ -21,28 +22,28 @@ _library = torch.library.Library("aten", "IMPL")
 _slots: dict[tuple[str, str], list[Shim]] = {}
 
 
-def override_multinomial(vendor: Vendor) -> str:
-    _claim(vendor, _multinomial_shims(_sampling.race, max_samples=torch.inf))
-    done = f"torch.multinomial on {vendor.device} is an exponential race of ATen operators"
-    if vendor.assert_async_waits and not has_kernel("require", vendor.device):
+def override_multinomial(device: Device) -> str:
+    _claim(device, _multinomial_shims(sampling.race, max_samples=torch.inf))
+    done = f"torch.multinomial on {device.type} is an exponential race of ATen operators"
+    if device.assert_async_waits and not has_kernel("require", device.type):
         return f"{done}; without compiled kernels, weights are not checked during graph capture"
     return f"{done}, with no host sync"
 
 
-def route_multinomial_through_sample(vendor: Vendor) -> str:
+def route_multinomial_through_sample(device: Device) -> str:
     def draw(weights: torch.Tensor, _: int, generator: torch.Generator | None) -> torch.Tensor:
         return ops.sample(weights, generator=generator).unsqueeze(-1)
 
-    _claim(vendor, _multinomial_shims(draw, max_samples=1), first=True)
-    return f"one-sample torch.multinomial on {vendor.device} is ops.sample"
+    _claim(device, _multinomial_shims(draw, max_samples=1), first=True)
+    return f"one-sample torch.multinomial on {device.type} is ops.sample"
 
 
-def override_log(vendor: Vendor) -> str:
-    if not has_kernel("log", vendor.device):
-        raise NotApplicable(f"it needs the compiled kernels: see {vendor.device}_kernels")
+def override_log(device: Device) -> str:
+    if not has_kernel("log", device.type):
+        raise NotApplicable(f"it needs the compiled kernels: see {device.type}_kernels")
 
     def log(self: torch.Tensor) -> torch.Tensor | None:
-        return _log.log(self) if _log.kernel_covers(self) else None
+        return logarithm.log(self) if logarithm.kernel_covers(self) else None
 
     def log_(self: torch.Tensor) -> torch.Tensor | None:
         if self.dtype in DTYPES:
@@ -52,18 +53,18 @@ def override_log(vendor: Vendor) -> str:
         return self.copy_(torch.log(self)) if self.dtype == torch.float64 else None
 
     def log_out(self: torch.Tensor, *, out: torch.Tensor) -> torch.Tensor | None:
-        fits = _log.kernel_covers(self) and out.dtype == _log.result_dtype(self) and out.device == self.device
-        return _write(out, _log.log(self)) if fits and _can_hold(out, self.shape) else None
+        fits = logarithm.kernel_covers(self) and out.dtype == logarithm.result_dtype(self) and out.device == self.device
+        return _write(out, logarithm.log(self)) if fits and _can_hold(out, self.shape) else None
 
-    _claim(vendor, {"log": log, "log_": log_, "log.out": log_out})
-    return f"torch.log and log_ on {vendor.device} run the compiled kernel"
+    _claim(device, {"log": log, "log_": log_, "log.out": log_out})
+    return f"torch.log and log_ on {device.type} run the compiled kernel"
 
 
 def _multinomial_shims(draw: Draw, max_samples: float) -> dict[str, Shim]:
     def multinomial(
         self: torch.Tensor, num_samples: int, replacement: bool = False, *, generator: Any = None
     ) -> torch.Tensor | None:
-        covered = _sampling.can_race(self, num_samples, replacement) and num_samples <= max_samples
+        covered = sampling.can_race(self, num_samples, replacement) and num_samples <= max_samples
         return draw(self, num_samples, generator) if covered else None
 
     def multinomial_out(
@@ -91,17 +92,17 @@ def _write(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
     return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
 
 
-def _claim(vendor: Vendor, shims: dict[str, Shim], *, first: bool = False) -> None:
+def _claim(device: Device, shims: dict[str, Shim], *, first: bool = False) -> None:
     """Put every shim in front of its operator, or none of them."""
     if not hasattr(torch.library, "get_kernel"):
         raise NotApplicable(f"torch {torch.__version__} cannot pass a call on to the vendor; 2.9 can")
-    key = vendor.dispatch_key
+    key = device.dispatch_key
     for operator, shim in shims.items():
         name, _, overload = operator.partition(".")
         schema = torch._C._get_schema(f"aten::{name}", overload)
         require_parameters(f"aten::{operator}", [argument.name for argument in schema.arguments], shim)
         if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{operator}", key):
-            raise NotApplicable(f"this torch has no aten::{operator} for {vendor.device}")
+            raise NotApplicable(f"this torch has no aten::{operator} for {device.type}")
         if (operator, key) not in _slots and (owner := _overrider_of(operator, key)):
             raise NotApplicable(f"aten::{operator} is already overridden, by the kernel {owner}")
 

@@ -2,12 +2,14 @@
 
 import torch as _torch
 
-from kiln_compat import _kernels, _log, _sampling
-from kiln_compat._vendors import VENDORS as _VENDORS
+from kiln_compat._devices import DEVICES as _DEVICES
+from kiln_compat._ops import kernels as _kernels
+from kiln_compat._ops import logarithm as _logarithm
+from kiln_compat._ops import sampling as _sampling
 
 __all__ = ["log", "log_", "multinomial", "sample"]
 
-_RACING_DEVICES = frozenset(vendor.device for vendor in _VENDORS if vendor.has_kernels)
+_RACING_DEVICES = frozenset(device.type for device in _DEVICES if device.has_kernels)
 
 
 def multinomial(
@@ -54,12 +56,12 @@ def sample(probs: _torch.Tensor, *, generator: _torch.Generator | None = None) -
 
 def log(x: _torch.Tensor) -> _torch.Tensor:
     """torch.log, by the compiled kernel where the device has one."""
-    return _log.log(x) if _log.can_bypass_torch(x) else _torch.log(x)
+    return _logarithm.log(x) if _logarithm.can_bypass_torch(x) else _torch.log(x)
 
 
 def log_(x: _torch.Tensor) -> _torch.Tensor:
     """torch.log_, by the compiled kernel where the device has one."""
-    if not (_log.can_bypass_torch(x) and x.is_floating_point()):
+    if not (_logarithm.can_bypass_torch(x) and x.is_floating_point()):
         return _torch.log_(x)
     _torch.ops.kiln.log_.default(x)
     if not x.is_inference():

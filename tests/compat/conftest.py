@@ -14,8 +14,8 @@ import torch
 from compat import builds
 
 import kiln_compat
-from kiln_compat import _kernels
-from kiln_compat._vendors import VENDORS
+from kiln_compat._devices import DEVICES
+from kiln_compat._ops import kernels
 
 DEVICE = builds.DEVICE
 STAND_IN = DEVICE in ("musa", "npu")
@@ -42,9 +42,9 @@ def device(ops_folder):
     """With its kernels loaded, though torch was imported before they were built."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILN_OPS_DIR", str(ops_folder))
-        for vendor in VENDORS:
-            if vendor.device in ("cpu", DEVICE) and vendor.has_kernels:
-                _kernels.load(vendor)
+        for each in DEVICES:
+            if each.type in ("cpu", DEVICE) and each.has_kernels:
+                kernels.load(each)
     return torch.device(DEVICE)
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from compat.attention_reference import reference
 
-from kiln_compat import flash_attn_varlen_func
-from kiln_compat._attention import aten, varlen
+from kiln_compat import _varlen, flash_attn_varlen_func
+from kiln_compat._attention import aten
 
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 1e-4}
 LENGTHS = {
@@ -101,7 +101,7 @@ def test_scale_loose_bounds_and_views_of_a_packed_projection(device):
     [("decode", "full", (1, 300)), ("decode-with-empty", "full", (2, 30)), ("more-queries", "band", (70, 70))],
 )
 def test_the_bounds_that_cudas_kernel_is_told(monkeypatch, lengths, mask, bounds):
-    monkeypatch.setitem(varlen._ADAPTERS, "cpu", varlen._ADAPTERS["cuda"])
+    monkeypatch.setitem(_varlen._ADAPTERS, "cpu", _varlen._ADAPTERS["cuda"])
     monkeypatch.setattr(aten, "attend", lambda call, bounds: (bounds, None))
     assert flash_attn_varlen_func(*batch("cpu", *LENGTHS[lengths]), **MASKS[mask]) == bounds
 

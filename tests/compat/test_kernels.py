@@ -8,8 +8,8 @@ import pytest
 import torch
 from compat import builds
 
-from kiln_compat import _kernels
 from kiln_compat._activation import NotApplicable
+from kiln_compat._ops import kernels
 from kiln_compat._vendors import ascend, cpu, cuda
 
 
@@ -28,34 +28,34 @@ def edit_record(folder, **changes):
 def test_a_library_for_another_torch_is_not_loaded(folder):
     edit_record(folder, torch="2.1.0")
     with pytest.raises(RuntimeError, match=r"built for torch 2\.1\.0"):
-        _kernels.load(cpu.VENDOR)
+        kernels.load(cpu.DEVICE)
 
 
 def test_a_record_in_a_later_format(folder):
     edit_record(folder, format=2)
     with pytest.raises(RuntimeError, match="format 2"):
-        _kernels.load(cpu.VENDOR)
+        kernels.load(cpu.DEVICE)
 
 
 def test_a_library_that_registers_under_another_key(folder, ops_folder, device, monkeypatch):
     """A real library whose key is not the one wanted, which is what renumbered keys come to."""
     (folder / "libkiln_cpu.so").symlink_to(ops_folder / "libkiln_cpu.so")
-    assert _kernels.load(cpu.VENDOR).startswith("compiled: sample")
-    monkeypatch.setattr(cpu.VENDOR, "dispatch_key", "XPU")
+    assert kernels.load(cpu.DEVICE).startswith("compiled: sample")
+    monkeypatch.setattr(cpu.DEVICE, "dispatch_key", "XPU")
     with pytest.raises(RuntimeError, match="registered no XPU kernel"):
-        _kernels.load(cpu.VENDOR)
+        kernels.load(cpu.DEVICE)
 
 
 def test_status_says_where_the_vendors_operators_are_used(folder):
     for gpu, reason in [(None, "no kernels were built"), ({"kind": "cuda", "built": False}, "did not compile")]:
         edit_record(folder, gpu=gpu)
         with pytest.raises(NotApplicable, match=f"{reason}.*vendor's own ATen operators"):
-            _kernels.load(cuda.VENDOR)
+            kernels.load(cuda.DEVICE)
     with pytest.raises(NotApplicable, match="no compiled kernels for npu"):
-        _kernels.load(ascend.VENDOR)
+        kernels.load(ascend.DEVICE)
     (folder / "build.json").unlink()
     with pytest.raises(NotApplicable, match="holds no compiled kernels"):
-        _kernels.load(cpu.VENDOR)
+        kernels.load(cpu.DEVICE)
 
 
 @pytest.mark.slow

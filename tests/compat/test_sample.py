@@ -4,7 +4,8 @@ import pytest
 import torch
 from compat.builds import DEVICE
 
-from kiln_compat import _kernels, _sampling, ops
+from kiln_compat import ops
+from kiln_compat._ops import kernels, sampling
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 ALMOST_ONE = 1 - 2**-24
@@ -14,7 +15,7 @@ VOCABULARY = 151_936
 @pytest.fixture(params=["aten"] if DEVICE == "npu" else ["compiled", "aten"])
 def pick(request, device):
     """The pure function under ops.sample, in each of its forms, with the fractions chosen by the test."""
-    function = torch.ops.kiln.sample if request.param == "compiled" else _sampling.inverse_cdf
+    function = torch.ops.kiln.sample if request.param == "compiled" else sampling.inverse_cdf
 
     def call(weights, fractions):
         fractions = torch.as_tensor(fractions, dtype=torch.float32)
@@ -164,7 +165,7 @@ def test_arguments_that_are_no_weights(device):
 
 
 def test_the_operator_checks_what_it_will_read(device):
-    if not _kernels.has_kernel("sample", device.type):
+    if not kernels.has_kernel("sample", device.type):
         pytest.skip("this device has no compiled kernels")
     with pytest.raises(RuntimeError, match="one float32 for each row"):
         torch.ops.kiln.sample(torch.ones(3, 4, device=device), torch.zeros(2, device=device))

@@ -1,1 +1,1 @@
-"""flash_attn_varlen_func, and the parts of it that vendors share."""
+"""The parts of flash_attn_varlen_func that vendors share."""

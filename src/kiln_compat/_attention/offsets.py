@@ -5,8 +5,8 @@ from itertools import pairwise
 import torch
 
 from kiln_compat._attention.call import Call, malformed
-from kiln_compat._checks import require
-from kiln_compat._kernels import has_kernel
+from kiln_compat._ops.checks import require
+from kiln_compat._ops.kernels import has_kernel
 
 _RULE = "must rise from 0 to the number of tokens, in steps of at most max_seqlen"
 

@@ -1,9 +1,8 @@
-"""One adapter for each vendor. Nothing outside these folders asks which vendor it is on.
+"""A folder for each vendor: its DEVICE, its PATCHES, and its attention. No code outside asks which vendor it is on.
 
 Each folder's __init__ is read at start-up, so it only declares; what needs torch is imported when it runs.
 """
 
 from kiln_compat._vendors import ascend, cpu, cuda, musa
 
-ADAPTERS = (cpu, cuda, musa, ascend)
-VENDORS = [adapter.VENDOR for adapter in ADAPTERS]
+VENDORS = (cpu, cuda, musa, ascend)

@@ -88,7 +88,7 @@ def test_without_the_patch_it_fails_even_with_a_warm_cache(tmp_path):
     """Each second attempt takes the key of the patched process. It shows that the cache would hide the loss."""
     for switches, expected in [(None, "compiled"), ("-inductor_heuristics", "no choices")]:
         env = {"KILN_COMPAT": switches, "TORCHINDUCTOR_CACHE_DIR": tmp_path}
-        done = builds.run(sys.executable, "-c", COMPILE_TWICE, _cache_key.fingerprint(musa.VENDOR), env=env)
+        done = builds.run(sys.executable, "-c", COMPILE_TWICE, _cache_key.fingerprint(musa.DEVICE), env=env)
         assert done.stdout.splitlines() == [expected, "compiled"]
 
 
@@ -152,7 +152,7 @@ def test_the_report_of_served_keys(registry):
 def test_a_lookup_with_another_signature_is_left_alone(monkeypatch):
     changed = lambda template_name, device_type, op_name, layout: None  # noqa: E731
     monkeypatch.setattr(choices, "get_template_heuristic", changed)
-    (patch,) = [patch for patch in musa.VENDOR.patches if patch.name == "inductor_heuristics"]
+    (patch,) = [patch for patch in musa.PATCHES if patch.name == "inductor_heuristics"]
     monkeypatch.setattr(patch, "state", "pending"), monkeypatch.setattr(patch, "reason", "")
     patch.run()
     (row,) = [row for row in kiln_compat.status() if row["name"] == patch.name]
@@ -163,7 +163,7 @@ def test_a_lookup_with_another_signature_is_left_alone(monkeypatch):
 def test_an_untested_torch_is_left_alone(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.99.0")
     with pytest.raises(NotApplicable, match="not among those tested"):
-        patches.borrow_heuristics(musa.VENDOR)
+        patches.borrow_heuristics(musa.DEVICE)
 
 
 def test_sample_and_attention_trace_as_one_graph(device):

@@ -87,7 +87,7 @@ def test_fast_multinomial_shares_our_slot(device, vendor_calls):
         return draw(torch.arange(99.0).expand(9, -1).to(device), *args).flatten().tolist()
 
     before = seeded(torch.multinomial, 2)
-    _overrides.route_multinomial_through_sample(musa.VENDOR)
+    _overrides.route_multinomial_through_sample(musa.DEVICE)
     try:
         assert seeded(torch.multinomial, 1) == seeded(ops.sample) != seeded(ops.multinomial, 1)
         assert seeded(torch.multinomial, 2) == before and not vendor_calls
@@ -100,7 +100,7 @@ def test_fast_multinomial_shares_our_slot(device, vendor_calls):
 def test_a_shim_with_another_signature_is_not_applied_nor_its_siblings(device):
     shims = {"exp": lambda self: self, "exp.out": lambda self, base, *, out: out}
     with pytest.raises(NotApplicable, match=r"aten::exp.out is \(self, out\).*written for \(self, base, out\)"):
-        _overrides._claim(musa.VENDOR, shims)
+        _overrides._claim(musa.DEVICE, shims)
     assert torch.zeros(1, device=device).exp().item() == 1
 
 
@@ -119,9 +119,9 @@ def test_releases(monkeypatch, version, refusal):
     monkeypatch.setattr(_overrides, "override_log", lambda vendor: "applied")
     if refusal:
         with pytest.raises(NotApplicable, match=refusal):
-            patches.override_log(musa.VENDOR)
+            patches.override_log(musa.DEVICE)
         monkeypatch.setattr(patches, "is_forced", lambda name: name == "log")
-    assert patches.override_log(musa.VENDOR) == "applied"
+    assert patches.override_log(musa.DEVICE) == "applied"
 
 
 def test_other_devices_are_untouched():

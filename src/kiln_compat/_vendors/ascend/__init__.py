@@ -1,7 +1,10 @@
 """Huawei Ascend, through torch_npu and triton-ascend."""
 
+from kiln_compat import _devices
 from kiln_compat._activation import Patch
-from kiln_compat._vendors.vendor import Vendor
+from kiln_compat._vendors.common import patches_for
+
+DEVICE = _devices.NPU
 
 
 def _default_workspace_slots() -> str:
@@ -10,12 +13,8 @@ def _default_workspace_slots() -> str:
     return workspace.default_to_one_slot()
 
 
-VENDOR = Vendor(
-    "npu",
-    "PrivateUse1",
-    plugin="torch_npu",
-    has_kernels=False,
-    assert_async_waits=True,  # torch_npu has no kernel for it, so it falls back to the CPU
+PATCHES = patches_for(
+    DEVICE,
+    Patch("workspace_multibuffer", _default_workspace_slots, after=("triton",)),
     alters_compiled_code=True,
-    patches=(Patch("workspace_multibuffer", _default_workspace_slots, after=("triton",)),),
 )

@@ -7,7 +7,7 @@ import torch
 
 from kiln_compat._attention.call import Call, Result, unsupported
 from kiln_compat._attention.offsets import read_sequences
-from kiln_compat._checks import is_capturing
+from kiln_compat._ops.checks import is_capturing
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 OPTIONS = ("dropout_p", "window_size")

@@ -1,5 +1,7 @@
 """The CPU, which needs no patches."""
 
-from kiln_compat._vendors.vendor import Vendor
+from kiln_compat import _devices
+from kiln_compat._vendors.common import patches_for
 
-VENDOR = Vendor("cpu", "CPU")
+DEVICE = _devices.CPU
+PATCHES = patches_for(DEVICE)

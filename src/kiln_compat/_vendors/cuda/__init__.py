@@ -1,5 +1,7 @@
 """NVIDIA CUDA, which needs no patches."""
 
-from kiln_compat._vendors.vendor import Vendor
+from kiln_compat import _devices
+from kiln_compat._vendors.common import patches_for
 
-VENDOR = Vendor("cuda", "CUDA")
+DEVICE = _devices.CUDA
+PATCHES = patches_for(DEVICE)

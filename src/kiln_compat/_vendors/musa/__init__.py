@@ -2,9 +2,12 @@
 
 import os
 
+from kiln_compat import _devices
 from kiln_compat._activation import NotApplicable, Patch
 from kiln_compat._import_hook import is_installed
-from kiln_compat._vendors.vendor import Vendor
+from kiln_compat._vendors.common import patches_for
+
+DEVICE = _devices.MUSA
 
 
 def _align_visible_devices() -> str:
@@ -19,33 +22,28 @@ def _align_visible_devices() -> str:
 def _override_multinomial() -> str:
     from kiln_compat._vendors.musa import patches
 
-    return patches.override_multinomial(VENDOR)
+    return patches.override_multinomial(DEVICE)
 
 
 def _override_log() -> str:
     from kiln_compat._vendors.musa import patches
 
-    return patches.override_log(VENDOR)
+    return patches.override_log(DEVICE)
 
 
 def _borrow_heuristics() -> str:
     from kiln_compat._vendors.musa import patches
 
-    return patches.borrow_heuristics(VENDOR)
+    return patches.borrow_heuristics(DEVICE)
 
 
-VENDOR = Vendor(
-    "musa",
-    "PrivateUse1",
-    plugin="torch_musa",
-    assert_async_waits=True,  # torch_musa's csrc/aten/ops/Assert.cpp calls item()
+PATCHES = patches_for(
+    DEVICE,
+    # At start-up, and again for a program that sets the variables before it imports torch.
+    Patch("visible_devices", _align_visible_devices, after=()),
+    Patch("visible_devices", _align_visible_devices, after=("torch_musa",)),
+    Patch("multinomial", _override_multinomial, after=("torch_musa", "torch")),
+    Patch("log", _override_log, after=("torch_musa", "torch")),
+    Patch("inductor_heuristics", _borrow_heuristics, after=("torch_musa", "torch._inductor.choices")),
     alters_compiled_code=True,
-    patches=(
-        # At start-up, and again for a program that sets the variables before it imports torch.
-        Patch("visible_devices", _align_visible_devices, after=()),
-        Patch("visible_devices", _align_visible_devices, after=("torch_musa",)),
-        Patch("multinomial", _override_multinomial, after=("torch_musa", "torch")),
-        Patch("log", _override_log, after=("torch_musa", "torch")),
-        Patch("inductor_heuristics", _borrow_heuristics, after=("torch_musa", "torch._inductor.choices")),
-    ),
 )

@@ -9,29 +9,29 @@ import torch
 
 from kiln_compat import _heuristics, _overrides
 from kiln_compat._activation import NotApplicable, is_forced
-from kiln_compat._vendors.vendor import Vendor
+from kiln_compat._devices import Device
 from kiln_compat._versions import release_of
 
 # From this release on, torch_musa's own multinomial and log can be captured in a graph.
 _GRAPH_SAFE_FROM = (2, 11, 0, 2)
 
 
-def override_multinomial(vendor: Vendor) -> str:
+def override_multinomial(device: Device) -> str:
     _require_old_release("multinomial")
-    done = _overrides.override_multinomial(vendor)
+    done = _overrides.override_multinomial(device)
     _keep_torchada_from("multinomial")
     return done
 
 
-def override_log(vendor: Vendor) -> str:
+def override_log(device: Device) -> str:
     _require_old_release("log")
-    done = _overrides.override_log(vendor)
+    done = _overrides.override_log(device)
     _keep_torchada_from("log", "log_")
     return done
 
 
-def borrow_heuristics(vendor: Vendor) -> str:
-    return _heuristics.lend_to(vendor.device, _limits_of)
+def borrow_heuristics(device: Device) -> str:
+    return _heuristics.lend_to(device.type, _limits_of)
 
 
 def _require_old_release(patch: str) -> None:

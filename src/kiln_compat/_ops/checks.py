@@ -2,10 +2,10 @@
 
 import torch
 
-from kiln_compat._kernels import has_kernel
-from kiln_compat._vendors import VENDORS
+from kiln_compat._devices import DEVICES
+from kiln_compat._ops.kernels import has_kernel
 
-_ASSERT_ASYNC_WAITS = frozenset(vendor.device for vendor in VENDORS if vendor.assert_async_waits)
+_ASSERT_ASYNC_WAITS = frozenset(device.type for device in DEVICES if device.assert_async_waits)
 
 
 def is_capturing(device: str) -> bool:

@@ -2,7 +2,7 @@
 
 import torch
 
-from kiln_compat._checks import require
+from kiln_compat._ops.checks import require
 
 RACE_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _MAX_CATEGORIES = 2**24  # torch.multinomial's limit

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from kiln_compat._activation import NotApplicable
-from kiln_compat._vendors.vendor import Vendor
+from kiln_compat._devices import Device
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -42,12 +42,12 @@ def has_kernel(operator: str, device: str) -> bool:
     return (operator, device) in _loaded
 
 
-def load(vendor: Vendor) -> str:
+def load(device: Device) -> str:
     fallback = "ops use the vendor's own ATen operators"
-    if not vendor.has_kernels:
-        raise NotApplicable(f"there are no compiled kernels for {vendor.device}: {fallback}")
+    if not device.has_kernels:
+        raise NotApplicable(f"there are no compiled kernels for {device.type}: {fallback}")
     folder = Path(os.environ.get("KILN_OPS_DIR") or "/opt/kiln/ops")
-    library = folder / f"libkiln_{vendor.device}.so"
+    library = folder / f"libkiln_{device.type}.so"
     if not (folder / "build.json").exists():
         raise NotApplicable(f"{folder} holds no compiled kernels: {fallback}")
     build = json.loads((folder / "build.json").read_text())
@@ -55,10 +55,10 @@ def load(vendor: Vendor) -> str:
         raise RuntimeError(f"{folder}/build.json has format {build['format']}, not 1. Rebuild the ops.")
 
     gpu = build["gpu"] or {}
-    if gpu.get("kind") == vendor.device and not gpu["built"]:
-        raise NotApplicable(f"the {vendor.device} kernels did not compile (see build.json): {fallback}")
-    if vendor.device not in ("cpu", gpu.get("kind")):
-        raise NotApplicable(f"no kernels were built for {vendor.device}: {fallback}")
+    if gpu.get("kind") == device.type and not gpu["built"]:
+        raise NotApplicable(f"the {device.type} kernels did not compile (see build.json): {fallback}")
+    if device.type not in ("cpu", gpu.get("kind")):
+        raise NotApplicable(f"no kernels were built for {device.type}: {fallback}")
     # Dispatch keys are renumbered between releases. A library built for another one may well load, and then
     # register its kernels for some other device.
     if build["torch"] != torch.version.__version__:
@@ -71,12 +71,12 @@ def load(vendor: Vendor) -> str:
     served = [
         name
         for name in _OPERATORS
-        if torch._C._dispatch_has_kernel_for_dispatch_key(f"kiln::{name}", vendor.dispatch_key)
+        if torch._C._dispatch_has_kernel_for_dispatch_key(f"kiln::{name}", device.dispatch_key)
     ]
     if "sample" not in served:
         raise RuntimeError(
-            f"{library} loaded, but registered no {vendor.dispatch_key} kernel for kiln::sample. "
+            f"{library} loaded, but registered no {device.dispatch_key} kernel for kiln::sample. "
             "It was probably built against another torch: rebuild the image."
         )
-    _loaded.update((name, vendor.device) for name in served)
+    _loaded.update((name, device.type) for name in served)
     return f"compiled: {', '.join(served)}" + ("" if "log" in served else "; log is ATen's")

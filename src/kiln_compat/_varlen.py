@@ -1,4 +1,4 @@
-"""The public function: it checks a call and hands it to the adapter of the tensors' device."""
+"""flash_attn_varlen_func, which checks a call and hands it to the adapter of the tensors' device."""
 
 import importlib
 import operator
@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from kiln_compat._attention.call import Call, check, malformed, unsupported
-from kiln_compat._vendors import ADAPTERS
+from kiln_compat._vendors import VENDORS
 
 # Each has DTYPES, the OPTIONS of Call.options_used that it honours, and attend(call).
-_ADAPTERS = {adapter.VENDOR.device: importlib.import_module(f"{adapter.__name__}.attention") for adapter in ADAPTERS}
+_ADAPTERS = {vendor.DEVICE.type: importlib.import_module(f"{vendor.__name__}.attention") for vendor in VENDORS}
 
 
 def flash_attn_varlen_func(

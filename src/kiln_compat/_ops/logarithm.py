@@ -2,7 +2,7 @@
 
 import torch
 
-from kiln_compat._kernels import DTYPES, has_kernel
+from kiln_compat._ops.kernels import DTYPES, has_kernel
 
 
 def result_dtype(x: torch.Tensor) -> torch.dtype:

@@ -1,0 +1,1 @@
+"""What `ops`, attention and the patches are built from: compiled kernels, and their ATen counterparts."""
