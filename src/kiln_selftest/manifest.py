@@ -88,7 +88,7 @@ class Manifest:
 def load(path: Path | None) -> Manifest:
     """Read a manifest. An image without one is foreign, and its vendor is told from its packages."""
     if path is None and not DEFAULT_PATH.exists():
-        return Manifest(foreign=True, **vendors.detect())
+        return _parse(vendors.detect(), None)
     path = (path or DEFAULT_PATH).resolve()
     document = read_json(path)
     try:
@@ -107,7 +107,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return document
 
 
-def _parse(document: dict[str, Any], folder: Path) -> Manifest:
+def _parse(document: dict[str, Any], folder: Path | None) -> Manifest:
     given = {**document["stack"], **document.get("selftest", {})}
     values = {}
     for known in fields(Manifest):

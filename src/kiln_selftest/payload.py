@@ -1,4 +1,4 @@
-"""Where the self-test lives, and how it uses libraries that the stack must never see."""
+"""The folder that kiln copies into an image, and how the self-test uses libraries that the stack must never see."""
 
 import sys
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 SUITES = PACKAGE / "suites"
+VENDORS = PACKAGE.parent / "vendors.json"
 _LIBRARIES = PACKAGE.parent / "lib"
 
 # Tests say `import pytest`, and must get the one that is running them.

@@ -15,5 +15,8 @@ for benchmark in sampling ops attention; do
     "$python" "benchmarks/$benchmark.py" || status=1
 done
 COMPAT_TEST_DEVICE=cuda "$python" -m pytest -q -n auto --confcutdir tests/compat tests/compat "$@" || status=1
-"$python" src/kiln_selftest/__main__.py --tier device || status=1
+# With a manifest, so that this Python needs no kiln.
+echo '{"format": 1, "foreign": true, "stack": {},
+  "selftest": {"device": "cuda", "triton_backend": "nvidia", "collective_backend": "nccl"}}' >"$KILN_OPS_DIR/manifest.json"
+"$python" src/kiln_selftest/__main__.py --manifest "$KILN_OPS_DIR/manifest.json" --tier device || status=1
 exit $status

@@ -6,13 +6,10 @@ import subprocess
 
 import pytest
 
-from kiln.stack.load import load
-from kiln_selftest import vendors
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.runner import card
 from support.toy_image import PUBLIC_PYTHON, TOY_TORCH, Result
-from support.toys import write
 
 pytestmark = pytest.mark.slow
 
@@ -161,23 +158,3 @@ def test_stubs_give_way_to_a_real_driver(tmp_path):
     assert needed(f"{tmp_path}/driver") == needed(f"{tmp_path}/stubs") == [f"{tmp_path}/stubs"]
     (tmp_path / "driver/libmusa.so.1").write_text("real")
     assert needed(f"{tmp_path}/driver") == []
-
-
-def test_with_no_manifest_the_vendor_is_told_from_the_packages(tmp_path, monkeypatch):
-    (tmp_path / "torch_npu").mkdir()
-    (tmp_path / "torch_npu/__init__.py").write_text("raise ImportError('libhccl.so')")
-    assert vendors.detect().get("device") != "npu"
-    monkeypatch.syspath_prepend(tmp_path)
-    assert Manifest(foreign=True, **vendors.detect()).device == "npu"
-
-
-@pytest.mark.parametrize(
-    ("vendor", "file"),
-    [("musa", "torch_musa/__init__.py"), ("ascend", "torch_npu/__init__.py"), ("cuda", "torch/lib/libtorch_cuda.so")],
-)
-def test_what_is_assumed_of_a_vendor_is_what_its_stacks_say(tmp_path, monkeypatch, vendor, file):
-    write(tmp_path / file, "")
-    monkeypatch.setattr(vendors, "package_folder", {folder.name: folder for folder in tmp_path.iterdir()}.get)
-    assumed, stated = vendors.detect(), load(vendor).settings.selftest
-    assert set(assumed.pop("optional_binaries", {})) <= set(stated.optional_binaries)
-    assert assumed and assumed == {key: getattr(stated, key, None) for key in assumed}

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import importlib.metadata
 import json
 import os
 import platform
@@ -15,10 +14,10 @@ import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kiln_selftest import explain, manifest, payload, probe
+from kiln_selftest import explain, manifest, payload, probe, search_path, vendors
 from kiln_selftest.inspection import loader
 
-_PACKAGES = ("torch", "torch-npu", "torch-musa", "triton", "triton-ascend", "liger-kernel", "kiln-compat")
+_PACKAGES = ("torch", "triton", "liger-kernel", "kiln-compat")  # reported, with those of the vendors
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -45,10 +44,8 @@ class Bench:
         self._prepared: Any = None
 
     def describe(self) -> dict[str, object]:
-        packages = {}
-        for name in _PACKAGES:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                packages[name] = importlib.metadata.version(name)
+        names = (*_PACKAGES, *vendors.packages())
+        packages = {name: version for name in names if (version := search_path.version_of(name))}
         return {
             "device": self._model.device.type,
             "hardware": self._cards[0]["name"] if self._cards else _processor(),
