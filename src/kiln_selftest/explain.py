@@ -14,6 +14,9 @@ _OPTIONAL_FLAGS = {
 }
 _HARNESS = re.compile(r"/(_pytest|pluggy)/|/kiln_selftest/(runner/worker|__main__)\.py|<frozen (importlib|runpy)")
 
+_RAISED_AT = re.compile(r"(.*?\n  at [^\n]*)", re.DOTALL)
+_DIED_AT = re.compile(r"([^\n]*\n).*?\n *(?:Current thread|Stack) [^\n]*\n([^\n]*)", re.DOTALL)
+
 
 def exception(error: BaseException) -> str:
     """The innermost error first, as plugins like to hide it behind advice of their own."""
@@ -27,6 +30,12 @@ def exception(error: BaseException) -> str:
     if innermost is not error:
         lines.append(f"It surfaced as {_describe(error)}")
     return "\n".join(lines)
+
+
+def cause_in(detail: str) -> str:
+    """What the details of two checks share if one cause failed both: the error, and its innermost frame."""
+    found = _RAISED_AT.match(detail) or _DIED_AT.match(detail)
+    return "".join(found.groups()) if found else detail
 
 
 def is_missing_backend(error: BaseException) -> bool:

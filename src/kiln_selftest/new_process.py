@@ -38,4 +38,4 @@ def run(code: str, **options: Any) -> None:
         status = explain.exit_status(done.returncode)
         if finished:
             status = f"finished its work, then on its way out {status}".removesuffix(" before it gave a result")
-        fail(explain.with_output(f"The interpreter {status}", done.stderr))
+        fail(explain.with_output(f"The process {status}", done.stderr))

@@ -3,9 +3,11 @@
 import re
 import textwrap
 from collections import Counter
+from dataclasses import replace
 from typing import TextIO
 from xml.etree import ElementTree
 
+from kiln_selftest import explain
 from kiln_selftest.report import ALL_TIERS, Check, Report
 
 _MEANINGS = {
@@ -14,6 +16,8 @@ _MEANINGS = {
     "partial": "nothing failed among the checks that were selected",
     "failed": "do not ship this image",
 }
+_TROUBLE = ("failed", "warned")
+_ADVICE = re.compile(r"^(?:Fix:|Workaround:|The stack waives) .*", re.MULTILINE)
 _JUNIT_ELEMENTS = {"failed": "failure", "skipped": "skipped", "not-run": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -26,17 +30,22 @@ def line(check: Check, width: int = 100) -> str:
 
 
 class Progress:
-    """A line for each check as it ends. Checks that did not run for the same reason share one."""
+    """A line for each check as it ends. Those not run for one reason share a line, and no cause is repeated."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._not_run = Counter[str]()
+        self._first_with: dict[str, Check] = {}
 
     def __call__(self, check: Check) -> None:
         if check.outcome == "not-run":
             self._not_run[_headline(check)] += 1
             if self._not_run[_headline(check)] > 1:
                 return
+        elif check.outcome in _TROUBLE:
+            first = self._first_with.setdefault(explain.cause_in(check.detail), check)
+            if first is not check:
+                check = replace(check, detail=f"as {first.id}")
         print(line(check), file=self._stream, flush=True)
 
     def finish(self) -> None:
@@ -46,17 +55,28 @@ class Progress:
 
 
 def summary(report: Report) -> str:
-    """Every warning and failure in full, worst last, then the verdict."""
-    parts = [
-        f"{outcome.upper()} {check.id}\n{textwrap.indent(check.detail, '    ')}"
-        for outcome in ("warned", "failed")
-        for check in report.checks
-        if check.outcome == outcome
-    ]
+    """Each cause of a warning or a failure in full, worst last, then the verdict."""
+    by_cause: dict[str, list[Check]] = {}
+    for outcome in _TROUBLE:
+        for check in report.checks:
+            if check.outcome == outcome:
+                by_cause.setdefault(explain.cause_in(check.detail), []).append(check)
+    parts = [_section(*checks) for checks in sorted(by_cause.values(), key=lambda each: each[0].outcome == "failed")]
     counts = Counter(check.outcome for check in report.checks)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
     parts.append(f"{tally} in {report.seconds:.0f} s\n{report.verdict}: {_MEANINGS[report.verdict]}")
     return "\n" + "\n\n".join(parts)
+
+
+def _section(first: Check, *others: Check) -> str:
+    """One check in full, then the others that have its cause, with any advice that is new."""
+    lines = [first.detail, "With the same cause:"] if others else [first.detail]
+    given = set(_ADVICE.findall(first.detail))
+    for check in others:
+        advice = [each for each in _ADVICE.findall(check.detail) if each not in given]
+        given.update(advice)
+        lines += [f"  {check.outcome} {check.id}", *(f"    {each}" for each in advice)]
+    return f"{first.outcome.upper()} {first.id}\n" + textwrap.indent("\n".join(lines), "    ")
 
 
 def junit(report: Report) -> bytes:

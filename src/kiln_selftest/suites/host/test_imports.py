@@ -11,7 +11,7 @@ import pytest
 
 from kiln_selftest import new_process
 from kiln_selftest.manifest import Manifest
-from kiln_selftest.outcomes import Declared, note, skip, warn
+from kiln_selftest.outcomes import Declared, note, skip
 
 _CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _USE_CACHES = """
@@ -64,11 +64,8 @@ def test_arbitrary_uid(manifest: Manifest, image_env: dict[str, str]) -> None:
         with _leaving_no_trace([env[name] for name in _CACHES if name in env]):
             new_process.run(code, env=env, cwd="/", **identity)
     except Declared as failure:
-        problem = f"As UID {uid}: {failure.detail}"
-        advice = f"Point {' and '.join(_CACHES)} under /tmp, and set USER, as ENV or with -e."
-        if manifest.foreign:
-            warn(f"{problem}\n{advice}")
-        raise Declared("failed", f"{problem}\nFix: {advice}") from failure
+        advice = f"to run as UID {uid}, point {' and '.join(_CACHES)} under /tmp, and set USER, as ENV or with -e"
+        raise Declared("warned" if manifest.foreign else "failed", f"{failure.detail}\nFix: {advice}") from failure
     if uid in taken:
         skip(f"only UID {uid} could be tried, and it has a passwd entry; run the self-test as root")
     note(f"UID {uid}")
