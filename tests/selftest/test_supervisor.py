@@ -150,19 +150,36 @@ def test_a_hung_check_leaves_no_process(unruly):
     assert not is_running((unruly[0].folder / "pid").read_text())
 
 
-@pytest.mark.parametrize("send", [subprocess.Popen.send_signal, signals.send_past_main_thread])
-def test_sigterm_stops_the_workers(image, send):
+def hang_up(process, _):
+    process.stdin.close()
+
+
+@pytest.mark.parametrize("stop", [subprocess.Popen.send_signal, signals.send_past_main_thread, hang_up])
+def test_sigterm_or_the_end_of_the_leash_stops_the_workers(image, stop):
     pid_file = image.folder / "pid"
-    source = f"import os, time\ndef test_wait():\n open('{pid_file}', 'w').write(str(os.getpid()))\n time.sleep(600)\n"
+    source = f"""
+import os, time
+def test_wait():
+    assert "KILN_SELFTEST_LEASH" not in os.environ
+    open("{pid_file}", "w").write(str(os.getpid()))
+    time.sleep(600)
+"""
     image.write("tests/0-test_wait.py", source)
-    command = image.command("--tier", "host", "-k", "user")
-    with subprocess.Popen(command, env=image.env, stdout=subprocess.DEVNULL) as process:
+    command, env = image.command("--tier", "host", "-k", "user"), {**image.env, "KILN_SELFTEST_LEASH": "stdin"}
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
         while not (pid_file.exists() and pid_file.read_text()):
             assert process.poll() is None
             time.sleep(0.05)
-        send(process, signal.SIGTERM)
+        stop(process, signal.SIGTERM)
         assert process.wait(30) == 130
     assert not is_running(pid_file.read_text())
+
+
+@pytest.mark.parametrize(("leash", "held", "status"), [("stdin", True, 0), ("stdin", False, 130), ("", False, 0)])
+def test_only_a_leash_that_is_let_go_ends_a_run(image, leash, held, status):
+    command, env = image.command("--tier", "image", "-k", "pins"), {**image.env, "KILN_SELFTEST_LEASH": leash}
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE if held else subprocess.DEVNULL) as process:
+        assert process.wait(60) == status
 
 
 def test_our_own_suites_may_not_skip_undeclared(tmp_path):

@@ -2,13 +2,13 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
 import time
 import types
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -32,12 +32,13 @@ def port():
 
 @pytest.fixture
 def start(tmp_path, port):
-    def start(*arguments, faults=(), timeout=60, says=""):
+    def start(*arguments, faults=(), timeout=60, says="", **variables):
         serve = {"command": [sys.executable, "-S", str(MOCK), "{port}", *faults], "port": port, "timeout": timeout}
         manifest = write(tmp_path / "manifest.json", json.dumps({"format": 1, "stack": {"serve": serve}}))
         command = [sys.executable, resources.SELFTEST / "__main__.py", "--json", "--tier=serve", f"--model={tmp_path}"]
         env = {**os.environ, "PIDS": str(tmp_path / "pids"), "SAYS": says, "http_proxy": "http://127.0.0.1:9"}
-        return subprocess.Popen([*command, f"--manifest={manifest}", *arguments], env=env, stdout=subprocess.PIPE)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen([*command, f"--manifest={manifest}", *arguments], env=env | variables, **pipes)
 
     yield start
     if (tmp_path / "pids").exists():
@@ -133,12 +134,15 @@ def test_a_crash_is_named(serve, faults):
     assert "SIGSEGV" in serve(faults=faults)["serve.alive"]["detail"]
 
 
-def test_an_interrupt_stops_the_server(start, tmp_path):
-    with start(faults=["stalls"]) as process:
+@pytest.mark.parametrize("stop", [subprocess.Popen.terminate, lambda process: process.stdin.close()])
+def test_sigterm_or_the_end_of_the_leash_stops_the_server(start, tmp_path, stop):
+    with start(faults=["stalls"], KILN_SELFTEST_LEASH="stdin") as process:
         while not (tmp_path / "pids.asked").exists() and process.poll() is None:
             time.sleep(0.05)
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode == 130
+        server = (tmp_path / "pids").read_text().split()[0]
+        assert b"KILN_SELFTEST_LEASH" not in Path(f"/proc/{server}/environ").read_bytes()
+        stop(process)
+        assert process.wait(30) == 130
 
 
 def test_a_keyword_selects_checks(serve):
