@@ -93,3 +93,23 @@ def test_an_old_torch_is_left_alone(after):
     report = after("import kiln_compat, torch, torch._inductor.choices")
     assert report["owner"] == "vendor" and report["musa_kernels"].startswith("applied")
     assert all(report[name].startswith("skipped: torch 2.") for name in ("multinomial", "log", "inductor_heuristics"))
+
+
+OUTSIDE_PLUGIN = """
+import sys, host_device
+host_device.install("acme", sys.modules[__name__])
+"""
+
+
+def test_an_outside_vendors_device_passes_the_device_tier(tmp_path):
+    """kiln_compat has never heard of it: ops are made of ATen's, and attention is refused openly."""
+    (tmp_path / "torch_acme.py").write_text(OUTSIDE_PLUGIN)
+    manifest = {"format": 1, "stack": {}, "selftest": {"device": "acme", "plugin": "torch_acme"}}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    env = builds.stand_in_environment()
+    env["PYTHONPATH"] += f":{tmp_path}"
+    command = [sys.executable, builds.ROOT / "src/kiln_selftest/__main__.py", f"--manifest={tmp_path}/manifest.json"]
+    done = builds.run(*command, "--json", "--tier=device", "-k=not sdpa", env=env)
+    outcomes = {check["id"]: check["outcome"] for check in json.loads(done.stdout)["checks"]}
+    assert {outcomes[f"device.{name}"] for name in ("card", "sample[float32]", "graph-ops[sample]")} == {"passed"}
+    assert {outcome for name, outcome in outcomes.items() if "attention" in name} == {"skipped"}

@@ -5,7 +5,8 @@ import torch
 from kiln_compat._devices import DEVICES
 from kiln_compat._ops.kernels import has_kernel
 
-_ASSERT_ASYNC_WAITS = frozenset(device.type for device in DEVICES if device.assert_async_waits)
+# On a device that we do not know, _assert_async is taken to wait too, as it does on both plugins that we know.
+_NEVER_WAITS = frozenset(device.type for device in DEVICES if not device.assert_async_waits)
 
 
 def is_capturing(device: str) -> bool:
@@ -16,7 +17,7 @@ def is_capturing(device: str) -> bool:
 def require(condition: torch.Tensor, message: str) -> None:
     """Raise RuntimeError unless the single bool is true: at once on a CPU, at the next wait on a device."""
     device = condition.device.type
-    if torch.compiler.is_compiling() or device not in _ASSERT_ASYNC_WAITS:
+    if torch.compiler.is_compiling() or device in _NEVER_WAITS:
         torch._assert_async(condition, message)
     elif has_kernel("require", device):
         torch.ops.kiln.require.default(condition, message)

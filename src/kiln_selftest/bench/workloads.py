@@ -153,12 +153,14 @@ def _sampling(model: Model, rows: int) -> list[Call]:
 def _attention(model: Model, tokens: int) -> list[Call]:
     q, k, v = (model.random(tokens, model.heads, model.head_size, grad=False) for _ in range(3))
     length = tokens // _SEQUENCES
-    if package_folder("kiln_compat"):
-        attend = importlib.import_module("kiln_compat").flash_attn_varlen_func
-        offsets = torch.arange(0, tokens + 1, length, dtype=torch.int32).to(model.device)
-        return [Call(lambda: attend(q, k, v, offsets, offsets, length, length, causal=True), (), "kiln_compat")]
     batched = [x.unflatten(0, (_SEQUENCES, length)).transpose(1, 2) for x in (q, k, v)]
-    return [Call(lambda: functional.scaled_dot_product_attention(*batched, is_causal=True), (), "torch")]
+    sdpa = Call(lambda: functional.scaled_dot_product_attention(*batched, is_causal=True), (), "torch")
+    if not package_folder("kiln_compat"):
+        return [sdpa]
+    attend = importlib.import_module("kiln_compat").flash_attn_varlen_func
+    offsets = torch.arange(0, tokens + 1, length, dtype=torch.int32).to(model.device)
+    ours = Call(lambda: attend(q, k, v, offsets, offsets, length, length, causal=True), (), "kiln_compat")
+    return [ours, sdpa]  # kiln_compat refuses a device that it does not know
 
 
 WORKLOADS = {

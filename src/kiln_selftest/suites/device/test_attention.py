@@ -51,8 +51,16 @@ class Batch:
             for lengths in (self.queries, self.keys)
         ]
         arguments = (*tokens, *offsets, max(self.queries), max(self.keys))
-        causal = self.window[1] == 0
-        return lambda: compat.flash_attn_varlen_func(*arguments, causal=causal, window_size=self.window)
+
+        def attend() -> torch.Tensor:
+            try:
+                return compat.flash_attn_varlen_func(*arguments, causal=self.window[1] == 0, window_size=self.window)
+            except NotImplementedError as refusal:
+                if _is_ours(refusal) and "does not support this device" in str(refusal):  # an outside vendor's
+                    skip(str(refusal))
+                raise
+
+        return attend
 
     def require_right(self, output: torch.Tensor, tolerance: Tolerance) -> None:
         q, k, v = self.tokens()
