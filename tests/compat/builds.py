@@ -15,8 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 STAND_INS = ROOT / "tests/compat/standins"
 CACHE = Path(os.environ.get("COMPAT_TEST_CACHE", ROOT / ".cache/compat"))
 DEVICE = os.environ.get("COMPAT_TEST_DEVICE", "cpu")  # see conftest.py
-# Importing torch takes half the time with bytecode, which an environment may have been installed without.
-BYTECODE = {"PYTHONPYCACHEPREFIX": CACHE / "bytecode", "PYTHONDONTWRITEBYTECODE": None}
+# Importing torch or Triton takes half the time with bytecode, which they may have been installed without.
+BYTECODE = {"PYTHONDONTWRITEBYTECODE": None}
 
 
 def run(*command, env=None, check=True):

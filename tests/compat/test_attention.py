@@ -1,12 +1,13 @@
 import inspect
 from itertools import accumulate
+from unittest import mock
 
 import pytest
 import torch
 from compat.attention_reference import reference
 
 from kiln_compat import _varlen, flash_attn_varlen_func
-from kiln_compat._attention import aten
+from kiln_compat._vendors.cuda import attention as cuda_attention
 
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 1e-4}
 LENGTHS = {
@@ -96,30 +97,62 @@ def test_scale_loose_bounds_and_views_of_a_packed_projection(device):
     assert_right(flash_attn_varlen_func(*arguments, softmax_scale=0.03), arguments, softmax_scale=0.03)
 
 
-@pytest.mark.parametrize(
-    ("lengths", "mask", "bounds"),
-    [("decode", "full", (1, 300)), ("decode-with-empty", "full", (2, 30)), ("more-queries", "band", (70, 70))],
-)
-def test_the_bounds_that_cudas_kernel_is_told(monkeypatch, lengths, mask, bounds):
-    monkeypatch.setitem(_varlen._ADAPTERS, "cpu", _varlen._ADAPTERS["cuda"])
-    monkeypatch.setattr(aten, "attend", lambda call, bounds: (bounds, None))
-    assert flash_attn_varlen_func(*batch("cpu", *LENGTHS[lengths]), **MASKS[mask]) == bounds
+def like_cudas_kernel(q, k, v, cu_q, cu_k, max_q, max_k, dropout_p, causal, debug, **options):
+    """Right, but for the two conclusions that FlashAttention 2's mha_varlen_fwd draws from max_seqlen."""
+    sides = (options.get(f"window_size_{side}") for side in ("left", "right"))
+    window = tuple(-1 if side is None or side >= max_k else side for side in sides)
+    if max_q == 1 and q.shape[1] > k.shape[1] and window == (-1, -1):
+        q = q.reshape(len(cu_q) - 1, *q.shape[1:])  # one query for each sequence
+    output, sums = reference(q, k, v, cu_q, cu_k, softmax_scale=options["scale"], causal=causal, window_size=window)
+    return output.to(q.dtype), sums.float(), *[q.new_empty(0)] * 3
+
+
+@pytest.fixture
+def as_on_cuda(monkeypatch):
+    monkeypatch.setitem(_varlen._ADAPTERS, "cpu", cuda_attention)
+    kernel = mock.Mock(side_effect=like_cudas_kernel)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_flash_attention_forward", kernel, "CPU")
+        yield kernel
+
+
+@pytest.mark.parametrize(("lengths", "mask"), [("decode-with-empty", "full"), ("more-queries", "far-right")])
+def test_cudas_kernel_is_kept_from_reading_too_much_into_max_seqlen(as_on_cuda, monkeypatch, lengths, mask):
+    arguments, options = batch("cpu", *LENGTHS[lengths]), MASKS[mask]
+    assert_right(flash_attn_varlen_func(*arguments, **options), arguments, **options)
+
+    monkeypatch.setattr(cuda_attention, "_safe_bounds", lambda call: (call.max_seqlen_q, call.max_seqlen_k))
+    with pytest.raises((AssertionError, RuntimeError), match=r"not close|invalid for input"):
+        assert_right(flash_attn_varlen_func(*arguments, **options), arguments, **options)
+
+
+def test_plain_decoding_keeps_the_fast_path_of_cudas_kernel(as_on_cuda):
+    arguments = batch("cpu", *LENGTHS["decode"])
+    assert_right(flash_attn_varlen_func(*arguments), arguments)
+    assert as_on_cuda.call_args.args[5:7] == (1, 300)
 
 
 def test_side_stream(device):
+    """The queries arrive late on a side stream, so attention on any other reads zeros."""
     if device.type == "cpu":
         pytest.skip("a CPU has no streams")
     accelerator = getattr(torch, device.type)
-    arguments = batch(device, *LENGTHS["equal"])
-    q, arguments[0] = arguments[0], torch.zeros_like(arguments[0])
-    accelerator.synchronize()
-    with accelerator.stream(accelerator.Stream()):
-        if device.type == "cuda":
-            torch.cuda._sleep(100_000_000)  # on any other stream, attention would read the zeros
-        arguments[0].copy_(q)
-        output = flash_attn_varlen_func(*arguments, causal=True)
-    accelerator.synchronize()
-    assert_right(output, arguments, causal=True)
+    side, arguments = accelerator.Stream(), batch(device, *LENGTHS["equal"])
+
+    def attend_on(stream):
+        late = torch.zeros_like(arguments[0])
+        accelerator.synchronize()
+        with accelerator.stream(side):
+            torch.cuda._sleep(100_000_000) if device.type == "cuda" else late[0] @ late[0].T
+            late.copy_(arguments[0])
+            with accelerator.stream(stream):
+                output = flash_attn_varlen_func(late, *arguments[1:], causal=True)
+        accelerator.synchronize()
+        return output
+
+    assert_right(attend_on(side), arguments, causal=True)
+    with pytest.raises(AssertionError, match="not close"):
+        assert_right(attend_on(accelerator.default_stream()), arguments, causal=True)
 
 
 def test_no_host_sync(device, no_sync):

@@ -103,8 +103,7 @@ def test_a_sampler_that_is_one_off(device):
     assert outcome(op_checks.test_sample, one_off, device, "float32") == "failed"
 
 
-def test_graphs_and_streams(device, accelerator, monkeypatch):
-    monkeypatch.setattr(attention, "_DELAY_IN_MATMULS", 0)
+def test_graphs(device, accelerator):
     arguments = (kiln_compat, device, accelerator)
     graphs.test_graph_ops(*arguments, "sample")
     graphs.test_graph_ops(*arguments, "multinomial")
@@ -113,16 +112,17 @@ def test_graphs_and_streams(device, accelerator, monkeypatch):
     )
     expected = "skipped" if device.type == "npu" else "passed"
     assert outcome(attention.test_graph_attention, *arguments, tolerance) == expected
-    attention.test_varlen_attention_on_side_stream(*arguments, tolerance)
 
 
-@pytest.mark.skipif(DEVICE != "cuda", reason="only a real device runs streams side by side")
-def test_attention_on_the_wrong_stream(device, accelerator):
+def test_attention_on_the_wrong_stream(device, accelerator, monkeypatch):
     def astray(*arguments, **options):
-        with torch.cuda.stream(torch.cuda.default_stream()):
+        with accelerator.stream(accelerator.default_stream()):
             return kiln_compat.flash_attn_varlen_func(*arguments, **options)
 
+    if device.type != "cuda":
+        monkeypatch.setattr(attention, "_DELAY_IN_MATMULS", 1)  # enough for a stand-in's stream to fall behind
     check = attention.test_varlen_attention_on_side_stream
+    assert outcome(check, kiln_compat, device, accelerator, tolerance) == "passed"
     assert outcome(check, with_attention(astray), device, accelerator, tolerance) == "failed"
 
 
@@ -159,7 +159,7 @@ def test_a_matmul_without_its_template(device, monkeypatch):
 @on_cpu
 @pytest.mark.slow
 def test_all_reduce_with_gloo(tmp_path, monkeypatch):
-    for name, value in {**BYTECODE, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": tmp_path}.items():
+    for name, value in {**BYTECODE, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1, "PYTHONPATH": tmp_path}.items():
         monkeypatch.setenv(name, str(value or ""))
     assert all_reduce.run_ranks(2, "cpu", None, "gloo", tmp_path) == []
 

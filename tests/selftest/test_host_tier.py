@@ -1,11 +1,13 @@
 """The checks that need a real torch, each shown to fail. The builder's tests see them all pass in an image."""
 
-import os
+import json
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
+from compat import builds
 
 from support import toys
 from support.runner import CHECKOUT
@@ -81,18 +83,14 @@ def test_a_warm_cache_does_not_hide_a_broken_compiler(tmp_path, monkeypatch):
 
 def test_a_library_that_loads_but_registers_under_the_wrong_key(tmp_path):
     """Dispatch keys are renumbered between releases, so this is what a library for another torch does."""
-    ops = tmp_path / "ops"
-    subprocess.run([sys.executable, CHECKOUT / "ops/build.py", "--out", ops], check=True)
+    ops = shutil.copytree(builds.ops(), tmp_path / "ops")
+    toys.write(ops / "build.json", json.dumps(json.loads((ops / "build.json").read_text()) | {"gpu": None}))
     sound = run_suite(tmp_path, "host/test_compat.py", keyword="not heuristics", KILN_OPS_DIR=ops)
     assert outcomes(sound) == {"passed"}, sound
 
     source = """#include <torch/library.h>
     TORCH_LIBRARY_IMPL(kiln, MAIA, library) { library.impl("sample", torch::CppFunction::makeFallthrough()); }"""
-    root = os.path.dirname(torch.__file__)
-    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{root}/include", f"-L{root}/lib", "-ltorch_cpu", "-lc10"]
-    subprocess.run(
-        ["c++", toys.write(tmp_path / "wrong.cpp", source), "-o", ops / "libkiln_cpu.so", *flags], check=True
-    )
+    builds.compile_against_torch(toys.write(tmp_path / "wrong.cpp", source), ops / "libkiln_cpu.so")
     wrong = run_suite(tmp_path, "host/test_compat.py", keyword="dispatch or host.compat", KILN_OPS_DIR=ops)
     assert outcomes(wrong) == {"failed"}
     assert "kiln::sample has no CPU kernel; it has MAIA" in wrong["host.ops-dispatch"].detail

@@ -124,8 +124,8 @@ def run_suite(folder, suite, *, keyword=None, tier="host", stack=None, selftest=
     path = toys.write(folder / "manifest.json", json.dumps(manifest))
     job = jobs.Job(tier, "suite", [str(jobs.SUITES / suite)], {name: str(value) for name, value in env.items()})
     ambient = {name: value for name, value in os.environ.items() if not name.startswith("KILN_")}
-    # torch may have been installed without bytecode, and then takes twice as long to import.
-    ambient |= {"PYTHONPYCACHEPREFIX": str(CACHE / "selftest/bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    # Without bytecode, imports take twice as long. More threads only spin on tensors this small.
+    ambient |= {"PYTHONDONTWRITEBYTECODE": "", "OMP_NUM_THREADS": "1"}
     checks = {}
     supervisor = Supervisor(
         folder, 600, threading.Event(), lambda check: checks.update({check.id: check}), lambda _: None

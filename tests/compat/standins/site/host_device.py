@@ -9,7 +9,7 @@ import types
 from pathlib import Path
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _library = ctypes.CDLL(str(Path(os.environ["HOST_DEVICE_BUILD"], "torch_musa/lib/libmusa_python.so")))
@@ -17,6 +17,7 @@ _syncs, _capturing, _kernel_depth, _stream = (
     ctypes.c_int.in_dll(_library, f"host_device_{name}") for name in ("syncs", "capturing", "kernel_depth", "stream")
 )
 _stream_ids = itertools.count(1)
+_streams = {}
 
 vendor_kernels = torch.library.Library("aten", "IMPL")
 vendor_calls = collections.Counter()
@@ -59,11 +60,45 @@ def stream_of_last_launch():
 
 
 class Stream:
-    def __init__(self):
-        self.id = next(_stream_ids)
+    """Works as it is told to, but falls behind after a matmul: a copy then waits for the stream's next operator."""
+
+    def __init__(self, id=None):
+        self.id = next(_stream_ids) if id is None else id
+        self.is_behind = False
+        self.copies = []
+        _streams[self.id] = self
+
+    def catch_up(self):
+        with _disable_current_modes():
+            while self.copies:
+                torch.ops.aten.copy_.default(*self.copies.pop(0))
 
     def wait_stream(self, other):
-        """Work is done as it is enqueued, so there is never any to wait for."""
+        other.catch_up()
+
+
+class _OnCurrentStream(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        stream = _streams[_stream.value]
+        if stream.is_behind and operator is torch.ops.aten.copy_.default:
+            stream.copies.append(args)
+            return args[0]
+        stream.catch_up()
+        stream.is_behind |= operator is torch.ops.aten.mm.default
+        return operator(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def _use(stream):
+    with _set(_stream, stream.id), _OnCurrentStream():
+        yield
+
+
+def _synchronize(name):
+    for stream in _streams.values():
+        stream.catch_up()
+        stream.is_behind = False
+    torch.ones(1, device=name).item()
 
 
 class Graph(TorchDispatchMode):
@@ -93,7 +128,7 @@ def _capture(graph):
 
 def install(name, module):
     torch.utils.rename_privateuse1_backend(name)
-    default_stream = Stream()
+    default_stream = Stream(id=0)
     vars(module).update(
         is_available=lambda: True,
         is_initialized=lambda: True,
@@ -104,10 +139,11 @@ def install(name, module):
         mem_get_info=lambda device=None: (properties.total_memory,) * 2,
         empty_cache=lambda: None,
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-        synchronize=lambda device=None: torch.ones(1, device=name).item(),
+        synchronize=lambda device=None: _synchronize(name),
         Stream=Stream,
-        stream=lambda stream: _set(_stream, stream.id),
-        current_stream=lambda device=None: default_stream,
+        stream=_use,
+        default_stream=lambda device=None: default_stream,
+        current_stream=lambda device=None: _streams[_stream.value],
         graph=_capture,
         is_current_stream_capturing=lambda: bool(_capturing.value),
         # The default generator is the CPU's.
