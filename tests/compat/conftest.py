@@ -21,8 +21,13 @@ DEVICE = builds.DEVICE
 STAND_IN = DEVICE in ("musa", "npu")
 
 collect_ignore = [f"on_{name}" for name in ("musa", "npu") if name != DEVICE]
+torch.set_num_threads(1)  # more only spin on tensors this small, and starve the other tests
 if STAND_IN:
     importlib.import_module(f"torch_{DEVICE}")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "rehearsal: runs a vendor's stand-in or wheels end to end")
 
 
 def pytest_itemcollected(item):

@@ -137,6 +137,7 @@ def test_replays_that_repeat_or_ignore_the_seed(device, accelerator):
         graphs.require_sound_replays(accelerator, device, unseeded)
 
 
+@pytest.mark.rehearsal
 @pytest.mark.skipif(DEVICE != "musa" or torch.__version__ < "2.9", reason="needs borrowed heuristics")
 def test_a_matmul_without_its_template(device, monkeypatch):
     import host_device_inductor  # noqa: F401

@@ -10,17 +10,23 @@ from compat import builds
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(builds.DEVICE != "cpu", reason="started by the CPU's session")]
 needs_overrides = pytest.mark.skipif(torch.__version__ < "2.9", reason="nothing is overridden on this torch")
+needs_inductor = [pytest.mark.rehearsal, pytest.mark.skipif(torch.__version__ < "2.9", reason="no template heuristics")]
 
 HERE = Path(__file__).parent
 FOR_EVERY_DEVICE = ["sample", "multinomial", "log", "attention", "device_tier"]
 
 
-@pytest.mark.parametrize("device", ["musa", "npu"])
-def test_session(device, tmp_path):
+@pytest.mark.parametrize(
+    ("device", "marks"),
+    [("musa", "not rehearsal"), ("npu", "not rehearsal"), pytest.param("musa", "rehearsal", marks=needs_inductor)],
+    ids=["musa", "npu", "musa-inductor"],
+)
+def test_session(device, marks, tmp_path):
     env = {**builds.stand_in_environment(), "COMPAT_TEST_DEVICE": device, "TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache"}
     files = [*(HERE / f"test_{name}.py" for name in FOR_EVERY_DEVICE), HERE / f"on_{device}"]
     options = ["-q", "--maxfail=5", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", f"--confcutdir={HERE}"]
-    builds.run(sys.executable, "-m", "pytest", *options, *files, env={**env, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1})
+    env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = 1
+    builds.run(sys.executable, "-m", "pytest", *options, "-m", marks, *files, env=env)
 
 
 TORCHADA = """
@@ -57,6 +63,7 @@ def after(tmp_path):
     return report
 
 
+@pytest.mark.rehearsal
 @needs_overrides
 @pytest.mark.parametrize(
     "imports", ["kiln_compat, torchada", "kiln_compat, torch_musa, torchada", "torch, kiln_compat, torchada"]
@@ -80,6 +87,7 @@ def test_a_release_that_needs_no_overrides_gets_none(after):
     assert report["log"] == "skipped: torch_musa 2.11.0.post2+musa5.2.0 has a graph-safe log of its own"
 
 
+@pytest.mark.rehearsal
 @needs_overrides
 def test_without_compiled_kernels_multinomial_can_still_be_captured(after, tmp_path):
     capture = "with torch.musa.graph(torch.musa.MUSAGraph()): torch.multinomial(torch.ones(3, device='musa'), 1)"

@@ -103,6 +103,7 @@ def test_planted_faults_fail_safe_forms_and_warn_of_fragile_ones(tmp_path, monke
             assert ("Workaround" in checks[name].detail) == (name in FRAGILE)
 
 
+@pytest.mark.rehearsal
 @needs_ascend_wheel
 def test_on_triton_ascend_descriptors_import_but_do_not_run(tmp_path):
     found = outcomes(interpret(tmp_path, PYTHONPATH=unpacked("triton-ascend==3.2.0", "pybind11")))

@@ -49,6 +49,7 @@ def a2(tmp_path_factory):
 
 @needs_wheels
 @pytest.mark.slow
+@pytest.mark.rehearsal
 @pytest.mark.parametrize(
     ("entry", "outcome", "text"),
     [
@@ -70,6 +71,7 @@ def test_a_users_kernels(a2, entry, outcome, text):
 
 @needs_wheels
 @pytest.mark.slow
+@pytest.mark.rehearsal
 def test_safe_canaries_fit_and_the_cap_shows(a2):
     assert {a2[f"host.plan[{canary.name}]"].outcome for canary in CANARIES if not canary.workaround} == {"passed"}
     assert "_backward" in a2["host.plan[residual-range]"].detail
@@ -89,6 +91,7 @@ def test_other_chips_have_their_own_figures(tmp_path, chip, available):
 
 @needs_wheels
 @pytest.mark.slow
+@pytest.mark.rehearsal
 def test_a_missing_compiler_is_a_failure(tmp_path):
     (check,) = plan(tmp_path, "Ascend910B1", "workspace-cap", compiler=()).values()
     assert (check.outcome, "bishengir-compile is not on PATH" in check.detail) == ("failed", True)

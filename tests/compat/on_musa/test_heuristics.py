@@ -21,6 +21,8 @@ from kiln_compat._activation import NotApplicable
 from kiln_compat._vendors import musa
 from kiln_compat._vendors.musa import patches
 
+pytestmark = pytest.mark.rehearsal
+
 TEMPLATES_ONLY = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
 MM = ("triton::mm", "musa", "mm")
 CASES = {
