@@ -45,10 +45,11 @@ rehearse: .venv/.developer ## build a vendor's stack on a stand-in for its base:
 	@case "$$MAKE_VENDOR" in musa | ascend) ;; *) echo "make rehearse VENDOR=musa, or VENDOR=ascend" >&2; exit 2 ;; esac
 	$(BIN)/pytest -rP tests/rehearsal -k "$$MAKE_VENDOR"
 
-lint: .venv/.developer ## ruff on all code, mypy on the source
+lint: .venv/.developer ## ruff on all code; mypy and the import rules on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 test: lint ## lint, then every test but the heavy ones, with real builds on both engines
 	$(PYTEST) $(ARGS)

@@ -19,7 +19,7 @@ from build_contenders import Baseline, Kiln, Measured
 from kiln.build import locking, stages
 from kiln.cli.result import table
 from kiln.engine import container
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session, open_session
 from kiln.stack.load import load
 from kiln.store import layout, locked, wheels

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from kiln.build import context
 from kiln.engine import build
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.lockfile import Package, Target
 from kiln.store import layout, wheels
 from kiln.util import platforms, resources
-from kiln.util.files import tree
+from kiln.util.files import Files, tree
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Baseline:
         self.arguments = {"OS": os_stage, "RUN_ID": run_id}
 
     def write(self, target: Target, requirements: list[str], checkout: Path) -> None:
-        def place(folder: str, packages: list[Package]) -> context.Files:
+        def place(folder: str, packages: list[Package]) -> Files:
             return {f"{folder}/{each.file}": layout.path_of(each.sha256, each.file) for each in packages}
 
         source = checkout / "src/kiln_compat"
@@ -86,7 +86,7 @@ class Baseline:
 
     def build(self) -> Measured:
         log = self.folder.with_suffix(".log")
-        request = build.Request(self.folder, platforms.native(), log, arguments=self.arguments)
+        request = BuildRequest(self.folder, platforms.native(), log, arguments=self.arguments)
         started = time.perf_counter()
         image = build.build(self.engine, request, "baseline")
         return Measured(time.perf_counter() - started, image)

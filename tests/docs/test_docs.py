@@ -24,7 +24,7 @@ def china(tmp_path, monkeypatch):
     return Site.load()
 
 
-@pytest.mark.parametrize("name", vendor.shipped_stacks())
+@pytest.mark.parametrize("name", vendor.all_stacks())
 def test_the_site_in_china_maps_every_source_of_every_stack(china, name):
     stack = load(name)
     assert china.mirrored(stack.base).startswith(tuple(china.settings.images.values()))

@@ -9,8 +9,9 @@ import pytest
 
 from kiln.build import locking, stages
 from kiln.engine import build as engine_build
-from kiln.engine.push import push
+from kiln.engine.base import BuildRequest
 from kiln.engine.session import open_session
+from kiln.engine.transfer import push
 from kiln.stack.load import load
 from kiln.store import layout, locked
 from kiln.store.indexes import Sources
@@ -51,7 +52,7 @@ def cpu_wheels(runner):
 def build_image(runner, folder, tag, platform=None, **arguments):
     platform = platform or platforms.native()
     with session_of(runner) as session:
-        request = engine_build.Request(folder, platform, folder.with_suffix(".log"), None, tag, arguments)
+        request = BuildRequest(folder, platform, folder.with_suffix(".log"), None, tag, arguments)
         return engine_build.build(session.engine(), request, f"build {tag}")
 
 

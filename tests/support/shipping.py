@@ -17,9 +17,9 @@ from unittest import mock
 
 from kiln.engine import archive
 from kiln.engine.connect import connect
-from kiln.engine.push import push
-from kiln.registry.oras import prefix
+from kiln.engine.transfer import push
 from kiln.release import push as publishing
+from kiln.release.resolve import prefix
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.util import platforms

@@ -13,6 +13,7 @@ from unittest import mock
 
 from kiln.engine import container
 from kiln.engine.connect import connect
+from kiln.formats.names import HOME_LABEL
 from kiln.site.config import Site
 
 _PROGRAMS = ("sh", "cat", "sleep", "id", "yes", "stty")
@@ -58,7 +59,7 @@ def layered(engine, base, name, script, *changes, files=None, binds=()):
     output = io.BytesIO()
     with container.created(engine, spec) as made:
         assert container.attend(engine, made, spec, output.write, output.write) == 0, output.getvalue().decode()
-        changes = ["ENTRYPOINT []", 'CMD ["sh"]', f'LABEL {container.HOME_LABEL}=""', *changes]
+        changes = ["ENTRYPOINT []", 'CMD ["sh"]', f'LABEL {HOME_LABEL}=""', *changes]
         engine.api.commit(made, *name.split(":"), changes="\n".join(changes))
     return name
 

@@ -1,50 +1,41 @@
 """A Debian base made from its archive, for where no registry answers. It needs neither root nor apt."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import tarfile
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from kiln.build import image_cache
+from kiln.base import debian
+from kiln.engine import build
+from kiln.engine.base import BuildRequest, Engine, Image
+from kiln.formats.names import CACHE_REPOSITORY
 from kiln.site import apt
 from kiln.site.urls import split_credentials
 from kiln.stack.bootstrap import Bootstrap
 from kiln.util import home, progress, resources
 from kiln.util.errors import Unavailable
+from kiln.util.parallel import in_parallel
 from kiln.util.platforms import Platform
-
-if TYPE_CHECKING:
-    from kiln.engine.client import Engine, Image
 
 
 def tag_of(bootstrap: Bootstrap, platform: Platform) -> str:
-    return f"kiln-cache/debian:{bootstrap.suite}-{platform.arch}"
+    return f"{CACHE_REPOSITORY}/debian:{bootstrap.suite}-{platform.arch}"
 
 
 def make(bootstrap: Bootstrap, platform: Platform, engine: Engine) -> Image:
-    from kiln.engine import build
-
     tag = tag_of(bootstrap, platform)
-    with home.locked(f"bootstrap-{platform.arch}", waiting_for="another build to bootstrap Debian"):
+    with home.mutex(f"bootstrap-{platform.arch}", waiting_for="another build to bootstrap Debian"):
         if image := engine.image(tag):
             return image
         with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
             with progress.step(f"fetch Debian {bootstrap.suite} from its archive"):
                 _write_context(Path(scratch), bootstrap, platform, engine)
             log = home.folder("logs") / f"bootstrap-{platform.arch}.log"
-            image = build.build(engine, build.Request(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
-        image_cache.record(engine, image)
-        return image
+            return build.build(engine, BuildRequest(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
 
 
 def _write_context(folder: Path, bootstrap: Bootstrap, platform: Platform, engine: Engine) -> None:
-    from kiln.base import debian
-    from kiln.store import download
-
     site = engine.site
     url = apt.archive(site, "debian")
     if url is None:
@@ -55,7 +46,7 @@ def _write_context(folder: Path, bootstrap: Bootstrap, platform: Platform, engin
             "Where a registry answers, `kiln lock --upgrade` locks Debian's image instead.",
         )
     archive = debian.Archive(url, bootstrap, platform, site)
-    debs = download.in_parallel(archive.fetch, archive.minimal_system())
+    debs = in_parallel(archive.fetch, archive.minimal_system())
 
     shutil.copytree(resources.TEMPLATES / "bootstrap", folder, dirs_exist_ok=True)
     (folder / "packages").mkdir()

@@ -1,13 +1,15 @@
 """Reading a Debian archive without apt: its signed index, a set of packages, and their files."""
 
-from __future__ import annotations
-
-import io
 import lzma
 import re
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import Any
+
+from debian.arfile import ArError
+from debian.deb822 import Packages, Release
+from debian.debfile import DebFile
 
 from kiln.site import tools
 from kiln.site.config import Site
@@ -21,7 +23,6 @@ from kiln.util.platforms import Platform
 KEYRING_PACKAGE = "debian-archive-keyring"
 # usr-is-merged and mawk settle two alternatives the way Debian's own image does.
 _BEYOND_ESSENTIAL = ("usr-is-merged", "mawk", "apt", "tzdata")
-_FIELDS = re.compile(r"^(Depends|Pre-Depends|Provides|Filename|SHA256): (.*)", re.M)
 
 
 class Archive:
@@ -36,34 +37,30 @@ class Archive:
         self.packages = _read_index(download.fetch(Source("Packages.xz", f"{dists}/{index_name}", claimed), site))
         # The keys come from the archive that they vouch for, so trust rests on the stack's fingerprints.
         signed = self._signed_text(release, bootstrap.signers)
-        if _hash_in(signed, index_name, dists) != claimed or f"\nCodename: {bootstrap.suite}\n" not in signed:
+        if _hash_in(signed, index_name, dists) != claimed or Release(signed).get("Codename") != bootstrap.suite:
             raise _untrusted(dists, f"its signed part does not describe this index of {bootstrap.suite}")
 
     def minimal_system(self) -> list[str]:
         """The essential packages and apt, with all that they depend on."""
-        frontier = [
-            *(name for name, entry in self.packages.items() if b"\nEssential: yes" in entry),
-            *_BEYOND_ESSENTIAL,
-        ]
+        essential = [name for name, entry in self.packages.items() if b"\nEssential: yes" in entry]
+        frontier = [[name] for name in (*essential, *_BEYOND_ESSENTIAL)]  # each need, as its alternatives
         chosen: dict[str, None] = {}
         provided: set[str] = set()
         while frontier:
-            options = [re.split(r"[ :(]", option.strip())[0] for option in frontier.pop(0).split("|")]
+            options = frontier.pop(0)
             if provided.isdisjoint(options):
                 name = next(option for option in options if option in self.packages)
-                fields = self._fields(name)
+                relations: Any = Packages(self.packages[name]).relations
                 chosen[name] = None
-                provided |= {name, *re.findall(r"(?:^|, )([^\s,]+)", fields.get("Provides", ""))}
-                needs = f"{fields.get('Pre-Depends', '')},{fields.get('Depends', '')}"
-                frontier += [need for need in needs.split(",") if need.strip()]
+                provided |= {name, *(each["name"] for (each,) in relations["provides"])}
+                frontier += [
+                    [each["name"] for each in need] for need in relations["pre-depends"] + relations["depends"]
+                ]
         return sorted(chosen)
 
     def fetch(self, name: str) -> Path:
-        fields = self._fields(name)
+        fields = Packages(self.packages[name])
         return download.fetch(Source(f"{name}.deb", f"{self.url}/{fields['Filename']}", fields["SHA256"]), self.site)
-
-    def _fields(self, name: str) -> dict[str, str]:
-        return dict(_FIELDS.findall(self.packages[name].decode()))
 
     def _signed_text(self, release: Path, signers: list[str]) -> str:
         with tempfile.TemporaryDirectory() as scratch, contents(self.fetch(KEYRING_PACKAGE)) as package:
@@ -80,15 +77,10 @@ class Archive:
 
 
 def contents(deb: Path) -> tarfile.TarFile:
-    """The files of a package: the data.tar member of its `ar` archive."""
-    with deb.open("rb") as file:
-        file.seek(len("!<arch>\n"))
-        while header := file.read(60):
-            size = int(header[48:58])
-            data = file.read(size + size % 2)[:size]
-            if header.startswith(b"data.tar"):
-                return tarfile.open(fileobj=io.BytesIO(data))
-    raise Refused("bootstrap.package", f"{deb.name} is not a Debian package", "Use another mirror.")
+    try:
+        return DebFile(deb).data.tgz()
+    except ArError as error:
+        raise Refused("bootstrap.package", f"{deb.name} is not a Debian package", "Use another mirror.") from error
 
 
 def _read_index(path: Path) -> dict[str, bytes]:
@@ -103,8 +95,9 @@ def _read_index(path: Path) -> dict[str, bytes]:
 
 
 def _hash_in(release: str, name: str, where: str) -> str:
-    if found := re.search(rf"^ ([0-9a-f]{{64}}) +\d+ {re.escape(name)}$", release, re.M):
-        return found[1]
+    for entry in Release(release).get("SHA256", []):
+        if entry["name"] == name:
+            return str(entry["sha256"])
     raise Unavailable("bootstrap.archive", f"{where} does not list {name}", "Name another mirror as [apt] debian.")
 
 

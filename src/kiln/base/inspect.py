@@ -1,7 +1,5 @@
 """What a base image really holds, learnt by running it once rather than guessed."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex
@@ -12,9 +10,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from kiln.engine import container
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import Base
-from kiln.stack.schema import Stack
+from kiln.stack.model import Stack
 from kiln.util.errors import BadInput, Refused
 
 _SYSTEM = '. /etc/os-release; echo "$ID $VERSION_ID"; getconf GNU_LIBC_VERSION'

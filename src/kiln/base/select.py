@@ -1,23 +1,22 @@
 """Which base a stack gets: a registry's image by digest, a local image by id, or bootstrapped Debian."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
-from kiln.engine.client import Engine, Image
-from kiln.engine.pull import pull
+from kiln.base import bootstrap as bootstrapping
+from kiln.base import inspect
+from kiln.engine.base import Engine, Image
+from kiln.engine.transfer import pull
 from kiln.formats.lockfile import Base
+from kiln.formats.names import CACHE_REPOSITORY
 from kiln.formats.references import Reference
 from kiln.stack.bootstrap import Bootstrap
-from kiln.stack.schema import Stack
+from kiln.stack.model import Stack
 from kiln.util import progress
 from kiln.util.errors import BadInput, Finding, Refused, Unavailable
-
-CACHE_REPOSITORY = "kiln-cache"
 
 
 class BaseImage(NamedTuple):
@@ -44,8 +43,6 @@ def obtain(stack: Stack, locked: Base, engine: Engine, *, exactly: bool) -> Base
     bootstrap = stack.bootstrap
     if bootstrap is None or (exactly and locked.kind != "bootstrap"):
         return _as_locked(stack, locked, engine)
-    from kiln.base import bootstrap as bootstrapping
-
     bootstrapped = engine.image(bootstrapping.tag_of(bootstrap, stack.platform))
     as_locked = locked.kind == "bootstrap" and (exactly or bootstrapped)
     if not (as_locked or _bootstrap_asked()):
@@ -85,13 +82,11 @@ def _bootstrap_record(bootstrap: Bootstrap) -> Base:
 
 
 def _announce_fallback(stack: Stack, error: Unavailable) -> None:
-    message = f"{error}\n  Debian is bootstrapped from its archive in place of {stack.base}"
-    progress.show(Finding("note", "base.fallback", message, "KILN_BASE=bootstrap goes there at once."))
+    message = f"{error}\nDebian is bootstrapped from its archive in place of {stack.base}"
+    progress.report(Finding("note", "base.fallback", message, "KILN_BASE=bootstrap goes there at once."))
 
 
 def _from_name(stack: Stack, engine: Engine, *, refresh: bool = False) -> BaseImage:
-    from kiln.base import inspect
-
     mirrored = engine.site.mirrored(stack.base)
     image = _present(engine, stack, stack.base, mirrored)
     if image is None or (refresh and _registry_digest(image, stack.base, mirrored)):

@@ -1,20 +1,20 @@
 """Where a worker runs: in a container, or under a Python of this host. Both get this kiln's workloads."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import threading
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-from kiln.bench.session import Launcher, Sink
-from kiln.util import resources
+from kiln.bench.worker import Launcher, Sink
+from kiln.build import context
+from kiln.engine import container
+from kiln.engine.base import Engine, Image
+from kiln.host.allocate import Allocation
+from kiln.selftest import payload
+from kiln.util import home, platforms
 from kiln.util.errors import BadInput
-
-if TYPE_CHECKING:
-    from kiln.engine.client import Engine, Image
-    from kiln.host.allocate import Grant
+from kiln.util.files import fingerprint
 
 _FOLDER = "/opt/kiln-bench"
 
@@ -23,20 +23,20 @@ def _arguments(use_device: bool) -> list[str]:
     return ["--as-bench", "device" if use_device else "cpu"]
 
 
-def in_container(engine: Engine, image: Image, python: str, grant: Grant) -> Launcher:
-    from kiln.engine import container
-    from kiln.selftest import payload
-
-    command = [python, f"{_FOLDER}/kiln_selftest/__main__.py", *_arguments(bool(grant.cards))]
+def in_container(engine: Engine, image: Image, python: str, allocation: Allocation) -> Launcher:
+    command = [python, f"{_FOLDER}/kiln_selftest/__main__.py", *_arguments(bool(allocation.cards))]
     files = {f"{_FOLDER}/{name}": path for name, path in payload.own_files(image.platform).items()}
-    spec = container.Container(image.id, command, env=grant.env, files=files, host_config=grant.host_config)
+    spec = container.Container(image.id, command, env=allocation.env, files=files, host_config=allocation.host_config)
     return lambda stdin, stdout, stderr: container.run(engine, replace(spec, stdin=stdin), stdout, stderr)
 
 
 def on_host(python: str, *, use_device: bool) -> Launcher:
     if not (os.path.isfile(python) and os.access(python, os.X_OK)):
         raise BadInput("bench.python", f"{python} is not a program", "Name an image, or the path of a Python.")
-    command = [python, str(resources.SELFTEST / "__main__.py"), *_arguments(use_device)]
+    files = payload.own_files(platforms.native())
+    folder = home.folder("kits", fingerprint(files)[:16])
+    context.write(files, folder)
+    command = [python, str(folder / "kiln_selftest/__main__.py"), *_arguments(use_device)]
 
     def launch(stdin: int, stdout: Sink, stderr: Sink) -> int:
         pipe = subprocess.PIPE

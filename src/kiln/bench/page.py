@@ -1,17 +1,15 @@
 """Results as one HTML page: inline SVG, no script, nothing fetched."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 
 import jinja2
 
 from kiln.bench import table
 from kiln.bench.results import Measurement, Results, Row
+from kiln.util import resources
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 260, 150, 58, 242, 10, 126
 
@@ -35,7 +33,7 @@ class Plot:
 
 def render(results: Results) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(resources.TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -47,7 +45,7 @@ def render(results: Results) -> str:
         modes = [list(same) for _, same in groupby(rows, lambda row: row.case.mode)] if len(rows) > 1 else []
         plots = [_time_plot(same) for same in modes] + [_memory_plot(same, results.threshold) for same in modes]
         sections.append((workload, rows, [plot for plot in plots if plot]))
-    return environment.get_template("page.html.j2").render(
+    return environment.get_template("bench.html.j2").render(
         results=results,
         sections=sections,
         table=table,

@@ -4,8 +4,6 @@ Other work on the machine only ever adds time, so a case's time is the first qua
 not their mean. Intervals come from resampling whole rounds, which keeps each pair together.
 """
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Results as plain text, and the wording that the HTML page shares with it."""
 
-from __future__ import annotations
-
 from kiln.bench.results import Measurement, Results, Row
 
 

@@ -1,24 +1,24 @@
 """The build context: every file that a Dockerfile may mount, by its name there."""
 
-from __future__ import annotations
-
 import filecmp
-import hashlib
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from kiln.build.plan import ROOT, Plan
+from kiln import __version__
+from kiln.build.plan import Plan
 from kiln.formats.lockfile import Package, Target
+from kiln.formats.manifest import ROOT
 from kiln.lock import projects
 from kiln.selftest import payload
-from kiln.stack.schema import Stack
-from kiln.store import layout
+from kiln.stack.model import Stack
+from kiln.store import layout, wheels
 from kiln.util import resources
-from kiln.util.files import Files, replacing, sha256_file, tree, write_atomically
+from kiln.util.files import Files, mode_of, replacing, tree, write_atomically
 
 T = TypeVar("T")
 
@@ -52,18 +52,8 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
     }
 
 
-def fingerprint(files: Files, *more: str) -> str:
-    digest = hashlib.sha256("\0".join(more).encode())
-    for name, source in sorted(files.items()):
-        content = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else sha256_file(source)
-        digest.update(f"\0{name}\0{content}\0{_mode(source)}".encode(errors="surrogateescape"))
-    return digest.hexdigest()
-
-
 def whole(own: Files, plan: Plan, target: Target) -> Files:
     """`own` and what follows from it: the locked wheels, the installer, and kiln_compat as a wheel."""
-    from kiln.store import wheels
-
     files = {name: source for name, source in own.items() if not name.startswith("compat/")}
     compat_name, compat_wheel = compat()
     files |= {f"wheels/compat/{compat_name}": compat_wheel, **_under("kit", payload.library_files())}
@@ -79,9 +69,6 @@ def whole(own: Files, plan: Plan, target: Target) -> Files:
 
 def compat() -> tuple[str, bytes]:
     """kiln_compat as a wheel: its file name and bytes."""
-    from kiln import __version__
-    from kiln.store import wheels
-
     contents = {
         name if name.endswith(".pth") else f"kiln_compat/{name}": path.read_bytes()
         for name, path in tree(resources.COMPAT).items()
@@ -122,17 +109,11 @@ def _write_one(source: Path | bytes, path: Path) -> None:
     elif not path.exists() or not filecmp.cmp(source, path, shallow=False):
         path.unlink(missing_ok=True)
         shutil.copyfile(source, path)
-    path.chmod(_mode(source))
-
-
-def _mode(source: Path | bytes) -> int:
-    return 0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644
+    path.chmod(mode_of(source))
 
 
 def _installer(package: Package) -> Path:
     """The uv program for the image's platform, unpacked beside its wheel in the store."""
-    import zipfile
-
     wheel = layout.path_of(package.sha256, package.file)
     program = wheel.with_name("uv")
     with zipfile.ZipFile(wheel) as archive:
@@ -165,14 +146,9 @@ def _numbered(folder: str, entries: list[str]) -> dict[str, Path]:
     files = {}
     for number, path in enumerate(map(Path, entries)):
         name = f"{folder}/{number}-{path.name}"
-        found = {name: path} if path.is_file() else _under(name, _visible(projects.source_files(path)))
+        found = {name: path} if path.is_file() else _under(name, projects.source_files(path))
         files.update(found)
     return files
-
-
-def _visible(files: Mapping[str, Path]) -> dict[str, Path]:
-    """These end up in the image, and a dot file may well hold a secret."""
-    return {name: path for name, path in files.items() if "/." not in f"/{name}"}
 
 
 def _under(folder: str, files: Mapping[str, T]) -> dict[str, T]:

@@ -1,13 +1,11 @@
 """The images that this home has built: to skip a build that would change nothing, and to clean only our own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import Target
 from kiln.util import home
 from kiln.util.files import short_hash, write_atomically

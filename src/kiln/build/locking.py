@@ -1,37 +1,33 @@
 """Check and lock: the steps that end in a target which matches the stack."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from pathlib import Path
 
-from kiln.base import select
+from kiln.base import inspect, select
 from kiln.engine.session import Session
 from kiln.formats import lockfile
 from kiln.formats.lockfile import Base, Target
 from kiln.lock import freshness
 from kiln.stack import rules
-from kiln.stack.schema import Stack
+from kiln.stack.model import Stack
 from kiln.util import home, progress
-from kiln.util.errors import Finding, Refused, has_errors
+from kiln.util.errors import Refused
 from kiln.util.files import short_hash
-
-
-def checked(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
-    """The stack's warnings and notes. An error ends the run here."""
-    findings = rules.check(stack, resolved)
-    if has_errors(findings):
-        raise Refused.of(findings)
-    return findings
 
 
 def ensure(
     stack: Stack, session: Session, *, locked: bool = False, upgrade: bool = False, path: Path | None = None
 ) -> Target:
     """The stack's locked target, made or refreshed unless `locked` forbids it. `path` names another file."""
+    rules.require_valid(stack)
+    target = _current(stack, session, locked, upgrade, path)
+    progress.report(*rules.require_valid(stack, target.versions))
+    return target
+
+
+def _current(stack: Stack, session: Session, locked: bool, upgrade: bool, path: Path | None) -> Target:
     destination = path or freshness.writable_path(stack.path)
-    with home.locked(f"lock-{short_hash(str(destination))}", waiting_for=f"another kiln to write {destination}"):
-        lock = lockfile.read(path or freshness.current_path(stack.path))
+    with home.mutex(f"lock-{short_hash(str(destination))}", waiting_for=f"another kiln to write {destination}"):
+        lock = _read(path or freshness.current_path(stack.path), upgrade)
         current = freshness.target_in(lock, stack)
         changes = freshness.changes(stack, current) if current else []
         if current and "base" not in changes and select.has_moved(stack, current.base, session.engine):
@@ -50,18 +46,27 @@ def ensure(
         if changes:
             progress.say(f"the lock no longer matches the stack ({', '.join(changes)} changed); refreshing it")
         target = _resolve(stack, session, None if upgrade else current or freshness.inherited_target(stack), upgrade)
-        checked(stack, target.versions)
+        rules.require_valid(stack, target.versions)
         lockfile.write(destination, lock.with_target(target))
         progress.say(f"wrote {destination}")
         return target
 
 
+def _read(path: Path, upgrade: bool) -> lockfile.Lock:
+    try:
+        return lockfile.read(path)
+    except lockfile.Damaged as error:
+        if not upgrade:
+            raise
+        progress.warn(error.rule, f"{error}; writing it anew", "Lock its other platforms and chips again too.")
+        return lockfile.Lock(lockfile.FORMAT)
+
+
 def _resolve(stack: Stack, session: Session, previous: Target | None, upgrade: bool) -> Target:
-    from kiln.base import inspect
     from kiln.lock.resolve import resolve
 
     def read_base() -> Base:
-        same_base = previous and previous.inputs["base"] == freshness.inputs_of(stack)["base"]
+        same_base = previous and freshness.has_same_base(stack, previous)
         # A parent that was locked where no registry answered says nothing of this site.
         borrowed = previous and previous.base.kind == "bootstrap" and freshness.locked_target(stack) is None
         if previous and same_base and not borrowed and not select.has_moved(stack, previous.base, session.engine):

@@ -1,10 +1,8 @@
 """Every stack on every chip that it is made for."""
 
-from __future__ import annotations
-
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
-from kiln.stack.schema import Stack
+from kiln.stack.model import Stack
 from kiln.util.errors import BadInput
 from kiln.util.platforms import Platform
 
@@ -12,7 +10,7 @@ from kiln.util.platforms import Platform
 def stacks(spec: str | None, chip: str | None, platform: Platform) -> list[Stack]:
     """All shipped stacks, or a vendor's, or the one named; on all of their chips, or the one named."""
     word = (spec or "").strip().lower().rstrip("/")
-    shipped = [name for name in vendors.shipped_stacks() if word in ("", name.partition("/")[0])]
+    shipped = [name for name in vendors.all_stacks() if word in ("", name.partition("/")[0])]
     found = []
     for name in shipped or [spec or ""]:
         first = load(name, platform=platform)

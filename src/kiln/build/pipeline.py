@@ -1,20 +1,17 @@
-"""The whole way through, from a stack to a tag."""
-
-from __future__ import annotations
+"""The whole way through: check, lock, build, self-test, tag."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from kiln.build import locking, render, stages
 from kiln.build.plan import Plan
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
 from kiln.formats.lockfile import Target
 from kiln.formats.reports import Report
-from kiln.lock import projects
 from kiln.release import tags
-from kiln.selftest import runner as gate
-from kiln.stack.schema import Stack
+from kiln.selftest import runner
+from kiln.stack.model import Stack
 from kiln.util import home, progress
 from kiln.util.errors import Finding, Unavailable
 from kiln.util.files import write_atomically
@@ -30,7 +27,7 @@ class Maker(Protocol):
 class Options:
     locked: bool = False
     use_cache: bool = True
-    gate: gate.Options = field(default_factory=gate.Options)
+    selftest: runner.Options = field(default_factory=runner.Options)
     make: Maker | None = None  # to build somewhere other than in the engine
 
 
@@ -39,28 +36,25 @@ class Built:
     image: Image
     report: Report
     tags: list[str]
-    findings: list[Finding]  # the rules' warnings and notes
 
 
 def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.say(f"stack: {stack.id} for {stack.chip} ({stack.chip_origin}) on {stack.platform}")
-    locking.checked(stack)
     try:
         target = locking.ensure(stack, session, locked=options.locked)
-        findings = locking.checked(stack, target.versions)
         engine = session.engine()
         make = options.make or stages.make
         image = make(stack, target, engine, locked=options.locked, use_cache=options.use_cache)
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise
-    with home.locked(f"gate-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
-        report = gate.judge(engine, image, options.gate)
-    return Built(image, report, tags.apply(engine, image, report), findings)
+    with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
+        report = runner.run(engine, image, options.selftest)
+    return Built(image, report, tags.apply(engine, image, report.verdict, "build"))
 
 
 def _leave_dockerfile(stack: Stack) -> Finding:
     """Somebody who cannot build here can still read what would have been built."""
     path = home.folder("dockerfiles") / f"{stages.work_name(stack)}.Dockerfile"
-    write_atomically(path, render.dockerfile(Plan(stack, None, len(projects.of(stack)))).encode())
+    write_atomically(path, render.dockerfile(Plan(stack, None)).encode())
     return Finding("note", "build.dockerfile", f"the Dockerfile is at {path}")

@@ -1,20 +1,20 @@
-"""From a stack to what its Dockerfile and manifest say. Pure: no file, network or engine is touched."""
-
-from __future__ import annotations
+"""From a stack to what its Dockerfile and manifest say."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from kiln import __version__
 from kiln.formats.lockfile import Base, Target
-from kiln.stack.schema import CHECK_PREFIXES, Stack
-
-MANIFEST_FORMAT = 1
-ROOT = "/opt/kiln"
-MANIFEST_PATH = f"{ROOT}/manifest.json"
-LABEL = "io.torchkiln"
+from kiln.formats.manifest import MANIFEST_FORMAT, ROOT
+from kiln.formats.names import LABEL
+from kiln.lock import projects
+from kiln.stack import devices
+from kiln.stack.model import Stack
+from kiln.stack.schema import CHECK_PREFIXES, Settings
+from kiln.util import toml
 
 # Caches go where any UID can write, also under a read-only root.
 _RUN_ENV = {
@@ -29,9 +29,12 @@ _RUN_ENV = {
 class Plan:
     stack: Stack
     base: Base | None  # None until the stack is locked
-    project_count: int
 
     venv = f"{ROOT}/venv"
+
+    @cached_property
+    def project_count(self) -> int:
+        return len(projects.of(self.stack))
 
     @property
     def python(self) -> str:
@@ -63,8 +66,9 @@ class Plan:
 
     @property
     def build_env(self) -> dict[str, str]:
-        """A vendor's container runtime gives a build step the cards that these name, so they are set last."""
-        return {name: value for name, value in self.stack.sdk_env.items() if not name.endswith("_VISIBLE_DEVICES")}
+        """A vendor's container runtime gives a build step the cards that its variable names, so that is set last."""
+        data = devices.load(self.stack.vendor.name)
+        return {name: value for name, value in self.stack.sdk_env.items() if not data or name != data.runtime.variable}
 
     @property
     def driver_stubs(self) -> str:
@@ -123,11 +127,16 @@ class Plan:
 
     def manifest(self, target: Target, kernels: list[str]) -> dict[str, Any]:
         stack, settings = self.stack, self.stack.settings
+        declared = msgspec.to_builtins(settings)
+        for table, key, _ in toml.places(declared, Settings, "path"):
+            del table[key]
+        selftest = declared.pop("selftest", {})
         return {
             "format": MANIFEST_FORMAT,
             "kiln": __version__,
             "platform": stack.platform.name,
             "stack": {
+                **declared,
                 "id": stack.id,
                 "vendor": stack.vendor.name,
                 "name": stack.name,
@@ -143,12 +152,12 @@ class Plan:
                 "adopt": settings.adopt,
                 "gpu_ops": settings.ops.gpu,
                 "waive": settings.waive,
-                "serve": msgspec.to_builtins(settings.serve),
+                "serve": declared.get("serve"),
             },
             "lock": {"packages": [], "projects": [], **msgspec.to_builtins(target)},
             "base": msgspec.to_builtins(self.base),
             "selftest": {
-                **msgspec.to_builtins(settings.selftest),
+                **selftest,
                 "chip": stack.chip_facts,
                 "kernels": kernels,
                 "waive": {name: reason for name, reason in settings.waive.items() if name.startswith(CHECK_PREFIXES)},

@@ -1,7 +1,5 @@
 """Building on another machine's BuildKit. The image comes back to the engine untagged, to be gated like any other."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import msgspec
@@ -10,18 +8,19 @@ from kiln.base import select
 from kiln.build import context, image_cache, render, stages
 from kiln.build.plan import Plan
 from kiln.build.stages import Prepared
-from kiln.engine.build import Request
-from kiln.engine.client import Engine, Image
-from kiln.engine.push import push
+from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.engine.remote_builder import Builder, Cache
+from kiln.engine.transfer import push
 from kiln.formats.lockfile import Target
+from kiln.formats.names import CACHE_REPOSITORY
 from kiln.formats.references import Reference
-from kiln.registry.oras import Repository, is_remote
-from kiln.release import published, pull
+from kiln.registry.oras import Repository
+from kiln.release import published, pull, resolve
 from kiln.site.config import Site
-from kiln.stack.schema import Stack
+from kiln.stack.model import Stack
 from kiln.util import home, progress
 from kiln.util.errors import BadInput
+from kiln.util.files import fingerprint
 
 
 def staging(prefix: str, site: Site) -> Repository:
@@ -31,7 +30,7 @@ def staging(prefix: str, site: Site) -> Repository:
 
 def checked(cache: Cache) -> Cache:
     for where in filter(None, (cache.read, cache.write)):
-        if "=" not in where and not (is_remote(where) and Reference.parse(where).name == where):
+        if "=" not in where and not (resolve.kind_of(where) == "remote" and Reference.parse(where).name == where):
             fix = "Write host/path with no tag, or buildx's own type=... form."
             raise BadInput("usage", f"`{where}` is not a repository for the cache", fix)
     return cache
@@ -49,7 +48,7 @@ class Isolated:
         with stages.written_context(prepared, engine.site) as folder:
             log = home.folder("logs") / f"{folder.name}.log"
             arguments = {"BASE": os_stage, "OS": os_stage}
-            request = Request(folder, stack.platform, log, arguments=arguments, use_cache=use_cache)
+            request = BuildRequest(folder, stack.platform, log, arguments=arguments, use_cache=use_cache)
             cache = Cache(_cache_of(stack, self.cache.read), _cache_of(stack, self.cache.write))
             self.builder.build(request, self.staging.reference(tag), cache, f"build {stack.id} on {self.builder.name}")
         image = pull.download(engine, published.require(self.staging, tag, stack.platform))
@@ -64,12 +63,12 @@ def prepare(
 
     apt gives other bytes each time. So machines share one OS stage, or none could use another's cache above it.
     """
-    plan = Plan(stack, target.base, len(target.projects))
+    plan = Plan(stack, target.base)
     staged = published.find(staging, _os_tag(plan), stack.platform) if use_cache else None
     if staged:
         progress.say(f"OS stage: {staged.reference}")
         image = pull.download(engine, staged)
-        name = f"{select.CACHE_REPOSITORY}/os:staged-{staged.config_digest.removeprefix('sha256:')[:16]}"
+        name = f"{CACHE_REPOSITORY}/os:staged-{staged.config_digest.removeprefix('sha256:')[:16]}"
         engine.tag(image.id, name)
         image_cache.record(engine, image)
         # Only an adopted base is needed for its own sake: it is tested untouched.
@@ -83,7 +82,7 @@ def prepare(
 def _os_tag(plan: Plan) -> str:
     """The same on every machine that has the same stack and lock."""
     files = context.os_files(render.os_stage(render.dockerfile(plan)))
-    return f"os-{context.fingerprint(files, msgspec.json.encode(plan.base).decode(), plan.stack.platform.name)[:16]}"
+    return f"os-{fingerprint(files, msgspec.json.encode(plan.base).decode(), plan.stack.platform.name)[:16]}"
 
 
 def _cache_of(stack: Stack, where: str | None) -> str | None:

@@ -1,7 +1,5 @@
 """From a plan to the text of its Dockerfile."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from functools import cache
@@ -10,6 +8,8 @@ import jinja2
 
 from kiln.build.plan import Plan
 from kiln.util import resources
+from kiln.util.errors import BadInput
+from kiln.util.files import read_text
 
 
 def quoted(text: str) -> str:
@@ -31,7 +31,13 @@ def _templates() -> jinja2.Environment:
 
 
 def dockerfile(plan: Plan) -> str:
-    return _templates().get_template(f"vendors/{plan.stack.vendor.name}.j2").render(plan=plan)
+    own = plan.stack.vendor.folder / "Dockerfile.j2"
+    if not own.exists():
+        return _templates().get_template("Dockerfile.j2").render(plan=plan)
+    try:
+        return _templates().from_string(read_text(own)).render(plan=plan)
+    except jinja2.TemplateError as error:
+        raise BadInput("vendor.template", f"{own}: {error}", "Correct the template.") from error
 
 
 def os_stage(dockerfile: str) -> str:

@@ -12,15 +12,18 @@ from kiln.base import select
 from kiln.build import context, image_cache, render
 from kiln.build.plan import Plan
 from kiln.engine import build as engine_build
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.lockfile import Target
+from kiln.formats.names import CACHE_REPOSITORY
 from kiln.selftest import baseline, payload
+from kiln.site import apt
 from kiln.site.config import Site
-from kiln.stack.schema import Stack
-from kiln.store import layout
+from kiln.stack.model import Stack
+from kiln.store import layout, locked, wheels
+from kiln.store.indexes import Sources
 from kiln.util import home, progress
 from kiln.util.errors import Unavailable
-from kiln.util.files import Files, short_hash
+from kiln.util.files import Files, fingerprint, short_hash
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,14 @@ class Prepared:
 
     @classmethod
     def of(cls, plan: Plan, target: Target, base: Image, os_stage: Image, os_tag: str, engine: Engine) -> Prepared:
-        files = context.own_files(plan, target, render.dockerfile(plan)) | baseline.files(plan, target, base, engine)
+        files = context.own_files(plan, target, render.dockerfile(plan))
+        if plan.stack.settings.adopt:
+            files["record/baseline.json"] = baseline.of(engine, base, plan.manifest(target, kernels=[]))
         return cls(plan, target, base, os_stage, os_tag, files)
 
     @property
     def fingerprint(self) -> str:
-        return context.fingerprint(self.files, self.os_stage.id, *payload.library_versions())
+        return fingerprint(self.files, self.os_stage.id, *payload.library_versions())
 
 
 def work_name(stack: Stack) -> str:
@@ -58,21 +63,21 @@ def prepare(stack: Stack, target: Target, engine: Engine, *, locked: bool = Fals
     engine_build.require_builder(engine)
     _probe_missing_wheels(stack, target, engine.site)
     base = select.obtain(stack, target.base, engine, exactly=locked)
-    plan = Plan(stack, base.record, len(target.projects))
+    plan = Plan(stack, base.record)
     os_tag, os_stage = _os_stage(plan, base.image, engine, use_cache)
     return Prepared.of(plan, target, base.image, os_stage, os_tag, engine)
 
 
 def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Image:
     stack, fingerprint = prepared.plan.stack, prepared.fingerprint
-    with home.locked(f"build-{fingerprint[:16]}", waiting_for="another kiln to build the same image"):
+    with home.mutex(f"build-{fingerprint[:16]}", waiting_for="another kiln to build the same image"):
         if use_cache and (image := image_cache.built(engine, fingerprint)):
             progress.say("build: nothing has changed")
             return image
         with written_context(prepared, engine.site) as folder:
             # Fetching and waiting take time. What was edited meanwhile must not pass for what was hashed.
             as_hashed = prepared.fingerprint == fingerprint
-            request = engine_build.Request(
+            request = BuildRequest(
                 context=folder,
                 platform=stack.platform,
                 log=home.folder("logs") / f"{folder.name}.log",
@@ -87,9 +92,6 @@ def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Imag
 @contextmanager
 def written_context(prepared: Prepared, site: Site) -> Iterator[Path]:
     """The folder to build from, with every wheel fetched and checked. It is this build's until the block ends."""
-    from kiln.store import locked, wheels
-    from kiln.store.indexes import Sources
-
     stack, target = prepared.plan.stack, prepared.target
     sources = Sources(stack, site)
     locked.fetch(locked.locate([*target.packages, *target.tools], sources), sources)
@@ -97,7 +99,7 @@ def written_context(prepared: Prepared, site: Site) -> Iterator[Path]:
     wheels.check_ownership(paths, stack.overlays)
 
     name = work_name(stack)
-    with home.locked(f"context-{name}", waiting_for=f"another build of {stack.id}"):
+    with home.mutex(f"context-{name}", waiting_for=f"another build of {stack.id}"):
         folder = home.folder("contexts", name)
         context.write(context.whole(prepared.files, prepared.plan, target), folder)
         yield folder
@@ -107,26 +109,21 @@ def _probe_missing_wheels(stack: Stack, target: Target, site: Site) -> None:
     """Find out that a wheel has no source before a base of many gigabytes is pulled."""
     absent = [each for each in (*target.packages, *target.tools) if not layout.path_of(each.sha256, each.file).exists()]
     if absent:
-        from kiln.store import locked
-        from kiln.store.indexes import Sources
-
-        with progress.step(f"find {len(absent)} wheels"):
+        with progress.step(f"find {len(absent)} wheels", quiet=True):
             locked.locate(absent, Sources(stack, site))
 
 
 def _os_stage(plan: Plan, base: Image, engine: Engine, use_cache: bool) -> tuple[str, Image]:
     dockerfile = render.dockerfile(plan)
-    key = context.fingerprint(context.os_files(render.os_stage(dockerfile)), engine.config_digest(base))[:16]
-    tag = f"{select.CACHE_REPOSITORY}/os:{key}"
-    with home.locked(f"os-{key}", waiting_for="another kiln to build the same OS stage"):
+    key = fingerprint(context.os_files(render.os_stage(dockerfile)), engine.config_digest(base))[:16]
+    tag = f"{CACHE_REPOSITORY}/os:{key}"
+    with home.mutex(f"os-{key}", waiting_for="another kiln to build the same OS stage"):
         if (use_cache or engine.site.offline) and (image := engine.image(tag)):
             return tag, image
-        from kiln.site import apt
-
         image_cache.record(engine, base)
         with tempfile.TemporaryDirectory(prefix="os-", dir=home.folder("partial")) as folder:
             context.write(context.os_files(dockerfile), Path(folder))
-            request = engine_build.Request(
+            request = BuildRequest(
                 context=Path(folder),
                 platform=plan.stack.platform,
                 log=home.folder("logs") / f"os-{key}.log",
@@ -140,7 +137,7 @@ def _os_stage(plan: Plan, base: Image, engine: Engine, use_cache: bool) -> tuple
             try:
                 image = engine_build.build(engine, request, "build the OS stage")
             except Unavailable as error:
-                if engine.site.offline and error.findings[0].rule == "apt.unreachable":
+                if engine.site.offline and error.rule == "apt.unreachable":
                     raise Unavailable(
                         "offline",
                         f"the OS stage ({', '.join(plan.stack.settings.apt)}) is not built, and --offline was given",

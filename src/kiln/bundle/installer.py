@@ -1,7 +1,5 @@
 """kiln itself, its libraries and its helper programs, as files from which a site with no network installs them."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from importlib import metadata
@@ -27,6 +25,7 @@ from kiln.store.indexes import Sources
 from kiln.util import progress, resources
 from kiln.util.errors import Refused
 from kiln.util.files import tree
+from kiln.util.parallel import in_parallel
 from kiln.util.platforms import Platform
 
 _NAME = "torchkiln"
@@ -40,7 +39,7 @@ def files(platforms: set[Platform], site: Site) -> dict[str, Path | bytes]:
     name, wheel = own_wheel()
     with progress.step("gather kiln, its libraries and its helper programs"):
         libraries = {source.file: source for each in sorted(platforms) for source in _libraries(each, site)}
-        paths = download.in_parallel(lambda source: download.fetch(source, site), libraries.values())
+        paths = in_parallel(lambda source: download.fetch(source, site), libraries.values())
         return {
             "kiln/install.py": resources.TEMPLATES / "bundle" / "install_kiln.py",
             f"kiln/wheels/{name}": wheel,
@@ -70,8 +69,8 @@ def _requirements() -> list[str]:
 def _libraries(platform: Platform, site: Site) -> list[Source]:
     """Wheels for whichever Python the site has, in this installation's versions wherever those fit."""
     installed = {canonicalize_name(each.metadata["Name"]): each.version for each in metadata.distributions()}
-    question = uv.Question(_requirements(), preferred=dict(installed.items()))
-    sources = Sources(load(vendors.names()[0]), site)  # the public index is the same for every stack
+    question = uv.ResolveInput(_requirements(), preferred=dict(installed.items()))
+    sources = Sources(load(vendors.WITHOUT_CARDS), site)  # the public index is the same for every stack
 
     def wheel_for(interpreter: Interpreter, name: str, version: str | None) -> Source:
         best = (interpreter.best(offers, SpecifierSet(f"=={version}")) for offers in sources.on_index(PUBLIC, name))
@@ -84,7 +83,7 @@ def _libraries(platform: Platform, site: Site) -> list[Source]:
         with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
             answer = uv.solve(question, interpreter, site, Path(scratch))
         wanted += [(interpreter, name, choice.version) for name, choice in answer.items()]
-    return download.in_parallel(lambda each: wheel_for(*each), wanted)
+    return in_parallel(lambda each: wheel_for(*each), wanted)
 
 
 def _channel(platforms: set[Platform], site: Site) -> dict[str, Path | bytes]:
@@ -94,7 +93,7 @@ def _channel(platforms: set[Platform], site: Site) -> dict[str, Path | bytes]:
         each["url"]: each for subdir in subdirs for name in _HELPERS for each in tools.packages(name, subdir, site)
     }
     sources = [Source(record["fn"], url, record["sha256"]) for url, record in records.items()]
-    paths = download.in_parallel(lambda source: download.fetch(source, site), sources)
+    paths = in_parallel(lambda source: download.fetch(source, site), sources)
 
     found: dict[str, Path | bytes] = {}
     listings: dict[str, dict[str, Any]] = {

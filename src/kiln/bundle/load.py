@@ -1,7 +1,5 @@
 """Reading a bundle. All of it is checked, and every image is in the engine, before anything is tagged."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import shutil
@@ -10,13 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from kiln.build import image_cache
-from kiln.build.plan import MANIFEST_PATH
 from kiln.bundle import members, tar
 from kiln.engine import archive
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
-from kiln.formats import lockfile, reports
+from kiln.formats import lockfile, reports, verdicts
 from kiln.formats.lockfile import Target
+from kiln.formats.manifest import MANIFEST_PATH
+from kiln.formats.names import Names
 from kiln.formats.reports import Report
 from kiln.lock import freshness
 from kiln.release import contents, pull, tags
@@ -56,7 +55,7 @@ def load(session: Session, path: Path) -> tuple[list[Loaded], bool]:
     for tested, report in zip(index.images, found, strict=True):
         image = images[tested.config]
         pull.keep(report)
-        loaded.append(Loaded(image, report, tags.apply(engine, image, report, "load", alias=tested.alias)))
+        loaded.append(Loaded(image, report, tags.apply(engine, image, report.verdict, "load", alias=tested.alias)))
         if index.inputs:
             _adopt_inputs(engine, image)
     return loaded, bool(index.inputs)
@@ -73,14 +72,14 @@ def _check_blobs(reader: tar.Reader, entry: members.Tested | members.Input) -> N
 def _report(reader: tar.Reader, entry: members.Tested) -> Report:
     name = members.document(entry.config, "report.json")
     report = reports.parse(reader.read(name), f"{name} in {reader.path}")
-    if report.get("image") != f"sha256:{entry.config}" or report["verdict"] not in reports.PASSING:
+    if report.image != f"sha256:{entry.config}" or report.verdict not in verdicts.PASSING:
         raise Refused(
             "evidence.mismatch",
             f"{name} in {reader.path} is not a passing report of the image that it lies with",
             "Do not use this bundle: `kiln save` writes no such thing.",
         )
     config = json.loads(reader.read(members.blob(entry.config)))
-    tags.Names.of_labels(config.get("config", {}).get("Labels") or {}, entry.name)  # it must have a name to take
+    Names.of_labels(config.get("config", {}).get("Labels") or {}, entry.name)  # it must have a name to take
     return report
 
 
@@ -124,7 +123,7 @@ def _adopt_inputs(engine: Engine, image: Image) -> None:
         image_cache.record(
             engine, image, target=target
         )  # or `kiln clean` would drop wheels that this site cannot fetch
-        if manifest["stack"]["id"] in vendors.shipped_stacks():
+        if manifest["stack"]["id"] in vendors.all_stacks():
             _adopt_lock(manifest["stack"]["id"], manifest["stack"]["chip"], target)
 
 

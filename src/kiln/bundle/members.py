@@ -1,15 +1,13 @@
 """What is where in a bundle. docs/shipping.md describes it."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
-from kiln.base.select import CACHE_REPOSITORY
 from kiln.bundle import tar
+from kiln.formats.names import CACHE_REPOSITORY
 from kiln.util import toml
 
 FORMAT = 1

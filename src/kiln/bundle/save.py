@@ -1,7 +1,5 @@
 """Writing tested images to one bundle, and on request everything that it takes to rebuild them."""
 
-from __future__ import annotations
-
 import gzip
 import hashlib
 import tempfile
@@ -15,16 +13,17 @@ import msgspec
 from kiln.base import select
 from kiln.bundle import installer, members, tar
 from kiln.engine import archive
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
+from kiln.formats.names import CACHE_REPOSITORY
 from kiln.formats.references import Reference
 from kiln.formats.reports import Report
 from kiln.release import attestations, contents
 from kiln.release.contents import Contents
-from kiln.release.tags import Names
 from kiln.store import download, layout
 from kiln.util import progress
 from kiln.util.errors import Unavailable
 from kiln.util.files import MIB, require_replaceable
+from kiln.util.parallel import in_parallel
 
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
@@ -43,13 +42,13 @@ class _Item:
 
     @property
     def name(self) -> str:
-        names = Names.of(self.image)
+        names = self.image.names
         return f"{names.repository}:{names.immutable(self.contents.digest)}"
 
     @property
     def holds_alias(self) -> bool:
-        names = Names.of(self.image)
-        return f"{names.repository}:{names.alias(self.report['verdict'])}" in self.image.tags
+        names = self.image.names
+        return f"{names.repository}:{names.alias(self.report.verdict)}" in self.image.tags
 
 
 def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> Saved:
@@ -87,13 +86,13 @@ def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> 
 
 def _item(engine: Engine, name: str) -> _Item:
     image = engine.require_image(name)
-    Names.of(image)  # refuses an image that kiln did not build
+    _ = image.names  # refuses an image that kiln did not build
     return _Item(image, attestations.passing_report(engine, image, name), contents.read(engine, image))
 
 
 def _wheels(item: _Item) -> dict[str, Path]:
     locked = [*item.contents.target.packages, *item.contents.target.tools]
-    stored = download.in_parallel(lambda package: download.is_stored(package.sha256, package.file), locked)
+    stored = in_parallel(lambda package: download.is_stored(package.sha256, package.file), locked)
     if not all(stored):
         raise _not_built_here(item, locked[stored.index(False)].file)
     return {f"{members.WHEELS}/{each.sha256}/{each.file}": layout.path_of(each.sha256, each.file) for each in locked}
@@ -101,11 +100,10 @@ def _wheels(item: _Item) -> dict[str, Path]:
 
 def _stages(engine: Engine, item: _Item) -> list[tuple[str, str]]:
     """The id and a tag of each base and OS stage that the image lies on."""
-    prefix = f"{select.CACHE_REPOSITORY}/"
-    listed = (each for each in engine.api.images() if prefix in " ".join(each.get("RepoTags") or []))
+    prefix = f"{CACHE_REPOSITORY}/"
     found = [
         (image.id, tag)
-        for image in filter(None, (engine.image(each["Id"]) for each in listed))
+        for image in engine.tagged_images(lambda tag: tag.startswith(prefix))
         if item.image.layers[: len(image.layers)] == image.layers
         for tag in image.tags
         if tag.startswith(prefix)

@@ -1,7 +1,5 @@
 """A tar file whose last member is the SHA-256 of every byte before it. Any tar unpacks it; no flipped bit passes."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

@@ -1,7 +1,5 @@
 """kiln bench"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,8 +7,10 @@ from pathlib import Path
 import msgspec
 
 from kiln.bench import launchers, measure, page, table
-from kiln.bench.session import Session
+from kiln.bench.worker import Worker
 from kiln.cli.result import Result
+from kiln.engine.session import open_session
+from kiln.host import allocate, image_needs, probe
 from kiln.util import progress
 from kiln.util.errors import BadInput, Finding
 from kiln.util.files import require_replaceable, write_atomically
@@ -58,26 +58,22 @@ def run(args: Namespace) -> Result:
     return Result(msgspec.to_builtins(results), table.render(results), findings, int(bool(findings)))
 
 
-def _sessions(names: list[str], args: Namespace, cleanup: ExitStack) -> list[Session]:
+def _sessions(names: list[str], args: Namespace, cleanup: ExitStack) -> list[Worker]:
     engine, sessions = None, []
     for name in names:
         if name.startswith(("/", ".")):  # no image's name can
             if args.devices is not None:
                 raise BadInput("usage", "--devices is for images", "Set the vendor's *_VISIBLE_DEVICES instead.")
-            sessions.append(Session(name, launchers.on_host(name, use_device=not args.no_device)))
+            sessions.append(Worker(name, launchers.on_host(name, use_device=not args.no_device)))
             continue
-        # Only now, so that two Pythons can be compared where no engine's client is installed.
-        from kiln.engine.session import open_session
-        from kiln.host import allocate, image_needs
-
         engine = engine or cleanup.enter_context(open_session()).engine()
         image = engine.require_image(name)
         python = "python" if image_needs.is_ours(image) else image_needs.require_python(engine, image, name).python
         # Nothing has started yet, so both images are given the same card.
         ids = None if args.devices is None else (args.devices,)
-        grant = allocate.for_image(engine, image, allocate.Wish(use=not args.no_device, ids=ids, idle_only=True))
-        for finding in grant.findings:
-            progress.show(finding)
-        launcher = launchers.in_container(engine, image, python, grant)
-        sessions.append(Session(name, launcher, engine.config_digest(image)))
+        request, host = allocate.DeviceRequest(not args.no_device, ids, idle_only=True), probe.of_engine(engine)
+        allocation = allocate.decide(host, image_needs.needs_on(host, engine, image, request), request, image.env)
+        progress.report(*allocation.findings)
+        launcher = launchers.in_container(engine, image, python, allocation)
+        sessions.append(Worker(name, launcher, engine.config_digest(image)))
     return sessions

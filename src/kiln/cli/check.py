@@ -1,7 +1,5 @@
 """kiln check"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from kiln.cli import stack_options

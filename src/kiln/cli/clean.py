@@ -1,7 +1,5 @@
 """kiln clean"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 
@@ -20,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     site = Site.load()
     with (
-        home.locked("home", waiting_for="running builds to finish"),
+        home.mutex("home", waiting_for="running builds to finish"),
         nullcontext() if would_install(site) else connect(site) as engine,
     ):
         garbage = clean.find(engine)

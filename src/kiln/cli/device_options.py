@@ -1,7 +1,5 @@
 """The arguments that choose cards and steer the gate, shared by every verb that runs a container."""
 
-from __future__ import annotations
-
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 

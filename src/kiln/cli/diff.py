@@ -1,16 +1,16 @@
 """kiln diff"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 import msgspec
 
+from kiln.cli import stack_options
 from kiln.cli.result import Result
 from kiln.diff import images, reports
 from kiln.diff.inputs import gather
 from kiln.engine.session import open_session
-from kiln.util import platforms
+from kiln.formats.reports import Report
+from kiln.release import resolve
 from kiln.util.errors import BadInput
 
 
@@ -24,12 +24,12 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    platform = platforms.parse(args.platform) if args.platform else None
-    if args.old.endswith(".json") != args.new.endswith(".json"):
+    platform = stack_options.platform(args)
+    if [resolve.kind_of(name) for name in (args.old, args.new)].count("report") == 1:
         raise BadInput("usage", "a report can be compared only with another", "`kiln test IMAGE --json` writes one.")
     with open_session() as session:
         old, new = (gather(name, session, args.chip, platform) for name in (args.old, args.new))
-    if isinstance(old, dict) and isinstance(new, dict):
+    if isinstance(old, Report) and isinstance(new, Report):
         comparison = reports.compare(old, new)
         return Result({"differs": comparison.differs, **msgspec.to_builtins(comparison)}, reports.describe(comparison))
     assert isinstance(old, images.Facts) and isinstance(new, images.Facts)

@@ -1,7 +1,5 @@
 """kiln doctor"""
 
-from __future__ import annotations
-
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -12,17 +10,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from kiln.cli.result import Result, table
-from kiln.engine.client import Engine
-from kiln.engine.connect import connect, would_install
-from kiln.formats import reports
-from kiln.host import chip, fit, image_needs, masks, probe
+from kiln.engine.base import Engine
+from kiln.engine.connect import connect, is_elsewhere, would_install
+from kiln.host import fit, image_needs, masks, probe
 from kiln.host.hardware import Hardware
 from kiln.host.probe import Host
 from kiln.maintenance import diagnosis
 from kiln.maintenance.diagnosis import Diagnosis
-from kiln.selftest import foreign
+from kiln.release import resolve
+from kiln.selftest import entry, report_store
 from kiln.site.config import Site
-from kiln.stack import chain, devices
+from kiln.stack import devices
 from kiln.stack import vendor as vendors
 from kiln.util import home
 from kiln.util.errors import Finding, Refused, Unavailable, has_errors
@@ -37,14 +35,14 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Result:
     root, named = probe.root_folder(args.root), args.subject
-    is_image = bool(named) and not chain.names_a_stack(named)
+    is_image = bool(named) and resolve.kind_of(named) != "stack"
     with home.in_use(), ExitStack() as cleanup:
         engine, findings = _engine(cleanup, required=is_image) if is_image or not root else (None, [])
         host = Host(root, engine)
         if engine and is_image:
             answers = [_of_image(host, engine, named)]
         else:
-            answers = [diagnosis.of_stack(host, spec) for spec in ([named] if named else vendors.shipped_stacks())]
+            answers = [diagnosis.of_stack(host, spec) for spec in ([named] if named else vendors.all_stacks())]
         examined = map(host.hardware, [answers[0].needs.vendor] if named else devices.by_vendor())
         present = [found for found in examined if found and (found.cards or found.findings)]
         lines = [table(list(_host_rows(host, engine, present))), "", table([each.cells() for each in answers])]
@@ -72,7 +70,7 @@ def _engine(cleanup: ExitStack, *, required: bool) -> tuple[Engine | None, list[
             return None, [Finding("note", "engine.embedded", message)]
         return cleanup.enter_context(connect(site)), []
     except Unavailable as error:
-        if required or chip.engine_is_elsewhere():  # this machine's cards say nothing about that one's
+        if required or is_elsewhere():  # this machine's cards say nothing about that one's
             raise
         return None, error.findings
 
@@ -81,9 +79,9 @@ def _of_image(host: Host, engine: Engine, name: str) -> Diagnosis:
     image = engine.require_image(name)
     python = None if image_needs.is_ours(image) else image_needs.find_python(engine, image)
     needs = image_needs.needs_of(image, python)
-    findings = fit.judge(host, needs).findings + (foreign.broken_rules(needs, python) if python else [])
-    report = reports.stored(engine.config_digest(image))
-    if report and (failed := [check["id"] for check in report["checks"] if check["outcome"] == "failed"]):
+    findings = fit.assess(host, needs).findings + (entry.broken_rules(needs, python) if python else [])
+    report = report_store.find(engine.config_digest(image))
+    if report and (failed := [check.id for check in report.checks if check.outcome == "failed"]):
         message = f"its latest self-test failed: {', '.join(failed)}"
         findings.append(Finding("error", "image.selftest", message, f"Run `kiln test {name}` for the causes."))
     return Diagnosis(name, needs, fit.Fit(findings))

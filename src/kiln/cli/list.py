@@ -1,7 +1,5 @@
 """kiln list"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from kiln.cli.result import Result, table
@@ -19,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    stacks = [load(name) for name in vendor.shipped_stacks()]
+    stacks = [load(name) for name in vendor.all_stacks()]
     listed = [
         {
             "id": stack.id,

@@ -1,7 +1,5 @@
 """kiln load"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -17,8 +15,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     with open_session() as session:
         loaded, with_inputs = load(session, args.bundle)
-    images = [{"image": each.image.id, "tags": each.tags, "verdict": each.report["verdict"]} for each in loaded]
-    rows = [(each.report["verdict"], "  ".join(each.tags)) for each in loaded]
+    images = [{"image": each.image.id, "tags": each.tags, "verdict": each.report.verdict} for each in loaded]
+    rows: list[tuple[str, str]] = [(each.report.verdict, "  ".join(each.tags)) for each in loaded]
     if with_inputs:
         rows.append(("rebuild", "kiln build STACK --offline"))
     return Result({"images": images, "inputs": with_inputs}, table(rows))

@@ -1,19 +1,15 @@
 """kiln promote"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 import msgspec
 
-from kiln.cli import device_options, registry_options
+from kiln.cli import device_options, registry_options, stack_options
 from kiln.cli.result import Result, table
-from kiln.engine.client import Image
+from kiln.engine.base import Image
 from kiln.engine.session import Session, open_session
-from kiln.formats import reports
 from kiln.release import aliases, promote, tags
 from kiln.release.published import Published
-from kiln.util import platforms
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -25,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    request = promote.Request(args.image, args.registry, platforms.parse(args.platform) if args.platform else None)
+    request = promote.Request(args.image, args.registry, stack_options.platform(args))
     with open_session() as session:
         image = promote.locate(session, request)
         if args.history:
@@ -33,8 +29,8 @@ def run(args: Namespace) -> Result:
         if isinstance(image, Published):
             return registry_options.result(promote.in_registry(session, image, device_options.options(args)))
         report, names = promote.in_engine(session.engine(), image, device_options.options(args))
-    fields = {"image": report["image"], "tags": names, "verdict": report["verdict"], "report": report}
-    return Result(fields, table([("verdict", reports.summary(report)), ("tags", "  ".join(names))]))
+    fields = {"image": report.image, "tags": names, "verdict": report.verdict, "report": report.document}
+    return Result(fields, table([("verdict", report.summary), ("tags", "  ".join(names))]))
 
 
 def _history(session: Session, image: Published | Image, verdict: str) -> Result:
@@ -42,7 +38,7 @@ def _history(session: Session, image: Published | Image, verdict: str) -> Result
         alias = image.repository.reference(image.names.alias(verdict))
         moves = aliases.history(image.repository, image.names.alias(verdict), image.platform)
     else:
-        names = tags.Names.of(image)
+        names = image.names
         alias = f"{names.repository}:{names.alias(verdict)}"
         moves = tags.history(session.engine(), alias)
     rows = [(move.time, move.action, move.tag, move.digest) for move in reversed(moves)]

@@ -1,17 +1,11 @@
 """kiln pull"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from kiln.cli import registry_options, stack_options
 from kiln.cli.result import Result, table
 from kiln.engine.session import Session, open_session
-from kiln.formats import reports
-from kiln.formats.references import Reference
-from kiln.registry import oras
-from kiln.release import pull, tags
-from kiln.util import platforms
+from kiln.release import pull, resolve
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -35,11 +29,11 @@ def run(args: Namespace) -> Result:
         "digest": choice.image.manifest.digest,
         "signature_checked": signed,
         "tags": names,
-        "verdict": choice.report["verdict"],
-        "report": choice.report,
+        "verdict": choice.report.verdict,
+        "report": choice.report.document,
     }
     rows = [
-        ("verdict", reports.summary(choice.report)),
+        ("verdict", choice.report.summary),
         ("source", choice.image.reference),
         ("signed", "by this site's key" if signed else "not checked: the site names no verify_key"),
         ("tags", "  ".join(names)),
@@ -48,12 +42,10 @@ def run(args: Namespace) -> Result:
     return Result(fields, table(rows), choice.findings)
 
 
-def _choose(session: Session, args: Namespace) -> pull.Choice:
-    wish = pull.Wish(args.chip, platforms.parse(args.platform) if args.platform else None, args.candidate)
-    name = args.stack or ""
-    if name.startswith(f"{tags.NAMESPACE}/") and ":" in name:
-        name = oras.prefix(session.site, args.registry) + name.removeprefix(tags.NAMESPACE)
-    if oras.is_remote(name) and not name.endswith(".toml"):
-        return pull.by_reference(session.engine(), Reference.parse(name), wish)
-    prefix = oras.prefix(session.site, args.registry)
-    return pull.by_stack(session.engine(), prefix, args.stack, wish)
+def _choose(session: Session, args: Namespace) -> pull.RemoteImage:
+    asked = pull.PullFilter(args.chip, stack_options.platform(args), args.candidate)
+    if resolve.kind_of(args.stack or "") in ("tag", "remote"):
+        repository, version = resolve.in_registry(args.stack, session.site, args.registry)
+        return pull.by_reference(session.engine(), repository.mirror(), version, asked)
+    prefix = resolve.prefix(session.site, args.registry)
+    return pull.by_stack(session.engine(), prefix, args.stack, asked)

@@ -1,13 +1,11 @@
 """kiln push"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from kiln.cli import registry_options
 from kiln.cli.result import Result
 from kiln.engine.session import open_session
-from kiln.registry import oras
+from kiln.release import resolve
 from kiln.release.push import publish
 
 
@@ -18,5 +16,5 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Result:
     with open_session() as session:
-        prefix = oras.prefix(session.site, args.registry)
+        prefix = resolve.prefix(session.site, args.registry)
         return registry_options.result(publish(session.engine(), args.image, prefix))

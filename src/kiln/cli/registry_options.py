@@ -1,15 +1,9 @@
 """What the verbs that use a registry have in common: one argument, and one way to describe a release."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser
-from typing import TYPE_CHECKING
 
 from kiln.cli.result import Result, table
-from kiln.formats import reports
-
-if TYPE_CHECKING:
-    from kiln.release.push import Release
+from kiln.release.push import Release
 
 
 def add(parser: ArgumentParser) -> None:
@@ -24,11 +18,11 @@ def result(release: Release) -> Result:
         "alias_digest": release.alias_digest,
         "platform": image.platform.name,
         "tags": release.tags,
-        "verdict": release.report["verdict"],
-        "report": release.report,
+        "verdict": release.report.verdict,
+        "report": release.report.document,
     }
     rows = [
-        ("verdict", f"{reports.summary(release.report)} on {image.platform}"),
+        ("verdict", f"{release.report.summary} on {image.platform}"),
         ("tags", "  ".join(release.tags)),
         ("digest", image.manifest.digest),
     ]

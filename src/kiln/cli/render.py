@@ -1,17 +1,14 @@
 """kiln render"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from kiln.build import render
 from kiln.build.plan import Plan
 from kiln.cli import stack_options
 from kiln.cli.result import Result
-from kiln.lock import freshness, projects
+from kiln.lock import freshness
 from kiln.site.config import Site
 from kiln.stack import rules
-from kiln.util.errors import Refused, has_errors
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -20,12 +17,10 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Result:
     stack = stack_options.stack(args)
-    findings = rules.check(stack)
-    if has_errors(findings):
-        raise Refused.of(findings)
+    findings = rules.require_valid(stack)
     target = freshness.locked_target(stack)
-    base = target.base if target and target.inputs["base"] == freshness.inputs_of(stack)["base"] else None
-    plan, site = Plan(stack, base, len(projects.of(stack))), Site.load()
+    base = target.base if target and freshness.has_same_base(stack, target) else None
+    plan, site = Plan(stack, base), Site.load()
     text = render.dockerfile(plan)
     # Only here: a build names its base by argument, and its Dockerfile stays the same at every site.
     if site.settings.images:

@@ -1,7 +1,7 @@
 """What a verb hands back: one answer, as text for people and as JSON for programs."""
 
-from __future__ import annotations
-
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,19 +19,15 @@ class Result:
     findings: list[Finding] = field(default_factory=list)
     status: int = 0
 
-    def remarks(self) -> str:
-        """The findings, for stderr."""
-        return "".join(progress.redact(progress.describe(finding)) + "\n" for finding in self.findings)
-
-    def output(self, *, as_json: bool) -> str:
-        if not as_json:
-            return self.text and self.text.rstrip("\n") + "\n"
-        findings = [
-            Finding(each.severity, each.rule, progress.redact(each.message), progress.redact(each.fix))
-            for each in self.findings
-        ]
-        document = msgspec.json.encode({"findings": findings, **self.fields})
-        return msgspec.json.format(document, indent=2).decode() + "\n"
+    def show(self, *, as_json: bool) -> None:
+        progress.report(*self.findings)
+        text = self.text.rstrip("\n")
+        if as_json:
+            text = msgspec.json.format(msgspec.json.encode({"findings": progress.reported, **self.fields})).decode()
+        try:
+            print(text, end="\n" if text else "", flush=True)
+        except BrokenPipeError:  # `kiln list | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

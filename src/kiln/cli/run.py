@@ -1,7 +1,5 @@
 """kiln run"""
 
-from __future__ import annotations
-
 import os
 import shlex
 import signal
@@ -12,7 +10,7 @@ from dataclasses import replace
 from kiln.cli import device_options
 from kiln.cli.result import Result
 from kiln.engine import command_line, container, foreground
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.engine.connect import connect
 from kiln.host import allocate, image_needs, models, probe, run_options
 from kiln.host.probe import Host
@@ -39,7 +37,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    wish = replace(device_options.options(args).wish, idle_only=False, strict=True)
+    request = replace(device_options.options(args).request, idle_only=False, strict=True)
     env, ports = run_options.variables(args.env), [run_options.port(entry) for entry in args.publish]
     if args.workdir and not args.workdir.startswith("/"):
         raise BadInput("usage", f"--workdir {args.workdir} is not an absolute path", "Name a folder in the container.")
@@ -47,24 +45,25 @@ def run(args: Namespace) -> Result:
         with home.in_use():  # not for longer: a server must not keep `kiln clean` waiting
             engine = cleanup.enter_context(connect(Site.load()))
             image, host = engine.require_image(args.image), probe.of_engine(engine)
-            grant = allocate.decide(host, image_needs.needs_on(host, engine, image, wish), wish, image.env, env)
-            spec = _container(args, engine, host, image, replace(grant, env=env | grant.env), ports)
+            allocation = allocate.decide(
+                host, image_needs.needs_on(host, engine, image, request), request, image.env, env
+            )
+            spec = _container(args, engine, host, image, replace(allocation, env=env | allocation.env), ports)
             if args.dry_run:
-                inherited = [entry for entry in args.env if entry in env and entry not in grant.env]
+                inherited = [entry for entry in args.env if entry in env and entry not in allocation.env]
                 words = command_line.words(engine.client_command, replace(spec, image=args.image), inherited)
-                return Result({"command": words}, shlex.join(words), grant.findings)
+                return Result({"command": words}, shlex.join(words), allocation.findings)
             container_id = cleanup.enter_context(container.created(engine, spec))
-        for finding in grant.findings:
-            progress.show(finding)
+        progress.report(*allocation.findings)
         status = foreground.run(engine, container_id, spec, stdout=2 if args.json else 1)
         findings = [_illegal_instruction(host)] if status == 128 + signal.SIGILL else []
     return Result({"status": status}, findings=findings, status=status)
 
 
 def _container(
-    args: Namespace, engine: Engine, host: Host, image: Image, grant: allocate.Grant, ports: list[Port]
+    args: Namespace, engine: Engine, host: Host, image: Image, allocation: allocate.Allocation, ports: list[Port]
 ) -> container.Container:
-    network = args.network or (None if host.has_bridge else "host")
+    network = args.network or (None if engine.has_bridge else "host")
     command = args.command or [*(image.config.get("Entrypoint") or []), *(image.config.get("Cmd") or [])]
     binds, workdir = [run_options.volume(entry, remote=host.is_remote) for entry in args.volume], args.workdir
     server = image_needs.server_of(engine, image) if args.model and not args.command else None
@@ -85,13 +84,13 @@ def _container(
         raise BadInput("usage", f"{args.image} has no command of its own", "Give one after `--`.")
 
     # Without an init, a command that sets no handler would not end on Ctrl-C.
-    host_config = grant.with_binds(binds) | ({"init": True} if host.has_init else {})
+    host_config = allocation.with_binds(binds) | ({"init": True} if host.has_init else {})
     if published := _published(ports, network):
         host_config["port_bindings"] = run_options.bindings(published)
     stdin = foreground.stdin()
     tty = stdin is not None and os.isatty(stdin) and os.isatty(1) and not args.json
     return container.Container(
-        image.id, command, network, grant.env, args.user, workdir, host_config=host_config, stdin=stdin, tty=tty
+        image.id, command, network, allocation.env, args.user, workdir, host_config=host_config, stdin=stdin, tty=tty
     )
 
 

@@ -1,7 +1,5 @@
 """kiln save"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 

@@ -1,9 +1,8 @@
 """Signals that end kiln in order, and that never wait behind a blocking call."""
 
-from __future__ import annotations
-
 import os
 import signal
+import sys
 import threading
 import time
 from queue import SimpleQueue
@@ -16,12 +15,21 @@ def install() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)  # unwinds, so containers are removed
+    sys.unraisablehook = _interrupt_again
     arrivals, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     answers: SimpleQueue[None] = SimpleQueue()  # takes no lock that a handler could interrupt
     signal.signal(_NUDGE, lambda *_: answers.put(None))
     threading.Thread(target=_wake_main_thread, args=(arrivals, answers), daemon=True).start()
+
+
+def _interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python drops a KeyboardInterrupt that is raised in a finaliser, such as that of a child's Popen."""
+    if dropped.exc_type is KeyboardInterrupt:
+        threading.Timer(_NUDGE_SECONDS, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(dropped)
 
 
 def _wake_main_thread(arrivals: int, answers: SimpleQueue[None]) -> None:

@@ -1,13 +1,16 @@
 """The arguments that name a stack, shared by every verb that takes one."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
+from kiln.build import matrix
+from kiln.engine.session import Session
 from kiln.host import chip
 from kiln.stack.load import load
-from kiln.stack.schema import Stack
+from kiln.stack.model import Stack
 from kiln.util import platforms
+from kiln.util.errors import BadInput
+from kiln.util.platforms import Platform
 
 STACK_HELP = "a vendor, vendor/name, or the path of a stack file"
 
@@ -18,9 +21,20 @@ def add(parser: ArgumentParser, *, optional: bool = False) -> None:
     parser.add_argument("--platform", help="linux/amd64 or linux/arm64; default: this host's")
 
 
-def stack(args: Namespace, *, ask_engine: bool = False) -> Stack:
-    """Without `ask_engine` the chip is this machine's, even where DOCKER_HOST names another."""
-    platform = platforms.parse(args.platform) if args.platform else None
-    return load(
-        args.stack, chip=args.chip, platform=platform, host_chip=chip.of_engine_host if ask_engine else chip.of_host
-    )
+def stack(args: Namespace, session: Session | None = None) -> Stack:
+    """With a session, the chip is that of the engine's machine, which may be another."""
+    host_chip = partial(chip.of_engine_host, session) if session else chip.of_host
+    return load(args.stack, chip=args.chip, platform=platform(args), host_chip=host_chip)
+
+
+def stacks(args: Namespace, session: Session) -> list[Stack]:
+    """For a verb that takes --all."""
+    if args.all:
+        return matrix.stacks(args.stack, args.chip, platform(args) or platforms.native())
+    if not args.stack:
+        raise BadInput("usage", "name a STACK, or give --all", "`kiln list` shows the stacks.")
+    return [stack(args, session)]
+
+
+def platform(args: Namespace) -> Platform | None:
+    return platforms.parse(args.platform) if args.platform else None

@@ -1,7 +1,5 @@
 """kiln test"""
 
-from __future__ import annotations
-
 import os
 import shlex
 from argparse import ArgumentParser, Namespace
@@ -12,13 +10,11 @@ import msgspec
 
 from kiln.cli import device_options
 from kiln.cli.result import Result, table
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.engine.session import open_session
-from kiln.formats import reports
 from kiln.formats.reports import Report
 from kiln.host import models, probe, run_options
-from kiln.selftest import junit, matrix
-from kiln.selftest import runner as gate
+from kiln.selftest import junit, matrix, runner
 from kiln.util import progress
 from kiln.util.errors import BadInput, KilnError
 from kiln.util.files import MIB, read_text, require_replaceable, write_atomically
@@ -30,7 +26,7 @@ _EVAL_FOLDER = "/opt/kiln-eval"
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("images", metavar="IMAGE", nargs="+", help="with several, the result is a matrix")
-    add("--tier", action="append", default=[], choices=(*gate.STANDARD_TIERS, "serve"), help="may be repeated")
+    add("--tier", action="append", default=[], choices=(*runner.STANDARD_TIERS, "serve"), help="may be repeated")
     add("-k", dest="keyword", metavar="EXPR", help="run only matching checks, as in: -k 'matmul or pins'")
     add("--junit", type=Path, metavar="FILE", help="also write the result as JUnit XML")
     add("--overlay", action="store_true", help="test with this kiln's kiln_compat laid over the image")
@@ -57,7 +53,7 @@ def run(args: Namespace) -> Result:
         if len(args.images) > 1:
             result, by_image = _matrix(engine, images, options)
         else:
-            by_image = {name: gate.judge(engine, image, options, name) for name, image in images.items()}
+            by_image = {name: runner.run(engine, image, options, name) for name, image in images.items()}
             result = _single(*by_image.values())
     if args.junit:
         write_atomically(args.junit, junit.render(by_image))
@@ -83,7 +79,7 @@ def _check_usage(args: Namespace) -> None:
             raise BadInput("usage", f"--junit cannot write {args.junit}", "Name a file in a folder that you can write.")
 
 
-def _extras(args: Namespace) -> gate.Extras:
+def _extras(args: Namespace) -> runner.Extras:
     questions = f"{_EVAL_FOLDER}/{args.eval.name}" if args.eval else None
     valued = {
         "-k": args.keyword or None,
@@ -96,12 +92,12 @@ def _extras(args: Namespace) -> gate.Extras:
     arguments = [f"{flag}={value}" for flag, value in valued.items() if value is not None]
     arguments += [f"--offers={kind}" for kind in args.offers] + ["--fragile"] * args.fragile
     files = {questions: read_text(args.eval, 64 * MIB).encode()} if questions else {}
-    return gate.Extras(
+    return runner.Extras(
         arguments, run_options.variables(args.env), files=files, overlay=args.overlay, python=args.python
     )
 
 
-def _with_mounts(extras: gate.Extras, args: Namespace, engine: Engine) -> gate.Extras:
+def _with_mounts(extras: runner.Extras, args: Namespace, engine: Engine) -> runner.Extras:
     remote = probe.of_engine(engine).is_remote
     binds = [run_options.volume(entry, remote=remote) for entry in args.volume]
     if not args.model:
@@ -112,26 +108,26 @@ def _with_mounts(extras: gate.Extras, args: Namespace, engine: Engine) -> gate.E
 
 
 def _single(report: Report) -> Result:
-    scores = [f"eval: {check['detail']}" for check in report["checks"] if check["id"] == "serve.eval"]
-    text = "\n".join([*scores, reports.summary(report)])
-    return Result(report, text, reports.findings(report), int(report["verdict"] == "failed"))
+    score = report.check("serve.eval")
+    text = f"eval: {score.detail}\n{report.summary}" if score else report.summary
+    return Result(report.document, text, report.findings, int(report.verdict == "failed"))
 
 
-def _matrix(engine: Engine, images: dict[str, Image], options: gate.Options) -> tuple[Result, dict[str, Report]]:
+def _matrix(engine: Engine, images: dict[str, Image], options: runner.Options) -> tuple[Result, dict[str, Report]]:
     """An image that cannot be tested gets its row too, and does not stop the others."""
     by_image, findings, statuses = {}, [], []
     for name, image in images.items():
         progress.say(f"image: {name}")
         try:
-            one = _single(gate.judge(engine, image, options, name))
+            by_image[name] = runner.run(engine, image, options, name)
+            one = _single(by_image[name])
         except KilnError as error:
-            check = {"id": "image.selftest", "tier": "image", "outcome": "failed", "detail": f"not tested: {error}"}
-            untested = {"format": reports.FORMAT, "verdict": "failed", "checks": [check]}
-            one = Result(untested, findings=error.findings, status=error.exit_status)
-        by_image[name] = one.fields
+            by_image[name] = Report.of_failure(f"not tested: {error}")
+            one = Result(findings=error.findings, status=error.exit_status)
         findings += [msgspec.structs.replace(each, message=f"{name}: {each.message}") for each in one.findings]
         statuses.append(one.status)
     rows = [matrix.Row.of(name, report) for name, report in by_image.items()]
     text = table([matrix.HEADINGS, *(row.cells() for row in rows)])
     status = min(filter(None, statuses), default=0)
-    return Result({"matrix": rows, "reports": by_image}, text, findings, status), by_image
+    documents = {name: report.document for name, report in by_image.items()}
+    return Result({"matrix": rows, "reports": documents}, text, findings, status), by_image

@@ -1,7 +1,5 @@
 """What differs between two images, stacks or locks. Pure: the facts are gathered elsewhere."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,30 +1,28 @@
 """What `kiln diff` compares, gathered from a report, a lock, a stack, or an image here or in a registry."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import tomli
 
-from kiln.build.plan import LABEL, MANIFEST_PATH, Plan
+from kiln.build.plan import Plan
 from kiln.diff.images import Facts
 from kiln.engine import archive
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
 from kiln.formats import lockfile, reports
 from kiln.formats.lockfile import Lock, Target
-from kiln.formats.references import Reference
+from kiln.formats.manifest import MANIFEST_PATH
+from kiln.formats.names import LABEL
 from kiln.formats.reports import Report
 from kiln.lock import freshness
-from kiln.registry.oras import Repository, is_remote
-from kiln.release import attestations, contents, published, sbom
+from kiln.release import attestations, contents, published, resolve, sbom
 from kiln.release.published import Published
-from kiln.stack import chain
+from kiln.selftest import report_store
 from kiln.stack.load import load
 from kiln.util import platforms, progress, toml
 from kiln.util.errors import BadInput
@@ -35,16 +33,16 @@ _MAKES_A_LAYER = re.compile(r"(/bin/sh -c #\(nop\) +)?(RUN|COPY|ADD)\b|\|\d+ |/b
 
 
 def gather(name: str, session: Session, chip: str | None, platform: Platform | None) -> Facts | Report:
-    if name.endswith(".json"):
-        return reports.read(Path(name))
-    if name.endswith(".lock"):
-        return _of_lock(Path(name), chip, platform)
-    if chain.names_a_stack(name):
-        return _of_stack(name, chip, platform)
-    if is_remote(name):
-        reference = Reference.parse(name)
-        repository = Repository(reference.name, session.site).mirror()
-        return _of_published(name, published.require(repository, reference.digest or reference.tag or "", platform))
+    match resolve.kind_of(name):
+        case "report":
+            return reports.read(Path(name))
+        case "lock":
+            return _of_lock(Path(name), chip, platform)
+        case "stack":
+            return _of_stack(name, chip, platform)
+        case "remote":
+            repository, version = resolve.in_registry(name, session.site)
+            return _of_published(name, published.require(repository.mirror(), version, platform))
     return _of_image(name, session.engine())
 
 
@@ -78,11 +76,11 @@ def _of_stack(spec: str, chip: str | None, platform: Platform | None) -> Facts:
     asked |= {f"apt {package}": "required" for package in stack.settings.apt} | stack.pins
     target = freshness.locked_target(stack)
     if target and not freshness.changes(stack, target):
-        return _of_target(spec, target, own, asked=asked, environment=Plan(stack, target.base, 0).expected_env())
-    progress.say(f"{spec} has no current lock; `kiln lock` would let its packages be compared too")
+        return _of_target(spec, target, own, asked=asked, environment=Plan(stack, target.base).expected_env())
+    progress.warn("diff.unlocked", f"{spec} has no current lock, so its packages are not compared", "Run `kiln lock`.")
     known = {**own, "platform": stack.platform.name, "python": stack.python}
     sections = {"stack": {key: value or "none" for key, value in known.items()}, "asked": asked}
-    return Facts(spec, sections | {"environment": Plan(stack, None, 0).expected_env()})
+    return Facts(spec, sections | {"environment": Plan(stack, None).expected_env()})
 
 
 def _of_image(name: str, engine: Engine) -> Facts:
@@ -90,7 +88,7 @@ def _of_image(name: str, engine: Engine) -> Facts:
     sections = {
         "environment": image.env,
         "os_packages": {package.name: package.version for package in contents.os_packages(engine, image)},
-        **_patches(reports.stored(engine.config_digest(image))),
+        **_patches(report_store.find(engine.config_digest(image))),
     }
     if manifest := contents.manifest_of(engine, image):
         target = toml.convert(manifest["lock"], Target, MANIFEST_PATH)
@@ -129,18 +127,18 @@ def _labelled(labels: Mapping[str, str]) -> dict[str, str | None]:
 
 def _patches(report: Report | None) -> dict[str, dict[str, str]]:
     """Which patches apply shows only when the image runs, so it is the report that knows."""
-    rows: list[dict[str, Any]] | None = ((report or {}).get("environment") or {}).get("compat")
-    return {} if rows is None else {"patches": {row["name"]: row["state"] for row in rows}}
+    patches = report.environment.compat if report else None
+    return {} if patches is None else {"patches": {patch.name: patch.state for patch in patches}}
 
 
 def _layer_sizes(engine: Engine, image: Image) -> list[int]:
     """History has the sizes, but not which of its empty steps made a layer. Where that is unclear, export."""
-    steps = (engine.api.history(image.id) or [])[::-1]
-    filled = [step for step in steps if step["Size"]]
-    likely = [step for step in steps if step["Size"] or _MAKES_A_LAYER.match(step["CreatedBy"])]
-    for chosen in (filled, likely):
-        if len(chosen) == len(image.layers):
-            return [step["Size"] for step in chosen]
+    steps = engine.history(image)
+    filled = [size for _, size in steps if size]
+    likely = [size for command, size in steps if size or _MAKES_A_LAYER.match(command)]
+    for sizes in (filled, likely):
+        if len(sizes) == len(image.layers):
+            return sizes
     with progress.step("measure the layers"):
         return archive.export(engine, [image], _length)[0][1]
 

@@ -4,12 +4,11 @@ A verdict can stay the same while what it rests on changes. A check that was alw
 run after an upgrade, and one that used to run may quietly stop, so both are called out.
 """
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from msgspec import Struct
+
+from kiln.formats.reports import Report
 
 Kind = Literal["broke", "stopped-running", "started-running", "recovered", "added", "removed", "changed"]
 
@@ -50,13 +49,13 @@ class Comparison(Struct, frozen=True):
         return bool(self.checks or self.environment) or self.old_verdict != self.new_verdict
 
 
-def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> Comparison:
-    before, after = ({check["id"]: check for check in report["checks"]} for report in (old, new))
+def compare(old: Report, new: Report) -> Comparison:
+    before, after = ({check.id: check for check in report.checks} for report in (old, new))
     checks = []
     for check_id in sorted({*before, *after}):
-        was, now = (checks_of.get(check_id, {}).get("outcome") for checks_of in (before, after))
+        was, now = (each[check_id].outcome if check_id in each else None for each in (before, after))
         if was != now:
-            detail = after.get(check_id, {}).get("detail", "").partition("\n")[0]
+            detail = after[check_id].detail.partition("\n")[0] if now else ""
             checks.append(CheckChange(check_id, _kind(was, now), was, now, detail))
     checks.sort(key=lambda change: get_args(Kind).index(change.kind))
     old_facts, new_facts = _facts(old), _facts(new)
@@ -65,7 +64,7 @@ def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> Comparison:
         for name in sorted({*old_facts, *new_facts})
         if old_facts.get(name) != new_facts.get(name)
     ]
-    return Comparison(old["verdict"], new["verdict"], checks, facts)
+    return Comparison(old.verdict, new.verdict, checks, facts)
 
 
 def _kind(old: str | None, new: str | None) -> Kind:
@@ -80,19 +79,18 @@ def _kind(old: str | None, new: str | None) -> Kind:
     return "removed" if new is None else "changed"
 
 
-def _facts(report: Mapping[str, Any]) -> dict[str, str]:
-    """The environment, flattened. Any part may be absent: a self-test that died leaves none."""
-    environment = report.get("environment") or {}
+def _facts(report: Report) -> dict[str, str]:
+    environment = report.environment
     facts = {
-        "python": environment.get("python"),
-        "platform": environment.get("platform"),
-        "cards": ", ".join(environment.get("cards") or []),
-        "driver": (report.get("host") or {}).get("driver"),
-        **{f"package {name}": version for name, version in (environment.get("packages") or {}).items()},
-        **{f"patch {row['name']}": row["state"] for row in environment.get("compat") or []},
-        **{f"heuristic {key}": state for state, keys in (environment.get("heuristics") or {}).items() for key in keys},
+        "python": environment.python,
+        "platform": environment.platform,
+        "cards": ", ".join(environment.cards),
+        "driver": report.host.driver,
+        **{f"package {name}": version for name, version in environment.packages.items()},
+        **{f"patch {patch.name}": patch.state for patch in environment.compat or []},
+        **{f"heuristic {key}": state for state, keys in environment.heuristics.items() for key in keys},
     }
-    return {name: str(value) for name, value in facts.items() if value}
+    return {name: value for name, value in facts.items() if value}
 
 
 def describe(comparison: Comparison) -> str:

@@ -1,7 +1,5 @@
 """Images as files: the archive that `docker save` writes and `docker load` reads, streamed both ways."""
 
-from __future__ import annotations
-
 import json
 import posixpath
 import re
@@ -9,7 +7,7 @@ import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, TypeVar
 
-from kiln.engine.client import Engine, Image, fix_for
+from kiln.engine.base import Engine, Image, fix_for
 from kiln.util.errors import Unavailable
 from kiln.util.files import MIB
 

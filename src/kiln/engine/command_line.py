@@ -1,7 +1,5 @@
 """The plain `docker run` line that makes the same container."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 

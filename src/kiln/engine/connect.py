@@ -1,7 +1,5 @@
 """Choosing the engine: Docker if it answers, else the host's Podman, else a private one."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -14,8 +12,10 @@ import docker
 import docker.errors
 import docker.utils
 
-from kiln.engine import podman
-from kiln.engine.client import Engine, explaining_failures
+from kiln.engine import embedded, podman, ssh
+from kiln.engine.base import Engine, explaining_failures
+from kiln.engine.docker import Docker
+from kiln.engine.podman import Podman
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.util import progress
@@ -27,7 +27,7 @@ _ANSWER_SECONDS = 10
 
 class _DockerClient(docker.APIClient):
     def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
-        """requests would let a site's REQUESTS_CA_BUNDLE take the place of the daemon's own authority."""
+        """requests would let a site's REQUESTS_CA_BUNDLE take the place of the daemon's own CA."""
         return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
 
 
@@ -45,15 +45,15 @@ def would_install(site: Site) -> bool:
     """Whether connecting would first have to download the embedded Podman."""
     if tools.prefix_of("podman").exists():
         return False
-    wanted = os.environ.get("KILN_ENGINE", "").strip().lower()
-    return wanted == "embedded" or not (wanted or shutil.which("podman") or _docker(site, required=False))
+    wanted = _wanted()
+    return wanted == "embedded" or not (wanted or shutil.which("podman") or _docker_answers(site))
 
 
 def _choose(site: Site, cleanup: ExitStack) -> Engine:
-    wanted = os.environ.get("KILN_ENGINE", "").strip().lower()
+    wanted = _wanted()
     if wanted not in (*KINDS, ""):
         raise BadInput("engine.unknown", f"KILN_ENGINE cannot be `{wanted}`", nearest(wanted, KINDS))
-    if wanted in ("docker", "") and (engine := _docker(site, required=wanted == "docker")):
+    if wanted in ("docker", "") and (engine := _docker(site, cleanup, required=wanted == "docker")):
         return engine
     if wanted in ("podman", ""):
         try:
@@ -62,13 +62,29 @@ def _choose(site: Site, cleanup: ExitStack) -> Engine:
             if wanted:
                 raise
             if shutil.which("podman"):
-                progress.say(f"not using the host's Podman: {error}")
-    return cleanup.enter_context(podman.embedded(site))
+                progress.warn("engine.podman", f"not using the host's Podman: {error}")
+    return cleanup.enter_context(embedded.started(site))
 
 
-def _docker(site: Site, *, required: bool) -> Engine | None:
+def is_elsewhere() -> bool:
+    """Whether DOCKER_HOST or the Docker context names another machine."""
+    return _wanted() in ("docker", "") and not _docker_options()["base_url"].startswith("unix://")
+
+
+def _wanted() -> str:
+    return os.environ.get("KILN_ENGINE", "").strip().lower()
+
+
+def _docker_answers(site: Site) -> bool:
+    with ExitStack() as cleanup:
+        return _docker(site, cleanup, required=False) is not None
+
+
+def _docker(site: Site, cleanup: ExitStack, *, required: bool) -> Engine | None:
     options = _docker_options()
     address = options["base_url"]
+    if address.startswith("ssh://"):
+        options = {"base_url": cleanup.enter_context(ssh.tunnel(address))}
     try:
         api = _DockerClient(**options, version="auto", timeout=_ANSWER_SECONDS)
     except (docker.errors.DockerException, OSError) as error:
@@ -94,8 +110,8 @@ def _docker(site: Site, *, required: bool) -> Engine | None:
         return None
     api.timeout = None  # type: ignore[assignment]
     if any("Podman" in part["Name"] for part in api.version().get("Components") or []):
-        return Engine("podman", api, address, site, [str(tools.program("podman", site)), "--url", address])
-    return Engine("docker", api, address, site)
+        return Podman(api, address, site, [str(tools.program("podman", site)), "--url", address])
+    return Docker(api, address, site, ["docker"])
 
 
 def _docker_options() -> dict[str, Any]:
@@ -106,6 +122,5 @@ def _docker_options() -> dict[str, Any]:
             options = {"base_url": context.Host, "tls": context.TLSConfig}
         else:
             sockets = [Path("/var/run/docker.sock"), Path(os.environ.get("XDG_RUNTIME_DIR", "/run"), "docker.sock")]
-            options = {"base_url": f"unix://{next((path for path in sockets if path.exists()), sockets[0])}"}
-    # The user's ssh, with their keys, agent and jump hosts.
-    return options | {"use_ssh_client": options["base_url"].startswith("ssh://")}
+            options = {"base_url": f"unix://{next((path for path in sockets if os.path.exists(path)), sockets[0])}"}
+    return options

@@ -1,7 +1,5 @@
 """Running one container to its end, and removing it however that end comes."""
 
-from __future__ import annotations
-
 import io
 import os
 import socket
@@ -16,12 +14,11 @@ from typing import Any
 
 import docker.errors
 
-from kiln.engine import limits
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
+from kiln.formats.names import HOME_LABEL
 from kiln.util import home
 from kiln.util.errors import KilnError
 
-HOME_LABEL = "io.torchkiln.home"
 Sink = Callable[[bytes], object]
 
 _FRAME = struct.Struct(">BxxxL")  # without a terminal, each piece of output follows its stream and size
@@ -47,6 +44,11 @@ class Container:
     host_config: Mapping[str, Any] = field(default_factory=dict)  # as the docker SDK's create_host_config takes it
     stdin: int | None = None  # a descriptor to feed it from
     tty: bool = False
+    leashed: bool = False  # its input stays open and silent for as long as kiln lives
+
+    @property
+    def has_input(self) -> bool:
+        return self.leashed or self.stdin is not None
 
 
 @dataclass(frozen=True)
@@ -71,24 +73,28 @@ def attend(
     on_start: Callable[[], None] = lambda: None,
 ) -> int:
     """The same for a container that has been created."""
-    streams = {"stdout": 1, "stderr": 1, "stream": 1, "stdin": int(container.stdin is not None)}
-    connection = engine.api.attach_socket(container_id, params=streams)
-    try:
+    with _attached(engine, container_id, container) as channel, channel.makefile("rb") as reader:
         start(engine, container_id)
         on_start()
         if container.stdin is not None:
-            threading.Thread(target=_feed, args=(container.stdin, connection), daemon=True).start()
-        # The response's own reader: over ssh, the SDK's waits for a full buffer.
-        reader = connection._response.raw._fp.fp
+            threading.Thread(target=_feed, args=(container.stdin, channel), daemon=True).start()
         while container.tty and (data := reader.read1(_CHUNK)):
             stdout(data)
         while len(header := reader.read(_FRAME.size)) == _FRAME.size:
             stream, size = _FRAME.unpack(header)
             (stderr if stream == _STDERR else stdout)(reader.read(size))
-    finally:
-        with suppress(OSError):  # the SDK writes a last line to an ssh that may have ended
-            connection._response.close()
     return int(engine.api.wait(container_id)["StatusCode"])
+
+
+@contextmanager
+def _attached(engine: Engine, container_id: str, container: Container) -> Iterator[socket.socket]:
+    streams = {"stdout": 1, "stderr": 1, "stream": 1, "stdin": int(container.has_input)}
+    with engine.api.attach_socket(container_id, params=streams) as given:
+        # The SDK gives the socket itself under TLS, and otherwise a file that can only be read.
+        channel = given if isinstance(given, socket.socket) else socket.socket(fileno=os.dup(given.fileno()))
+        with channel:
+            channel.setblocking(True)
+            yield channel
 
 
 def capture(engine: Engine, container: Container) -> Outcome:
@@ -111,9 +117,7 @@ def start(engine: Engine, container_id: str) -> None:
 def created(engine: Engine, container: Container) -> Iterator[str]:
     # Named beforehand, so that it can be removed even if Ctrl-C comes while it is being made.
     name = f"kiln-{os.urandom(6).hex()}"
-    settings = {"network_mode": container.network, **container.host_config}
-    if engine.kind == "podman" and limits.is_confined_root():
-        settings["ulimits"] = [{"name": kind, "soft": most, "hard": most} for kind, most in limits.highest().items()]
+    settings = {"network_mode": container.network, **engine.container_defaults(), **container.host_config}
     try:
         engine.api.create_container(
             container.image,
@@ -125,7 +129,7 @@ def created(engine: Engine, container: Container) -> Iterator[str]:
             working_dir=container.workdir,
             ports=[tuple(port.split("/")) for port in container.host_config.get("port_bindings", ())],
             labels={HOME_LABEL: home.identity()},
-            stdin_open=container.stdin is not None,
+            stdin_open=container.has_input,
             tty=container.tty,
             use_config_proxy=False,
             host_config=engine.api.create_host_config(**settings),
@@ -135,10 +139,7 @@ def created(engine: Engine, container: Container) -> Iterator[str]:
         yield name
     finally:
         with suppress(OSError):  # the SDK's errors, and those of an engine that has gone
-            if engine.podman:  # whose forced removal would wait ten seconds
-                with suppress(OSError):
-                    engine.api.kill(name)
-            engine.api.remove_container(name, v=True, force=True)
+            engine.remove_container(name)
 
 
 def read_file(engine: Engine, image: Image, path: str) -> bytes | None:
@@ -165,13 +166,9 @@ def _archive(files: Mapping[str, Path | bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def _feed(descriptor: int, connection: Any) -> None:
-    channel = getattr(connection, "_sock", connection)
+def _feed(descriptor: int, channel: socket.socket) -> None:
     with suppress(OSError):  # the container may end without reading it all
         while data := os.read(descriptor, _CHUNK):
             channel.sendall(data)
-    with suppress(OSError):
-        if ssh := getattr(channel, "proc", None):
-            ssh.stdin.close()
-        else:  # not TLS's own shutdown, after which the output could not be read
-            socket.socket.shutdown(channel, socket.SHUT_WR)
+    with suppress(OSError):  # not TLS's own shutdown, after which the output could not be read
+        socket.socket.shutdown(channel, socket.SHUT_WR)

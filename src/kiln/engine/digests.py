@@ -1,7 +1,5 @@
 """Which config digest an image's id stands for. They differ in Docker's containerd store, which tells only the id."""
 
-from __future__ import annotations
-
 import json
 import tarfile
 from pathlib import Path

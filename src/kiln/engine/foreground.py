@@ -1,7 +1,5 @@
 """A container in the place of kiln's own process: with its input, output, terminal and signals."""
 
-from __future__ import annotations
-
 import os
 import select
 import signal
@@ -14,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from kiln.engine import container
-from kiln.engine.client import Engine
+from kiln.engine.base import Engine
 
 _GRACE_SECONDS = 10
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

@@ -1,7 +1,5 @@
 """Podman's default limits can exceed this process's hard ones, and a container then cannot start."""
 
-from __future__ import annotations
-
 import os
 import re
 import resource

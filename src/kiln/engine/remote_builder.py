@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiln.engine import build
+from kiln.engine.base import BuildRequest
+from kiln.engine.docker import buildx
 from kiln.site.config import Site
 from kiln.util import processes, progress
 from kiln.util.errors import BadInput, Unavailable
@@ -30,16 +32,16 @@ class Builder:
 
     @classmethod
     def named(cls, name: str, site: Site) -> Builder:
-        result = processes.run([*build.buildx(site), "inspect", f"--builder={name}"])
+        result = processes.run([*buildx(site), "inspect", f"--builder={name}"])
         driver = re.search(r"^Driver:\s+(\S+)", result.stdout, re.M)
         if result.returncode or driver is None:
             cause = " ".join(result.stderr.split()).removeprefix("ERROR: ")
             raise BadInput("builder.unknown", f"cannot use the builder {name}: {cause}", "See `docker buildx ls`.")
         return cls(name, driver[1], site)
 
-    def build(self, request: build.Request, destination: str, cache: Cache, title: str) -> None:
+    def build(self, request: BuildRequest, destination: str, cache: Cache, title: str) -> None:
         """Build, and push the result as `destination`."""
-        command = [*build.buildx(self.site), "build", f"--builder={self.name}", "--progress=plain"]
+        command = [*buildx(self.site), "build", f"--builder={self.name}", "--progress=plain"]
         # BuildKit's attestations would wrap the image in an index, and its SBOM needs an image from Docker Hub.
         command += ["--provenance=false", "--sbom=false", *self.outputs(destination, cache)]
         with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
@@ -63,7 +65,6 @@ class Builder:
 
     def _environment(self) -> dict[str, str]:
         environment = {**os.environ, "BUILDX_GIT_INFO": "false"}
-        environment.pop("SOURCE_DATE_EPOCH", None)
         if self.driver == "docker" and self.name != "default":
             # Such a builder is a context's daemon, and buildx uses it only from within that context.
             environment.pop("DOCKER_HOST", None)
@@ -74,7 +75,7 @@ class Builder:
         return where if "=" in where else f"type=registry,ref={where}{options}{self._transport(where)}"
 
     def _transport(self, image: str) -> str:
-        insecure = self.driver != "docker" and self.site.is_insecure(image.partition("/")[0])
+        insecure = self.driver != "docker" and self.site.allows_http(image.partition("/")[0])
         return ",registry.insecure=true" if insecure else ""
 
     def _unreachable(self, tail: list[str]) -> Unavailable | None:

@@ -1,4 +1,4 @@
-"""One command's hold on the outside: the site, the home, and an engine that starts only if it is needed."""
+"""Site config and a lazily connected engine for one command."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from kiln.site.config import Site
 from kiln.util import home
 
 if TYPE_CHECKING:
-    from kiln.engine.client import Engine
+    from kiln.engine.base import Engine
 
 
 class Session:

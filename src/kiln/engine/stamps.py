@@ -5,8 +5,6 @@ cache. Either would put an earlier build's layer in place of changed sources. A 
 mounts, makes them part of the text.
 """
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Stacks as a folder that `docker buildx bake` builds with no kiln and no network."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -12,8 +10,7 @@ from typing import Any
 from kiln.build import locking, remote, stages
 from kiln.engine.session import Session
 from kiln.registry.oras import Repository
-from kiln.stack.schema import Stack
-from kiln.util import progress
+from kiln.stack.model import Stack
 from kiln.util.errors import BadInput
 from kiln.util.files import write_atomically
 
@@ -39,10 +36,7 @@ def export(
 def _target(
     stack: Stack, session: Session, folder: Path, staging: Repository | None, locked: bool
 ) -> tuple[str, dict[str, Any]]:
-    locking.checked(stack)
     target = locking.ensure(stack, session, locked=locked)
-    for finding in locking.checked(stack, target.versions):
-        progress.show(finding)
     if staging:
         prepared, os_stage = remote.prepare(stack, target, session.engine(), staging, locked=locked, use_cache=True)
     else:

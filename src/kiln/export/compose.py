@@ -1,7 +1,5 @@
 """Compose services: a self-test for each vendor, each stack's server, and a registry."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,9 +7,9 @@ from typing import Any
 
 from kiln.export import workloads
 from kiln.export.workloads import Workload
+from kiln.formats.manifest import PAYLOAD
 from kiln.host import allocate, models
-from kiln.host.allocate import Grant
-from kiln.selftest.foreign import KIT
+from kiln.host.allocate import Allocation
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
 
@@ -42,13 +40,13 @@ def of_shipped_stacks(registry_image: str = REGISTRY_IMAGE) -> str:
     return _file(comment, services, f"${{REGISTRY_IMAGE:-{registry_image}}}")
 
 
-def of_image(workload: Workload, grant: Grant | None, kit: Path | None, registry_image: str) -> str:
-    """With a grant, cards are passed as on this host. `kit` holds the self-test for an image that lacks it."""
+def of_image(workload: Workload, allocation: Allocation | None, kit: Path | None, registry_image: str) -> str:
+    """With a allocation, cards are passed as on this host. `kit` holds the self-test for an image that lacks it."""
     vendor = workload.needs.vendor
-    services = {f"selftest-{vendor}": _selftest(workload, grant, kit, workload.image)}
+    services = {f"selftest-{vendor}": _selftest(workload, allocation, kit, workload.image)}
     if workload.server:
-        services[_server_name(workload)] = _server(workload, grant, workload.image)
-    cards = "DEVICES chooses cards (0). " if devices.load(vendor) and not grant else ""
+        services[_server_name(workload)] = _server(workload, allocation, workload.image)
+    cards = "DEVICES chooses cards (0). " if devices.load(vendor) and not allocation else ""
     usage = _USAGE.format(vendor=vendor, server=_server_name(workload), variables=cards + _VARIABLES)
     lines = [line for line in usage.splitlines() if workload.server or "MODEL=" not in line]
     return _file("\n".join(["Written by `kiln export compose`.", "", *lines]), services, registry_image)
@@ -68,19 +66,19 @@ def _server_name(workload: Workload) -> str:
     return f"serve-{workload.needs.vendor}-{workload.stack}"
 
 
-def _selftest(workload: Workload, grant: Grant | None, kit: Path | None, image: str) -> Service:
+def _selftest(workload: Workload, allocation: Allocation | None, kit: Path | None, image: str) -> Service:
     program = ["kiln-selftest"]
     if workload.python:
-        program = [workload.python, f"{KIT}/kiln_selftest/__main__.py", f"--manifest={KIT}/manifest.json"]
-    service = _service(workload, grant, workload.needs.vendor, image, [f"{kit}:{KIT}:ro"] if kit else [])
+        program = [workload.python, f"{PAYLOAD}/kiln_selftest/__main__.py", f"--manifest={PAYLOAD}/manifest.json"]
+    service = _service(workload, allocation, workload.needs.vendor, image, [f"{kit}:{PAYLOAD}:ro"] if kit else [])
     # As a command, the flag gives way to the user's own, such as `--tier image`.
     return service | {"network_mode": "none", "entrypoint": _literal(program), "command": ["--require-device"]}
 
 
-def _server(workload: Workload, grant: Grant | None, image: str) -> Service:
+def _server(workload: Workload, allocation: Allocation | None, image: str) -> Service:
     server = workload.server
     assert server
-    service = _service(workload, grant, _server_name(workload), image, [])
+    service = _service(workload, allocation, _server_name(workload), image, [])
     model = {"type": "bind", "source": "${MODEL:-./model}", "target": f"{models.FOLDER}/model", "read_only": True}
     url = f"http://127.0.0.1:{server.port}{server.health}"
     probe = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({json.dumps(url)})"
@@ -93,13 +91,16 @@ def _server(workload: Workload, grant: Grant | None, image: str) -> Service:
     }
 
 
-def _service(workload: Workload, grant: Grant | None, profile: str, image: str, binds: list[str]) -> Service:
-    if grant:
-        env, config = dict(zip(grant.env, _literal(list(grant.env.values())), strict=True)), grant.host_config
+def _service(workload: Workload, allocation: Allocation | None, profile: str, image: str, binds: list[str]) -> Service:
+    if allocation:
+        env, config = (
+            dict(zip(allocation.env, _literal(list(allocation.env.values())), strict=True)),
+            allocation.host_config,
+        )
     elif data := devices.load(workload.needs.vendor):
         env, config = allocate.through_runtime(data, "${DEVICES:-0}", workload.env)
     else:
-        env, config = {}, Grant().host_config
+        env, config = {}, Allocation().host_config
     service = {
         "profiles": [profile],
         "image": image,

@@ -1,14 +1,12 @@
 """A Job that runs an image's self-test on a node with the vendor's card."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
 from kiln.export import workloads
 from kiln.export.workloads import Workload
+from kiln.formats.manifest import PAYLOAD
 from kiln.host.allocate import SHARED_MEMORY
-from kiln.selftest.foreign import KIT
 from kiln.stack import devices
 from kiln.util import platforms
 
@@ -35,11 +33,11 @@ def job(workload: Workload, *, resource: str | None, cards: int, kit_image: str 
         pod["tolerations"] = [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}]
     pod |= {"containers": [test], "volumes": [shared]}
     if kit_image:
-        copy = _container("kit", kit_image, ["cp", "-R", f"{KIT}/.", "/kit"])
+        copy = _container("kit", kit_image, ["cp", "-R", f"{PAYLOAD}/.", "/kit"])
         pod["initContainers"] = [copy | {"volumeMounts": [{"name": "kit", "mountPath": "/kit"}]}]
         pod["volumes"].append({"name": "kit", "emptyDir": {}})
-        test["command"] = [workload.python, f"{KIT}/kiln_selftest/__main__.py"]
-        test["volumeMounts"].append({"name": "kit", "mountPath": KIT})
+        test["command"] = [workload.python, f"{PAYLOAD}/kiln_selftest/__main__.py"]
+        test["volumeMounts"].append({"name": "kit", "mountPath": PAYLOAD})
 
     words = filter(None, ["selftest", workload.needs.vendor, workload.stack, workload.needs.chip])
     name = re.sub(r"[^a-z0-9]+", "-", "-".join(words).lower())[:52].rstrip("-")

@@ -1,7 +1,5 @@
 """What an exported file must know of an image."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,11 +7,11 @@ from typing import Any
 
 import yaml
 
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
+from kiln.formats.names import NAMESPACE, Names
 from kiln.formats.references import Reference
 from kiln.host import image_needs
 from kiln.host.fit import Needs
-from kiln.release.tags import NAMESPACE, Names
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.serve import Serve
@@ -37,7 +35,7 @@ class Workload:
 def of_image(engine: Engine, image: Image, name: str) -> Workload:
     if image_needs.is_ours(image):
         needs = image_needs.needs_of(image, None)
-        return Workload(name, needs, Names.of(image).name, image_needs.server_of(engine, image), env=image.env)
+        return Workload(name, needs, image.names.name, image_needs.server_of(engine, image), env=image.env)
     python = image_needs.require_python(engine, image, name)
     return Workload(name, image_needs.needs_of(image, python), None, python=python.python, env=image.env)
 

@@ -1,4 +1,4 @@
-"""The lock file. docs/stacks.md describes it."""
+"""The lock file. docs/reference/formats.md describes it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+import tomli_w
 
 from kiln.util import toml
+from kiln.util.errors import BadInput
 from kiln.util.files import MIB, write_atomically
 from kiln.util.toml import Table
 
@@ -79,17 +81,27 @@ class Lock(Table):
         return Lock(FORMAT, sorted([*others, target], key=lambda each: (each.platform, each.chip or "")))
 
 
+class Damaged(BadInput):
+    """Nothing in the lock can be used, so nothing is lost by writing it anew."""
+
+
 def read(path: Path) -> Lock:
     if not path.exists():
         return Lock(FORMAT)
-    data = toml.read_toml(path, MAX_SIZE)
-    toml.require_format(data, FORMAT, path)
-    return toml.convert(data, Lock, path)
+    try:
+        data = toml.read_toml(path, MAX_SIZE)
+        if not data:
+            raise BadInput("lock.empty", f"{path} is empty", "")
+        toml.require_format(data, FORMAT, path)
+        return toml.convert(data, Lock, path)
+    except BadInput as error:
+        if error.rule in ("file.format", "file.unreadable"):
+            raise
+        fix = "Restore it from version control, or write it anew with `kiln lock --upgrade`."
+        raise Damaged(error.rule, str(error), fix) from error
 
 
 def dumps(lock: Lock) -> str:
-    import tomli_w
-
     return _HEADER + tomli_w.dumps(msgspec.to_builtins(lock))
 
 

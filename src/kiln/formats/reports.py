@@ -1,49 +1,111 @@
-"""Reports: reading them from a container or a file, and keeping the latest one for each image."""
+"""A self-test report. docs/reference/formats.md describes its keys."""
 
 from __future__ import annotations
 
-import json
+from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
-from kiln.util import home, toml
-from kiln.util.errors import BadInput, Finding
-from kiln.util.files import MIB, read_text, write_atomically
+from kiln.util import toml
+from kiln.util.errors import BadInput, Finding, Severity
+from kiln.util.files import MIB, read_text
 
 FORMAT = 1
 MAX_SIZE = 16 * MIB
-PASSING = ("verified", "candidate")
+WHOLE_RUN = "image.selftest"  # the one check of a report that stands for a self-test that gave none
 
-# Kept as it was written, so that keys from another release survive. `_Report` is what kiln relies on.
-Report = dict[str, Any]
+Verdict = Literal["verified", "candidate", "partial", "failed"]
+Outcome = Literal["passed", "failed", "warned", "skipped", "not-run"]
 
 
-class _Check(msgspec.Struct):
+class Check(Struct, frozen=True):
     id: str
     tier: str
-    outcome: Literal["passed", "failed", "warned", "skipped", "not-run"]
+    outcome: Outcome
     detail: str = ""
+    seconds: float = 0.0
 
 
-class _Report(msgspec.Struct):
+class Patch(Struct, frozen=True):
+    name: str
+    state: str
+
+
+class Environment(Struct, frozen=True):
+    """Any part may be absent: a self-test that died leaves none."""
+
+    python: str | None = None
+    platform: str | None = None
+    torch: str | None = None
+    packages: dict[str, str | None] = {}
+    cards: list[str] = []
+    compat: list[Patch] | None = None
+    heuristics: dict[str, list[str]] = {}
+
+
+class TestHost(Struct, frozen=True):
+    name: str = ""
+    cards: list[str] = []
+    ids: list[int] = []
+    driver: str | None = None
+
+
+class Report(Struct, frozen=True):
     format: int
-    verdict: Literal["verified", "candidate", "partial", "failed"]
-    checks: list[_Check]
+    verdict: Verdict
+    checks: list[Check]
+    document: dict[str, Any]  # as it was written, so that the keys of another release survive
+    environment: Environment = Environment()
+    image: str = ""  # the config digest of the image that it is about
+    sdk: str | None = None
+    host: TestHost = TestHost()
     remarks: list[Finding] = []
+
+    @classmethod
+    def of(cls, document: dict[str, Any]) -> Report:
+        present = {key: value for key, value in document.items() if value is not None}
+        return msgspec.convert(present | {"document": document}, cls)
+
+    @classmethod
+    def of_failure(cls, cause: str) -> Report:
+        check = Check(WHOLE_RUN, "image", "failed", cause)
+        return cls.of({"format": FORMAT, "verdict": "failed", "checks": [msgspec.to_builtins(check)]})
+
+    def updated(self, **fields: object) -> Report:
+        return Report.of(self.document | msgspec.to_builtins(fields))
+
+    def check(self, check_id: str) -> Check | None:
+        return next((check for check in self.checks if check.id == check_id), None)
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self.document), indent=1) + b"\n"
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What was found on the host, then the checks that failed or warned."""
+        severities: dict[Outcome, Severity] = {"failed": "error", "warned": "warning"}
+        notable = (check for check in self.checks if check.outcome in severities)
+        return [*self.remarks, *(Finding(severities[check.outcome], check.id, check.detail) for check in notable)]
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(check.outcome for check in self.checks)
+        return f"{self.verdict} ({', '.join(f'{count} {outcome}' for outcome, count in counts.items())})"
 
 
 def parse(text: str | bytes, origin: Path | str) -> Report:
     try:
         if len(text) > MAX_SIZE:
             raise ValueError(f"it is larger than {MAX_SIZE // MIB} MiB")
-        report: Report = msgspec.json.decode(text, type=dict)
-        toml.require_format(report, FORMAT, origin)
-        checked = msgspec.convert(report, _Report)
-        outcomes = {check.outcome for check in checked.checks}
-        if checked.verdict != "failed" and ("failed" in outcomes or not outcomes):
-            raise ValueError(f"its checks do not bear out the verdict `{checked.verdict}`")
+        document = msgspec.json.decode(text, type=dict)
+        toml.require_format(document, FORMAT, origin)
+        report = Report.of(document)
+        outcomes = {check.outcome for check in report.checks}
+        if report.verdict != "failed" and ("failed" in outcomes or not outcomes):
+            raise ValueError(f"its checks do not bear out the verdict `{report.verdict}`")
     except (ValueError, msgspec.MsgspecError) as error:
         raise BadInput("report.invalid", f"{origin} is not a report: {error}", "Run the self-test again.") from error
     return report
@@ -51,36 +113,3 @@ def parse(text: str | bytes, origin: Path | str) -> Report:
 
 def read(path: Path) -> Report:
     return parse(read_text(path, MAX_SIZE), path)
-
-
-def path_of(digest: str) -> Path:
-    return home.root() / "reports" / f"{digest.removeprefix('sha256:')}.json"
-
-
-def stored(digest: str) -> Report | None:
-    """The latest whole report for the image with this config digest."""
-    try:
-        report = read(path_of(digest))
-    except BadInput:
-        return None
-    return report if report.get("image") == digest else None
-
-
-def store(report: Report) -> None:
-    write_atomically(path_of(report["image"]), json.dumps(report, indent=1).encode() + b"\n")
-
-
-def findings(report: Report) -> list[Finding]:
-    """What was found on the host, then the checks that failed or warned, in the shape of every other finding."""
-    severities: dict[str, Literal["error", "warning"]] = {"failed": "error", "warned": "warning"}
-    return msgspec.convert(report.get("remarks", []), list[Finding]) + [
-        Finding(severities[check["outcome"]], check["id"], check.get("detail", ""))
-        for check in report["checks"]
-        if check["outcome"] in severities
-    ]
-
-
-def summary(report: Report) -> str:
-    outcomes = [check["outcome"] for check in report["checks"]]
-    counts = ", ".join(f"{outcomes.count(each)} {each}" for each in dict.fromkeys(outcomes))
-    return f"{report['verdict']} ({counts})"

@@ -1,21 +1,16 @@
 """Which cards a container gets, and the settings that give them to it. Never --privileged."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from kiln.host import fit, masks, probe
+from kiln.host import fit, masks
 from kiln.host.cards import Card
 from kiln.host.hardware import Hardware
 from kiln.host.probe import Host
 from kiln.stack import devices
 from kiln.stack.devices import Devices
 from kiln.util.errors import BadInput, Finding, Refused, Unavailable
-
-if TYPE_CHECKING:
-    from kiln.engine.client import Engine, Image
 
 # Engines give 64 MiB, too little for a data loader or a collective. Only what is used counts against memory.
 SHARED_MEMORY = "16g"
@@ -24,7 +19,7 @@ _NO_FAULT = {"host.no-card", "host.no-idle-card", "host.driver-not-loaded", "hos
 
 
 @dataclass(frozen=True)
-class Wish:
+class DeviceRequest:
     use: bool = True
     ids: tuple[int, ...] | None = None  # named by the user, and so taken even if busy
     idle_only: bool = False  # take one card that is known to be idle, not all that may be
@@ -33,7 +28,7 @@ class Wish:
 
 
 @dataclass(frozen=True)
-class Grant:
+class Allocation:
     cards: list[Card] = field(default_factory=list)
     driver: str | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -44,46 +39,39 @@ class Grant:
         return self.host_config | ({"binds": [*self.host_config.get("binds", []), *binds]} if binds else {})
 
 
-def for_image(engine: Engine, image: Image, wish: Wish) -> Grant:
-    from kiln.host import image_needs
-
-    host = probe.of_engine(engine)
-    return decide(host, image_needs.needs_on(host, engine, image, wish), wish, image.env)
-
-
 def decide(
     host: Host,
     needs: fit.Needs,
-    wish: Wish,
+    request: DeviceRequest,
     image_env: Mapping[str, str],
     user_env: Mapping[str, str] = {},
     claim: Callable[[Card], bool] = lambda card: True,
-) -> Grant:
+) -> Allocation:
     """`claim` reserves a card against other kilns, which may see it idle at the same moment."""
     data = devices.load(needs.vendor)
     if data is None:
-        if wish.ids:
+        if request.ids:
             raise BadInput("usage", f"a {needs.vendor} image uses no card", "Leave out --devices.")
-        if wish.required and needs.platform not in (None, host.platform):  # an emulator is not the device
-            raise Refused.of(fit.judge(host, needs).findings)
-        return Grant()
+        if request.required and needs.platform not in (None, host.platform):  # an emulator is not the device
+            raise Refused.of(fit.assess(host, needs).findings)
+        return Allocation()
     if data.runtime.variable in user_env:
         raise BadInput("usage", f"kiln sets {data.runtime.variable} itself", "Choose cards with --devices.")
     # Where the vendor's runtime is the engine's default, the image's own value would take cards.
     withheld = {data.runtime.variable: ""} if data.runtime.variable in image_env else {}
-    if not wish.use:
-        return Grant(env=withheld)
+    if not request.use:
+        return Allocation(env=withheld)
     try:
-        found, cards, findings = _choose(host, needs, wish, claim)
+        found, cards, findings = _choose(host, needs, request, claim)
     except (Refused, Unavailable) as error:
         rules = {finding.rule for finding in error.findings if finding.severity == "error"}
-        if wish.required or wish.ids or (wish.strict and rules - _NO_FAULT):
+        if request.required or request.ids or (request.strict and rules - _NO_FAULT):
             raise
-        return Grant(env=withheld, findings=[_as_remark(finding) for finding in error.findings])
+        return Allocation(env=withheld, findings=[_as_remark(finding) for finding in error.findings])
     if faults := masks.check(data.mask, {**image_env, **user_env}, [card.id for card in cards]):
         raise BadInput.of(faults)
     env, host_config = settings(found, cards, {**image_env, **user_env})
-    return Grant(cards, found.driver, withheld | env, host_config, findings)
+    return Allocation(cards, found.driver, withheld | env, host_config, findings)
 
 
 def _as_remark(finding: Finding) -> Finding:
@@ -95,20 +83,20 @@ def _as_remark(finding: Finding) -> Finding:
 
 
 def _choose(
-    host: Host, needs: fit.Needs, wish: Wish, claim: Callable[[Card], bool]
+    host: Host, needs: fit.Needs, request: DeviceRequest, claim: Callable[[Card], bool]
 ) -> tuple[Hardware, list[Card], list[Finding]]:
-    judged = fit.judge(host, needs)
+    judged = fit.assess(host, needs)
     if judged.fault:
         raise (Unavailable if judged.fault == "host" else Refused).of(judged.findings)
     found = host.hardware(needs.vendor)
     assert found
-    if wish.ids:
-        cards = _named(found, wish.ids, needs)
+    if request.ids:
+        cards = _named(found, request.ids, needs)
         busy = [card for card in cards if card.state == "busy" or not claim(card)]
         remarks = [Finding("warning", "host.card-busy", f"card {card} is in use, and taken as asked") for card in busy]
         return found, cards, [*judged.findings, *remarks]
     suitable = [card for card in found.cards if fit.suits(card, needs)]
-    if wish.idle_only:
+    if request.idle_only:
         first = next((card for card in suitable if card.state == "idle" and claim(card)), None)
         cards = [first] if first else []
     else:

@@ -1,7 +1,5 @@
 """A vendor's cards: one for each device node, with what the vendor's tool says about it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Literal

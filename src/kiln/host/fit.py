@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kiln.build.plan import LABEL
+from kiln.formats.names import LABEL
 from kiln.host.cards import Card
 from kiln.host.hardware import Hardware
 from kiln.host.probe import Host
@@ -48,7 +48,7 @@ class Fit:
         return "host" if any(rule.startswith("host.") for rule in rules) else "image"
 
 
-def judge(host: Host, needs: Needs) -> Fit:
+def assess(host: Host, needs: Needs) -> Fit:
     if needs.platform not in (None, host.platform):
         message = f"it is for {needs.platform}, and this host is {host.platform}"
         fix = f"Take it to a {needs.platform} host, or use one built with --platform {host.platform}."

@@ -1,12 +1,11 @@
 """What a machine has of one vendor: cards, driver, a route into containers, and what is wrong with them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from kiln.engine.abilities import Abilities
 from kiln.host import cards
 from kiln.host.cards import Card
 from kiln.host.machine import Files, Machine
@@ -22,14 +21,6 @@ _PROGRAM_FOLDERS = ("/usr/bin", "/usr/local/bin", "/usr/sbin", "/usr/local/sbin"
 _CDI_SPECS = [f"{folder}/*.{kind}" for folder in ("/etc/cdi", "/var/run/cdi") for kind in ("json", "yaml")]
 
 Route = Literal["runtime", "hook", "cdi", "by-hand"]
-
-
-class Abilities(NamedTuple):
-    """What the engine can do about devices."""
-
-    runtimes: frozenset[str] = frozenset()
-    hooks: bool = False
-    cdi: bool = False
 
 
 @dataclass

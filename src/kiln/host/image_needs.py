@@ -1,16 +1,16 @@
 """What an image is for. Ours say so in their labels; any other is asked, in a container with no network."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from kiln.build.plan import LABEL, MANIFEST_PATH
 from kiln.engine import container
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
+from kiln.formats.manifest import MANIFEST_PATH
+from kiln.formats.names import LABEL
+from kiln.host.allocate import DeviceRequest
 from kiln.host.fit import Needs
 from kiln.host.probe import Host
 from kiln.stack import devices
@@ -18,9 +18,6 @@ from kiln.stack import vendor as vendors
 from kiln.stack.devices import Clue
 from kiln.stack.serve import Serve
 from kiln.util.errors import BadInput
-
-if TYPE_CHECKING:
-    from kiln.host.allocate import Wish
 
 OLDEST_PYTHON = (3, 10)
 # Any one of these will do to start with: it then looks for the one that has torch.
@@ -51,27 +48,26 @@ def is_ours(image: Image) -> bool:
     return all(image.labels.get(f"{LABEL}.{key}") for key in ("vendor", "name", "chip"))
 
 
-def needs_on(host: Host, engine: Engine, image: Image, wish: Wish) -> Needs:
+def needs_on(host: Host, engine: Engine, image: Image, request: DeviceRequest) -> Needs:
     """What the image needs. A foreign one is not asked where the answer could not matter."""
     if is_ours(image):
         return Needs.of_labels(image.labels, image.platform)
     matters = (
-        wish.required or wish.ids or any(data.runtime.variable in image.env for data in devices.by_vendor().values())
+        request.required
+        or request.ids
+        or any(data.runtime.variable in image.env for data in devices.by_vendor().values())
     )
-    return needs_of(image, find_python(engine, image) if matters or (wish.use and host.vendors()) else None)
+    return needs_of(image, find_python(engine, image) if matters or (request.use and host.vendors()) else None)
 
 
 def needs_of(image: Image, python: Python | None) -> Needs:
     if is_ours(image):
         return Needs.of_labels(image.labels, image.platform)
-    known = devices.by_vendor()
-    # Beside a vendor's plugin, another vendor's torch is a fault to be found, not what the image is for.
-    for name in sorted(known, key=lambda each: not any(clue.package for clue in known[each].image.vendor)):
-        clues = known[name].image
-        if _first(clues.vendor, python, image.env):
-            chip = devices.chip_of(vendors.load(name), known[name], _first(clues.chip, python, image.env))
-            return Needs(name, chip, _first(clues.sdk, python, image.env), image.platform.name)
-    return Needs(next(name for name in vendors.names() if name not in known), platform=image.platform.name)
+    for name, data in devices.by_clue_order().items():
+        if _first(data.image.vendor, python, image.env):
+            chip = devices.chip_of(vendors.load(name), data, _first(data.image.chip, python, image.env))
+            return Needs(name, chip, _first(data.image.sdk, python, image.env), image.platform.name)
+    return Needs(vendors.WITHOUT_CARDS, platform=image.platform.name)
 
 
 def _first(clues: Iterable[Clue], python: Python | None, env: Mapping[str, str]) -> str | None:

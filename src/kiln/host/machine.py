@@ -1,7 +1,5 @@
 """Reading a machine's files and running its programs: this one's, or those of the one that an engine runs on."""
 
-from __future__ import annotations
-
 import glob
 import os
 import signal

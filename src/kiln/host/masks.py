@@ -1,7 +1,5 @@
 """Variables such as ASCEND_RT_VISIBLE_DEVICES. A wrong value gives no error: the process just has fewer cards."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from kiln.stack.devices import Mask

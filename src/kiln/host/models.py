@@ -1,7 +1,5 @@
 """Models come from a hub or a folder, and are mounted read-only. None is ever part of an image."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re
@@ -62,7 +60,7 @@ def _download(name: str) -> str:
             return str(hub.snapshot_download(name, ignore_patterns=unwanted))
         except Exception as error:  # which kinds there are depends on the client's HTTP library
             if config := _cached(name):
-                progress.say(f"the hub does not serve {name} now; using the cached copy")
+                progress.warn("model.cached", f"the hub does not serve {name} now; using the cached copy")
                 return os.path.dirname(config)
             if isinstance(error, RepositoryNotFoundError):
                 message = f"{name} is neither a folder here nor a model that the hub will give"

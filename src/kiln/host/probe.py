@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kiln.engine.abilities import Abilities
 from kiln.host import hardware
-from kiln.host.hardware import Abilities, Hardware
+from kiln.host.hardware import Hardware
 from kiln.host.machine import Folder, Machine
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
@@ -18,7 +19,7 @@ from kiln.util import platforms
 from kiln.util.errors import BadInput
 
 if TYPE_CHECKING:
-    from kiln.engine.client import Engine
+    from kiln.engine.base import Engine
 
 # Extensions that a binary built with -march=native may need, as /proc/cpuinfo spells them.
 _NOTABLE_FLAGS = {
@@ -36,17 +37,13 @@ class Host:
         self._engine = engine
         self._hardware: dict[str, Hardware] = {}
 
-    @cached_property
+    @property
     def _info(self) -> dict[str, Any]:
-        """Podman takes long to describe itself, so it is asked only when it is somewhere else."""
-        engine = self._engine
-        if engine is None or (engine.podman and self._has_local_socket):
-            return {}
-        return dict(engine.api.info())
+        return self._engine.info if self._engine else {}
 
     @property
     def _has_local_socket(self) -> bool:
-        return self._engine is None or self._engine.address.startswith("unix://")
+        return self._engine is None or self._engine.has_local_socket
 
     @property
     def name(self) -> str:
@@ -65,12 +62,6 @@ class Host:
     @property
     def has_init(self) -> bool:
         return bool(self._info.get("InitCommit", {}).get("ID", "N/A") != "N/A")
-
-    @property
-    def has_bridge(self) -> bool:
-        """Whether containers can have a network of their own."""
-        engine = self._engine
-        return bool(engine and engine.kind != "embedded" and (engine.podman or engine.api.networks(names=["bridge"])))
 
     @cached_property
     def machine(self) -> Machine:
@@ -109,15 +100,10 @@ class Host:
 
     @cached_property
     def _abilities(self) -> Abilities:
-        if self._engine and self._engine.podman:
-            return Abilities(cdi=True)
-        runtimes = set(self._info.get("Runtimes") or ())
-        if self._root or self._engine is None:
-            runtimes |= self._configured_runtimes()
-        if self._engine is None:
-            return Abilities(frozenset(runtimes), hooks=True, cdi=True)
-        has_gpus_flag = tuple(map(int, self._engine.api.api_version.split("."))) >= (1, 40)
-        return Abilities(frozenset(runtimes), has_gpus_flag, bool(self._info.get("CDISpecDirs")))
+        found = self._engine.abilities if self._engine else Abilities(hooks=True, cdi=True)
+        if found.hooks and (self._root or self._engine is None):  # Docker's settings are among the host's files
+            return found._replace(runtimes=found.runtimes | self._configured_runtimes())
+        return found
 
     def _configured_runtimes(self) -> set[str]:
         try:

@@ -4,18 +4,16 @@ No image can be counted on to be there. So the container's image is five links i
 programs that run are the machine's own.
 """
 
-from __future__ import annotations
-
 import io
 import tarfile
 from collections.abc import Sequence
 
 from kiln.engine import container
-from kiln.engine.client import Engine
+from kiln.engine.base import Engine
+from kiln.formats.names import CACHE_REPOSITORY
 from kiln.host.machine import MOST_BYTES, Answer, Files
 from kiln.util.errors import Unavailable
 
-_REPOSITORY, _TAG = "kiln-cache/host-links", "1"
 _TIMED_OUT = (124, 137)
 # Arguments: the root, then pairs of a verb and a pattern. Prints each path and its text, ended by NULs.
 _LOOK = rf"""
@@ -71,7 +69,7 @@ class Remote:
             raise self._unreadable(str(error)) from error
 
     def _links_image(self) -> str:
-        name = f"{_REPOSITORY}:{_TAG}"
+        name = f"{CACHE_REPOSITORY}/host-links:1"
         if self._engine.image(name) is None:
             buffer = io.BytesIO()
             with tarfile.open(fileobj=buffer, mode="w") as archive:
@@ -79,7 +77,7 @@ class Remote:
                     link = tarfile.TarInfo(folder)
                     link.type, link.linkname = tarfile.SYMTYPE, f"host/{folder}"
                     archive.addfile(link)
-            self._engine.api.import_image_from_data(buffer.getvalue(), _REPOSITORY, _TAG)
+            self._engine.import_image(buffer.getvalue(), name)
         return name
 
     def _unreadable(self, cause: str) -> Unavailable:

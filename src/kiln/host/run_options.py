@@ -1,7 +1,5 @@
 """What a user shares with a container: variables, volumes and ports, written as for `docker run`."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

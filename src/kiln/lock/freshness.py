@@ -1,18 +1,21 @@
 """Where a stack's lock is kept, and whether it still matches the stack."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
+import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.formats import lockfile
 from kiln.formats.lockfile import Lock, Target
 from kiln.lock import projects
-from kiln.stack.schema import Stack
-from kiln.util import home, resources
+from kiln.stack import vendor as vendors
+from kiln.stack.model import Stack
+from kiln.stack.schema import Settings
+from kiln.util import home, toml
 from kiln.util.files import sha256_file, short_hash
+
+_STUBS = "driver stubs"  # they are taken off the LD_LIBRARY_PATH that the SDK's scripts set
 
 
 def beside(stack_file: Path) -> Path:
@@ -20,8 +23,8 @@ def beside(stack_file: Path) -> Path:
 
 
 def writable_path(stack_file: Path) -> Path:
-    """A user's lock sits beside their stack. kiln's own files are never written, so theirs go to KILN_HOME."""
-    if stack_file.parent.parent != resources.IMAGES:
+    """A user's lock sits beside their stack. A vendor's folder is never written, so its locks go to KILN_HOME."""
+    if vendors.owner_of(stack_file) is None:
         return beside(stack_file)
     # Named for the shipped lock it started from, so that it cannot hide a newer one.
     shipped = beside(stack_file)
@@ -65,11 +68,13 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
         "pins": [f"{name}=={stack.pins[name]} from {stack.index_of(name)}" for name in sorted(stack.pins)],
         **{f"{layer} requirements": sorted(lines) for layer, lines in stack.requirements.items()},
         "requirements in `wheels`": _met_by_folders(stack),
-        "constraints": sorted(settings.constraints),
-        "overrides": sorted(settings.overrides),
+        **{
+            name: sorted(table[key])
+            for table, key, name in toml.places(msgspec.to_builtins(settings), Settings, "lock")
+        },
         "provides": sorted(f"{name} for {other}" for name, other in stack.provides.items()),
         "overlays": sorted(f"{name} over {other}" for name, other in stack.overlays.items()),
-        "ops tools": sorted(settings.ops.requirements),
+        _STUBS: (settings.selftest.driver_stubs or ["none"]) if scripts else [],
         "projects": [short_hash(*projects.metadata_fingerprint(path)) for path in projects.of(stack)],
     }
     return {key: lines for key, lines in inputs.items() if lines}
@@ -86,9 +91,25 @@ def _met_by_folders(stack: Stack) -> list[str]:
 
 def changes(stack: Stack, target: Target) -> list[str]:
     """What has changed since the target was locked; empty if it is current."""
+    return _changed_inputs(stack, target) + rebuilt_wheels(stack, target)
+
+
+def _changed_inputs(stack: Stack, target: Target) -> list[str]:
     now = inputs_of(stack)
-    changed = [key for key in {**now, **target.inputs} if now.get(key) != target.inputs.get(key)]
-    return changed + rebuilt_wheels(stack, target)
+    if _STUBS not in target.inputs and not _has_stubs_on_path(stack, target):
+        now.pop(_STUBS, None)  # the first release did not record them
+    return [key for key in {**now, **target.inputs} if now.get(key) != target.inputs.get(key)]
+
+
+def _has_stubs_on_path(stack: Stack, target: Target) -> bool:
+    return not set(target.base.env.get("LD_LIBRARY_PATH", "").split(":")).isdisjoint(
+        stack.settings.selftest.driver_stubs
+    )
+
+
+def has_same_base(stack: Stack, target: Target) -> bool:
+    """Whether what the target says of its base holds for this stack."""
+    return {"base", _STUBS}.isdisjoint(_changed_inputs(stack, target))
 
 
 def rebuilt_wheels(stack: Stack, target: Target) -> list[str]:

@@ -1,7 +1,5 @@
 """Which layer each resolved package goes to: the slowest-changing one that needs it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from fnmatch import fnmatch
@@ -9,8 +7,8 @@ from fnmatch import fnmatch
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from kiln.lock.uv import Choice
-from kiln.stack.schema import Stack
+from kiln.lock.uv import Resolved
+from kiln.stack.model import Stack
 
 ORDER = ("torch", "pins", "framework", "user")
 
@@ -19,7 +17,7 @@ def names_in(lines: list[str]) -> list[str]:
     return [canonicalize_name(Requirement(line).name) for line in lines]
 
 
-def assign(stack: Stack, answer: Mapping[str, Choice]) -> dict[str, str]:
+def assign(stack: Stack, answer: Mapping[str, Resolved]) -> dict[str, str]:
     needs = defaultdict(list)
     for name, choice in answer.items():
         for parent in choice.required_by:
@@ -50,7 +48,7 @@ def assign(stack: Stack, answer: Mapping[str, Choice]) -> dict[str, str]:
     return layers
 
 
-def chain_to(name: str, answer: Mapping[str, Choice]) -> str:
+def chain_to(name: str, answer: Mapping[str, Resolved]) -> str:
     """Who asks for a package, from the top: `vllm -> xgrammar -> triton`."""
     chain = [name]
     while parents := [each for each in answer[chain[0]].required_by if each in answer and each not in chain]:

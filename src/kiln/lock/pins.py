@@ -1,7 +1,5 @@
 """Choosing each pin's file from the one index that it is bound to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet

@@ -1,7 +1,5 @@
 """Finding dead sources before a base of many gigabytes is pulled, and naming them all at once."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import requests
@@ -9,9 +7,9 @@ from packaging.version import Version
 
 from kiln.formats.references import Reference
 from kiln.site import http
-from kiln.store import download
 from kiln.store.indexes import Sources
 from kiln.util.errors import Finding, Unavailable
+from kiln.util.parallel import in_parallel
 
 
 def require_indexes(sources: Sources, known: Collection[str]) -> None:
@@ -31,7 +29,7 @@ def require_indexes(sources: Sources, known: Collection[str]) -> None:
             return error.findings
         return []
 
-    if findings := [finding for faults in download.in_parallel(faults_of, sorted(asked)) for finding in faults]:
+    if findings := [finding for faults in in_parallel(faults_of, sorted(asked)) for finding in faults]:
         raise Unavailable.of([*_registry_faults(sources), *findings])
 
 
@@ -45,7 +43,7 @@ def _registry_faults(sources: Sources) -> list[Finding]:
     try:
         site.session.get(f"{'http' if site.is_insecure(source.registry) else 'https'}://{source.registry}/v2/")
     except requests.exceptions.SSLError:
-        return []  # something answers, and engines have authorities of their own
+        return []  # something answers, and engines have CAs of their own
     except requests.RequestException as error:
         registry = Reference.parse(stack.base).registry
         return [

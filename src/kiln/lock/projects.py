@@ -1,12 +1,13 @@
 """Local projects and sdists: which ones a stack has, their files, and what they require."""
 
-from __future__ import annotations
-
 import os
 import shutil
+import subprocess
+import tarfile
 import tempfile
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,14 @@ from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist
 from packaging.version import Version
 
 from kiln.stack import requirements
-from kiln.stack.schema import Stack
+from kiln.stack.model import Stack
 from kiln.util import files, home, toml
 from kiln.util.errors import BadInput, Refused
 
 _METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
-_NEVER_SOURCE = {".git", ".hg", ".tox", ".nox", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
+# Any other dot file may hold a secret, as .env and .netrc do, and a build context travels.
+_READ_BY_BUILDS = {".gitignore", ".gitattributes", ".gitmodules", ".git_archival.txt", ".python-version", ".version"}
+_WORTH_A_LINK = 8 * files.MIB
 # The first setuptools that builds a wheel without asking for another package.
 _DEFAULT_BUILD_REQUIRES = ["setuptools>=70.1"]
 
@@ -60,23 +63,26 @@ def metadata_fingerprint(project: Path) -> list[str]:
 
 
 def source_files(project: Path) -> dict[str, Path]:
-    """What of a project is sent to the build: not its history, environments, outputs or kiln's own files."""
+    """What of a project is sent to the build: not its dot files, environments, outputs or kiln's own files."""
     if project.is_file():
         return {project.name: project}
     state, site_files = home.root(), {"kiln.toml", os.path.basename(os.environ.get("KILN_CONFIG", ""))}
 
     def skip(path: Path) -> bool:
+        if path.name.startswith("."):
+            return path.name not in _READ_BY_BUILDS
         if path.is_dir():
             is_output = path.parent == project and path.name in ("build", "dist")
             is_environment = (path / "pyvenv.cfg").exists() or path == state
-            return is_output or is_environment or path.name in _NEVER_SOURCE or path.suffix == ".egg-info"
+            return is_output or is_environment or path.name == "node_modules" or path.suffix == ".egg-info"
         return path.name in site_files or (path.suffix == ".lock" and path.with_suffix(".toml").exists())
 
     return files.tree(project, skip)
 
 
 def read_metadata(project: Path) -> Metadata:
-    with _scratch_copy(project) as folder:
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(_scratch_copy(project)) if project.is_file() else project
         pyproject = folder / "pyproject.toml"
         if not pyproject.exists() and not (folder / "setup.py").exists():
             raise BadInput(
@@ -85,11 +91,20 @@ def read_metadata(project: Path) -> Metadata:
                 "List the root folder of a Python project, or an sdist, in `projects`.",
             )
         data = toml.read_toml(pyproject) if pyproject.exists() else {}
-        name, version, requires = _declared(data.get("project", {})) or _asked_of_backend(folder, project)
+        declared = _declared(data.get("project", {}))
+        if declared is None and folder == project:
+            folder = cleanup.enter_context(_scratch_copy(project))
+        name, version, requires = declared or _asked_of_backend(folder, project)
     build_requires = data.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIRES)
     for line in (*requires, *build_requires):
         requirements.parse(line, str(project))
-    return Metadata(canonicalize_name(name), str(Version(version)), requires, build_requires)
+    try:
+        return Metadata(
+            canonicalize_name(str(name), validate=True), str(Version(str(version))), requires, build_requires
+        )
+    except ValueError as error:
+        fix = 'Give it a name and a version that pip accepts, as in version = "0.1.dev0".'
+        raise BadInput("project.invalid", f"{project}: {error}", fix) from error
 
 
 def _declared(table: dict[str, Any]) -> tuple[str, str, list[str]] | None:
@@ -107,8 +122,6 @@ def _declared(table: dict[str, Any]) -> tuple[str, str, list[str]] | None:
 
 def _asked_of_backend(folder: Path, project: Path) -> tuple[str, str, list[str]]:
     """Run the project's own build backend, as pip would, for metadata that it computes."""
-    import subprocess
-
     import build.util
 
     try:
@@ -135,16 +148,13 @@ def _scratch_copy(project: Path) -> Iterator[Path]:
             return
         for name, path in source_files(project).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, folder / name)
+            (os.symlink if path.stat().st_size > _WORTH_A_LINK else shutil.copy)(path, folder / name)
         if (project / ".git").exists():
             (folder / ".git").symlink_to(project / ".git")  # for versions taken from tags
         yield folder
 
 
 def _unpack(sdist: Path, folder: Path) -> None:
-    import tarfile
-    import zipfile
-
     try:
         if sdist.suffix == ".zip":
             with zipfile.ZipFile(sdist) as zipped:

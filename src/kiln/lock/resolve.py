@@ -1,7 +1,6 @@
 """From a stack and its base's facts to a locked target, keeping every earlier version that still fits."""
 
-from __future__ import annotations
-
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -17,13 +16,15 @@ from kiln.formats.lockfile import Base, Package, Project, Target
 from kiln.lock import freshness, layers, pins, preflight, projects, uv
 from kiln.lock.wheel_tags import Interpreter, version_of
 from kiln.site.config import Site
-from kiln.stack.ruleset import Judge
-from kiln.stack.schema import PUBLIC, Stack
+from kiln.stack.model import Stack
+from kiln.stack.ruleset import RuleSet
+from kiln.stack.schema import PUBLIC
 from kiln.store import download, layout, locked, wheels
 from kiln.store.download import Source
 from kiln.store.indexes import WHEEL_FOLDERS, Sources, project_of
 from kiln.util import progress
 from kiln.util.errors import Finding, Refused
+from kiln.util.parallel import in_parallel
 
 _INSTALLER = "uv>=0.9.8"
 
@@ -91,7 +92,7 @@ class _Resolver:
             name: f"{name} @ {layout.path_of(package.sha256, package.file).as_uri()}"
             for name, package in handed.items()
         }
-        question = uv.Question(
+        question = uv.ResolveInput(
             requirements=[
                 *(files[name] for name in stack.pins),
                 *lines,
@@ -111,10 +112,10 @@ class _Resolver:
     def _tools(self, layer: str, requirements: list[str], excluded: Iterable[str] = ()) -> list[Package]:
         if not requirements:
             return []
-        answer = self._solve(uv.Question(requirements, excluded=list(excluded)))
+        answer = self._solve(uv.ResolveInput(requirements, excluded=list(excluded)))
         return [msgspec.structs.replace(package, layer=layer) for package in self._files_for(answer)]
 
-    def _solve_with_extras(self, question: uv.Question) -> dict[str, uv.Choice]:
+    def _solve_with_extras(self, question: uv.ResolveInput) -> dict[str, uv.Resolved]:
         """An adopted package's extras are read from the base only once something turns out to ask for one."""
         unread = set(self.installed)
         answer = self._solve(question)
@@ -126,10 +127,10 @@ class _Resolver:
         for name, choice in answer.items():
             for extra in choice.unknown_extras:
                 message = f"{name}[{extra}] adds nothing: {name} has no such extra"
-                progress.show(Finding("warning", "lock.extra", message, "Check its spelling, and that version."))
+                progress.warn("lock.extra", message, "Check its spelling, and that version.")
         return answer
 
-    def _solve(self, question: uv.Question) -> dict[str, uv.Choice]:
+    def _solve(self, question: uv.ResolveInput) -> dict[str, uv.Resolved]:
         folders = [Path(folder) for folder in self.stack.settings.wheels]
         own = (path.name for folder in folders for path in sorted(folder.glob("*.whl")))
         preferred = {name: str(version_of(file)) for file in own if (name := self._usable_project(file))}
@@ -138,7 +139,15 @@ class _Resolver:
             stored = (layout.path_of(package.sha256, package.file) for package in self.kept)
             folders += [path.parent for path in stored if path.exists()]
         question = replace(question, preferred=preferred, folders=folders)
-        return uv.solve(question, self.interpreter, self.site, self.scratch)
+        try:
+            return uv.solve(question, self.interpreter, self.site, self.scratch)
+        except Refused as error:
+            # uv passes over an index that refuses it, where there is another. Asking each one ourselves names it.
+            for name in re.findall(
+                r"([\w.-]+) was not found|no versions? of ([\w.-]+)|only ([\w.-]+)[<>=]", str(error)
+            ):
+                list(self.sources.on_index(PUBLIC, canonicalize_name("".join(name))))
+            raise
 
     def _usable_project(self, file: str) -> str | None:
         name = project_of(file)
@@ -155,9 +164,9 @@ class _Resolver:
             and SpecifierSet(f"=={self.stack.pins[package.name]}").contains(package.version, prereleases=True)
         }
         wanted = [name for name in self.stack.pins if name not in reused and name not in self.installed]
-        located = download.in_parallel(lambda name: pins.locate(name, self.interpreter, self.sources), wanted)
+        located = in_parallel(lambda name: pins.locate(name, self.interpreter, self.sources), wanted)
         locked.fetch(locked.locate(reused.values(), self.sources), self.sources)
-        fetched = download.in_parallel(lambda found: self._fetched(*found), located)
+        fetched = in_parallel(lambda found: self._fetched(*found), located)
         return reused | {package.name: package for package in fetched}
 
     def _from_wheel_folders(self, lines: list[str], taken: set[str]) -> dict[str, Package]:
@@ -171,9 +180,9 @@ class _Resolver:
         packages = [self._fetched(source, WHEEL_FOLDERS) for source in best if source]
         return {package.name: package for package in packages}
 
-    def _files_for(self, answer: Mapping[str, uv.Choice]) -> list[Package]:
+    def _files_for(self, answer: Mapping[str, uv.Resolved]) -> list[Package]:
         chosen = [(name, choice.version) for name, choice in answer.items() if choice.version]
-        return download.in_parallel(lambda pair: self._file_for(*pair), chosen)
+        return in_parallel(lambda pair: self._file_for(*pair), chosen)
 
     def _file_for(self, name: str, version: str) -> Package:
         exactly = SpecifierSet(f"=={version}")
@@ -257,7 +266,7 @@ class _Resolver:
                     "Remove the project, or the pin.",
                 )
 
-    def _refuse_public_namesakes(self, chosen: list[Package], answer: Mapping[str, uv.Choice]) -> None:
+    def _refuse_public_namesakes(self, chosen: list[Package], answer: Mapping[str, uv.Resolved]) -> None:
         never_public: set[str] = {canonicalize_name(name) for name in self.stack.vendor.never_public}
         # An overlay that requires what it covers was built to lie on that very release. Any other is a whole copy.
         overlay_of = {
@@ -284,6 +293,6 @@ class _Resolver:
         if self.stack.settings.adopt:
             return "Put the vendor's wheel in a folder under `wheels`, or declare in [provides] what replaces it."
         if name in self.stack.pin_index:
-            version = Judge.of(self.stack.vendor).version_beside(self.stack.pins, name) or "..."
+            version = RuleSet.of(self.stack.vendor).version_beside(self.stack.pins, name) or "..."
             return f'Pin it, and it comes from the `{self.stack.index_of(name)}` index: [pins] {name} = "{version}".'
         return f"Pin {name} and name its index in [pin_index], or declare in [provides] what replaces it."

@@ -1,7 +1,5 @@
 """One run of uv's resolver, which sees the site's indexes and none of the user's other uv settings."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -23,7 +21,7 @@ _NO_SUCH_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extr
 
 
 @dataclass(frozen=True)
-class Question:
+class ResolveInput:
     requirements: Sequence[str]
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()
@@ -33,13 +31,13 @@ class Question:
 
 
 @dataclass
-class Choice:
+class Resolved:
     version: str | None  # None for a package that was handed over as a file
     required_by: list[str] = field(default_factory=list)
     unknown_extras: list[str] = field(default_factory=list)  # asked of it, and absent from its metadata
 
 
-def solve(question: Question, interpreter: Interpreter, site: Site, scratch: Path) -> dict[str, Choice]:
+def solve(question: ResolveInput, interpreter: Interpreter, site: Site, scratch: Path) -> dict[str, Resolved]:
     lists = {
         "requirements.in": question.requirements,
         "constraints.txt": question.constraints,
@@ -110,13 +108,13 @@ def _failure(stderr: str, interpreter: Interpreter, site: Site) -> KilnError:
     )
 
 
-def _read_answer(text: str) -> dict[str, Choice]:
+def _read_answer(text: str) -> dict[str, Resolved]:
     """Lines such as `name==1.0` or `name @ file`, each followed by comments that say who required it."""
-    answer: dict[str, Choice] = {}
-    current = Choice(None)
+    answer: dict[str, Resolved] = {}
+    current = Resolved(None)
     for line in text.splitlines():
         if entry := re.match(r"([\w.-]+)(?:==(\S+)| @ )", line):
-            current = answer[canonicalize_name(entry[1])] = Choice(entry[2])
+            current = answer[canonicalize_name(entry[1])] = Resolved(entry[2])
         elif via := re.match(r"\s+#\s+(?:via )?(?!via$)(\w[\w.-]*)$", line):
             current.required_by.append(canonicalize_name(via[1]))
     return answer

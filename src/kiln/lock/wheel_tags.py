@@ -1,7 +1,5 @@
 """Which wheels the image's Python can use, and which of them is best."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The doctor's answer for one stack or one image, and how a stack gets it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,5 +43,7 @@ def of_stack(host: Host, spec: str) -> Diagnosis:
     # The usual fix, another --chip or --platform, is none if the stack has no such build.
     beyond = {"image.platform"} if host.chip(needs.vendor) in stack.chips else {"image.platform", "image.chip"}
     another = "Choose another stack: `kiln list` shows each one's chips."
-    findings = [replace(each, fix=another) if each.rule in beyond else each for each in fit.judge(host, needs).findings]
+    findings = [
+        replace(each, fix=another) if each.rule in beyond else each for each in fit.assess(host, needs).findings
+    ]
     return Diagnosis(spec, needs, Fit(findings))

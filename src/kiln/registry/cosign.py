@@ -1,16 +1,12 @@
 """Signatures by key, made and checked by cosign. Nothing is told to, or asked of, Sigstore's public services."""
 
-from __future__ import annotations
-
 import re
 import tempfile
-from pathlib import Path
 from subprocess import CompletedProcess
 
 from kiln.registry.oras import Repository
 from kiln.site import tools
 from kiln.site.config import Site
-from kiln.site.urls import local_path
 from kiln.util import processes, progress
 from kiln.util.errors import BadInput, Unavailable
 
@@ -51,7 +47,8 @@ def sign_index(repository: Repository, index: str, others: list[str]) -> None:
     if vouched:
         sign(repository, [index])
     else:
-        progress.say("warning: the index is left unsigned, since another platform's image lacks this key's signature")
+        message = "the index is left unsigned, since another platform's image lacks this key's signature"
+        progress.warn("signature.index", message, "Push that platform's image again with this key.")
 
 
 def is_trusted(repository: Repository, digest: str) -> bool:
@@ -87,7 +84,7 @@ def _key(site: Site, setting: str) -> str:
         raise BadInput("signature.key", f"{setting} holds a key itself", "Name its file, or env://VARIABLE.")
     if re.match(r"\w+://|pkcs11:", value) and not value.startswith("file://"):
         return value
-    path = local_path(site.location(value)) or Path(value)
+    path = site.local_path(value)
     if not path.is_file():
         raise BadInput("signature.key", f"{site.file_name}: {setting} names {path}, which is no file", "Correct it.")
     return str(path)
@@ -100,6 +97,4 @@ def _cosign(repository: Repository, words: list[str], digests: list[str]) -> Com
 
 
 def _cause(result: CompletedProcess[str]) -> str:
-    return (result.stderr.strip().splitlines() or ["cosign failed"])[-1].removeprefix(
-        "error during command execution: "
-    )
+    return str(processes.last_error(result)).removeprefix("error during command execution: ")

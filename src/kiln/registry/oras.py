@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from kiln.formats.references import Reference
-from kiln.release.tags import NAMESPACE
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.util import processes
-from kiln.util.errors import BadInput, KilnError, Refused, Unavailable
+from kiln.util.errors import KilnError, Refused, Unavailable
 from kiln.util.files import MIB
 
 Descriptor = dict[str, Any]  # mediaType, digest and size, as the OCI image specification has them
@@ -67,43 +66,12 @@ class Artifact:
     data: bytes
 
 
-def prefix(site: Site, asked: str | None) -> str:
-    """What stands before /<vendor> in the site's registry. A path after the host takes the place of `kiln`."""
-    named = (asked or site.settings.registry or "").rstrip("/")
-    if not named:
-        raise BadInput(
-            "registry.unset",
-            "no registry is named, and torchkiln publishes no images of its own yet",
-            f'Give --registry, or set registry = "host/path" in {site.file_name}. `kiln build` makes an image here.',
-        )
-    full = named if "/" in named else f"{named}/{NAMESPACE}"
-    try:
-        if Reference.parse(f"{full}/vendor").name == f"{full}/vendor":
-            return full
-    except ValueError:
-        pass
-    raise BadInput(
-        "registry.invalid",
-        f"`{named.rpartition('@')[2]}` is not a registry",
-        "Write host[:port][/path] in lower case, with no scheme, password or tag.",
-    )
-
-
-def is_remote(image: str) -> bool:
-    """Whether the name starts with a registry's host. Podman calls its own images localhost/."""
-    try:
-        registry = Reference.parse(image).registry
-    except ValueError:
-        return False
-    return image.startswith(f"{registry}/") and registry != "localhost"
-
-
 class Repository:
     def __init__(self, name: str, site: Site) -> None:
         self.name, self.site = name, site
         self.registry = name.partition("/")[0]
         self.insecure = site.is_insecure(self.registry)
-        self._plain_http = False  # learnt from the first answer, and only of an insecure registry
+        self._plain_http = False  # learnt from the first answer, where plain HTTP is allowed
 
     def __str__(self) -> str:
         return self.name
@@ -155,7 +123,7 @@ class Repository:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Makes a Go program trust the site's authorities."""
+        """Makes a Go program trust the site's CAs."""
         return {**os.environ, "SSL_CERT_FILE": str(self.site.ca_bundle)}
 
     def _put_artifact(self, verb: str, artifact: Artifact, where: str) -> str:
@@ -190,7 +158,7 @@ class Repository:
         result = processes.run(command, cwd=folder, env=self.environment)
         if result.returncode == 0:
             return result.stdout
-        if self.insecure and not self._plain_http and _SPEAKS_HTTP in result.stderr:
+        if self.site.allows_http(self.registry) and not self._plain_http and _SPEAKS_HTTP in result.stderr:
             self._plain_http = True
             return self._ask(words, folder)
         if retries and _RACED.search(result.stderr):
@@ -204,7 +172,7 @@ class Repository:
         if _SPEAKS_HTTP in cause:
             rule, fix = "tls", f'If plain HTTP is meant, set insecure_registries = ["{self.registry}"] in {file}.'
         elif "x509" in cause:
-            rule, fix = "tls", f"Name the registry's authority with ca_bundle in {file}."
+            rule, fix = "tls", f"Name the registry's CA with ca_bundle in {file}."
         elif re.search(r"unauthorized|denied|credential|status code 40[13]", cause, re.I):
             rule, fix = "denied", f"Run `docker login {self.registry}` as a user who has access."
         else:

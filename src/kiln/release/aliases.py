@@ -8,8 +8,6 @@ move in its platform's journal first, and stops only once it has seen the alias 
 Whoever writes last looks last, and puts back what it buried.
 """
 
-from __future__ import annotations
-
 import json
 from datetime import datetime, timedelta, timezone
 
@@ -35,7 +33,7 @@ def move(image: Published, alias: str, action: str) -> str:
     """Give the alias this image for its platform. Returns the digest that the alias then holds."""
     repository, digest = image.repository, image.manifest.digest
     name = repository.reference(alias)
-    with home.locked(f"alias-{short_hash(name)}", waiting_for=f"another kiln to move {alias}"):
+    with home.mutex(f"alias-{short_hash(name)}", waiting_for=f"another kiln to move {alias}"):
         since = (datetime.now(timezone.utc) - _UNDER_WAY).strftime("%Y-%m-%dT%H:%M:%SZ")
         previous = _digest_for(image.platform, repository, repository.manifest(alias))
         Journal(repository, alias, image.platform).announce(Move.now(action, image.immutable_tag, digest, previous))

@@ -1,16 +1,15 @@
 """The documents that travel with an image, and the rule that it travels only with a passing report."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
-from kiln.engine.client import Engine, Image
-from kiln.formats import lockfile, reports
+from kiln.engine.base import Engine, Image
+from kiln.formats import lockfile, verdicts
 from kiln.formats.reports import Report
 from kiln.registry.oras import Artifact
 from kiln.release import provenance, sbom
 from kiln.release.contents import Contents
+from kiln.selftest import report_store
 from kiln.util.errors import Refused
 
 REPORT = "application/vnd.torchkiln.report.v1+json"
@@ -18,20 +17,20 @@ LOCK = "application/vnd.torchkiln.lock.v1+toml"
 
 
 def passing_report(engine: Engine, image: Image, name: str) -> Report:
-    report = reports.stored(engine.config_digest(image))
+    report = report_store.find(engine.config_digest(image))
     if report is None:
         raise Refused("evidence.missing", f"{name} has no self-test report here", f"Run `kiln test {name}`.")
-    if report["verdict"] not in reports.PASSING:
+    if report.verdict not in verdicts.PASSING:
         raise Refused(
             "evidence.failed",
-            f"the latest self-test of {name} is {reports.summary(report)}",
+            f"the latest self-test of {name} is {report.summary}",
             f"Mend what `kiln test {name}` shows, and build again.",
         )
     return report
 
 
 def of_report(report: Report) -> Artifact:
-    return Artifact(REPORT, "report.json", _json(report))
+    return Artifact(REPORT, "report.json", report.encode())
 
 
 def of_contents(contents: Contents, name: str, digest: str) -> list[Artifact]:

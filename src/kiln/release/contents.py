@@ -1,17 +1,17 @@
 """What an image that kiln built holds, read from the image itself."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kiln.build.plan import MANIFEST_FORMAT, MANIFEST_PATH
+from debian.deb822 import Deb822
+
 from kiln.engine import container
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import Target
+from kiln.formats.manifest import MANIFEST_FORMAT, MANIFEST_PATH
 from kiln.util import progress, toml
 from kiln.util.errors import BadInput
 
@@ -70,14 +70,14 @@ def os_packages(engine: Engine, image: Image) -> list[OsPackage]:
     except container.CannotStart:
         outcome = None
     if outcome is None or outcome.status:
-        progress.say("warning: the image has neither dpkg's database nor a working rpm, so no OS package is listed")
+        progress.warn("sbom.os-packages", "the image has neither dpkg's database nor rpm, so no OS package is listed")
         return []
     rows = (line.split() for line in outcome.stdout.decode(errors="replace").splitlines())
     return sorted({OsPackage("rpm", *row) for row in rows if len(row) == 3})
 
 
 def debian_packages(status: str) -> list[OsPackage]:
-    stanzas = (dict(re.findall(r"^([\w-]+): (.*)$", stanza, re.M)) for stanza in status.split("\n\n"))
+    stanzas = Deb822.iter_paragraphs(status, use_apt_pkg=False)
     return sorted(
         OsPackage("deb", fields["Package"], fields["Version"], fields["Architecture"])
         for fields in stanzas

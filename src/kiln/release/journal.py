@@ -1,7 +1,5 @@
 """Where an alias in a registry has been on one platform. A move is written down here before it is made."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import msgspec

@@ -3,8 +3,6 @@
 It restates the manifest that the build left in the image, so it stays true when another machine pushes.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from kiln.release.contents import Contents

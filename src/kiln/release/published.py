@@ -1,24 +1,20 @@
 """An image in a registry, and what its evidence there really shows. A tag's name is never taken on trust."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from typing import Any
 
-from kiln.formats import reports
+from kiln.formats import reports, verdicts
+from kiln.formats.names import Names
 from kiln.formats.reports import Report
 from kiln.registry import cosign
 from kiln.registry.oras import Descriptor, Manifest, Repository
 from kiln.release import attestations
-from kiln.release.tags import Names
 from kiln.util import platforms
 from kiln.util.errors import BadInput, Refused
 from kiln.util.platforms import Platform
 
 _CONFIG_TYPES = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
-# A pass on a card stands, whatever another host found. Short of that, a failure outweighs a run with no card.
-_WEIGHT = {"candidate": 1, "failed": 2, "verified": 3}
 
 
 @dataclass(frozen=True)
@@ -106,7 +102,7 @@ def require_own_tag(image: Published, tag_or_digest: str) -> None:
 
 
 def report_of(image: Published) -> Report:
-    """The weightiest report that belongs to this image and, where the site names a key, is signed like it."""
+    """The highest-ranked report that belongs to this image and, where the site names a key, is signed like it."""
     repository = image.repository
     if not cosign.is_trusted(repository, image.manifest.digest):
         raise _unsigned(image.reference, image)
@@ -120,7 +116,7 @@ def report_of(image: Published) -> Report:
             f"no report attached to {image.reference} is a whole report of that image ({image.config_digest})",
             "Do not use this image. Find out who attached the report, and push a tested image.",
         )
-    for digest, report in sorted(own, key=lambda pair: _WEIGHT[pair[1]["verdict"]])[::-1]:  # newest among equals
+    for digest, report in sorted(own, key=lambda pair: verdicts.RANK[pair[1].verdict])[::-1]:  # newest among equals
         if cosign.is_trusted(repository, digest):
             return report
     raise _unsigned(f"the report of {image.reference}", image)
@@ -130,10 +126,10 @@ def _own_report(image: Published, attached: Manifest) -> Report | None:
     try:
         report = reports.parse(image.repository.blob(attached.content["layers"][0]), attached.digest)
     except BadInput as error:
-        if error.findings[0].rule != "report.invalid":
+        if error.rule != "report.invalid":
             raise
         return None
-    return report if report.get("image") == image.config_digest and report["verdict"] in _WEIGHT else None
+    return report if report.image == image.config_digest and report.verdict in verdicts.RANK else None
 
 
 def _unsigned(what: str, image: Published) -> Refused:

@@ -1,51 +1,47 @@
-"""Choosing the prebuilt image that fits a host, and trusting it no further than its evidence goes."""
-
-from __future__ import annotations
+"""`kiln pull`: choosing the prebuilt image that fits a host, and checking its report before it is downloaded."""
 
 import re
 from dataclasses import dataclass, field
 
 from kiln.engine import digests
-from kiln.engine.client import Engine, Image
-from kiln.engine.pull import pull_exactly
-from kiln.formats import reports
-from kiln.formats.references import Reference
-from kiln.formats.reports import Report
+from kiln.engine.base import Engine, Image
+from kiln.engine.transfer import pull_exactly
+from kiln.formats import verdicts
+from kiln.formats.names import Names
+from kiln.formats.reports import Report, Verdict
 from kiln.host import fit, probe
 from kiln.host.probe import Host
 from kiln.registry.oras import Repository
 from kiln.release import published, tags
 from kiln.release.published import Published
-from kiln.release.tags import Names
+from kiln.selftest import report_store
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.util import platforms, progress
 from kiln.util.errors import Finding, Refused, Unavailable
 from kiln.util.platforms import Platform
 
-_WITHOUT_A_CARD = "cpu"
-
 
 @dataclass(frozen=True)
-class Wish:
+class PullFilter:
     chip: str | None = None
     platform: Platform | None = None
     candidate: bool = False  # whether one will do
 
 
 @dataclass(frozen=True)
-class Choice:
+class RemoteImage:
     image: Published
     report: Report
-    alias: str | None  # the verdict whose alias led to it
+    via: Verdict | None  # the verdict whose alias led to it
     findings: list[Finding] = field(default_factory=list)
 
 
-def by_stack(engine: Engine, prefix: str, spec: str | None, wish: Wish) -> Choice:
+def by_stack(engine: Engine, prefix: str, spec: str | None, asked: PullFilter) -> RemoteImage:
     """The first stack that fits, verified ones before any candidate."""
     host = probe.of_engine(engine)
-    platform = wish.platform or platforms.parse(host.platform)
-    stacks = _stacks(host, spec or next(iter(host.vendors()), _WITHOUT_A_CARD), wish)
+    platform = asked.platform or platforms.parse(host.platform)
+    stacks = _stacks(host, spec or next(iter(host.vendors()), vendors.WITHOUT_CARDS), asked)
     repository = Repository(f"{prefix}/{stacks[0].vendor}", engine.site).mirror()
     present = repository.tags()
     misfits: list[Finding] = []
@@ -55,9 +51,9 @@ def by_stack(engine: Engine, prefix: str, spec: str | None, wish: Wish) -> Choic
             if image is None:
                 continue
             published.require_own_tag(image, alias)
-            fitness = _fitness(host, image, wish)
+            fitness = _fitness(host, image, asked)
             if fitness.verdict != "refused":
-                return _examined(image, alias, wish, fitness)
+                return _examined(image, alias, asked, fitness)
             progress.say(f"{alias} does not fit this host")
             misfits += [
                 Finding(each.severity, each.rule, f"{alias}: {each.message}", each.fix) for each in fitness.findings
@@ -65,25 +61,22 @@ def by_stack(engine: Engine, prefix: str, spec: str | None, wish: Wish) -> Choic
     raise Refused.of(misfits) if misfits else _not_published(repository, present, stacks[0], platform)
 
 
-def by_reference(engine: Engine, reference: Reference, wish: Wish) -> Choice:
+def by_reference(engine: Engine, repository: Repository, tag: str, asked: PullFilter) -> RemoteImage:
     host = probe.of_engine(engine)
-    repository = Repository(reference.name, engine.site).mirror()
-    tag = reference.digest or reference.tag or ""
-    image = published.require(repository, tag, wish.platform or platforms.parse(host.platform))
+    image = published.require(repository, tag, asked.platform or platforms.parse(host.platform))
     published.require_own_tag(image, tag)
-    fitness = _fitness(host, image, wish)
+    fitness = _fitness(host, image, asked)
     if fitness.verdict == "refused":
         raise Refused.of(fitness.findings)
-    return _examined(image, tag, wish, fitness)
+    return _examined(image, tag, asked, fitness)
 
 
-def take(engine: Engine, choice: Choice) -> tuple[Image, list[str]]:
+def take(engine: Engine, choice: RemoteImage) -> tuple[Image, list[str]]:
     """The image in the engine with its report, and the tags that it has earned there."""
     image = download(engine, choice.image)
     keep(choice.report)
     # Through the candidate alias, even a verified image moves only that alias.
-    claim = choice.report | {"verdict": choice.alias} if choice.alias else choice.report
-    return image, tags.apply(engine, image, claim, "pull", alias=choice.alias is not None)
+    return image, tags.apply(engine, image, choice.via or choice.report.verdict, "pull", alias=bool(choice.via))
 
 
 def download(engine: Engine, wanted: Published) -> Image:
@@ -98,59 +91,57 @@ def download(engine: Engine, wanted: Published) -> Image:
 
 def keep(report: Report) -> None:
     """Store another host's report, unless this one has found out as much or more for itself."""
-    own = reports.stored(report["image"])
-    if own is None or (own["verdict"], report["verdict"]) == ("candidate", "verified"):
-        reports.store(report)
-    elif own["verdict"] == "failed":
-        progress.say(f"warning: this image failed its latest self-test here; see {reports.path_of(own['image'])}")
+    if report_store.keep(report, imported=True).verdict == "failed":
+        message = f"this image failed its latest self-test here; see {report_store.path_of(report.image)}"
+        progress.warn("image.failed-here", message, "Run `kiln test` on it again.")
 
 
-def _stacks(host: Host, spec: str, wish: Wish) -> list[Names]:
+def _stacks(host: Host, spec: str, asked: PullFilter) -> list[Names]:
     """What would do, best first. A site's own stack is pulled by name, with no need of its file."""
     vendor_name, _, name = spec.strip().lower().rstrip("/").partition("/")
     if vendor_name in vendors.names() and not name.endswith(".toml"):
         vendor = vendors.load(vendor_name)
         if name and name not in vendor.stacks():
-            asked = vendor.chip_named(wish.chip, "--chip") if wish.chip else None
-            return [Names(vendor_name, name, asked or host.chip(vendor_name) or vendor.default_chip)]
+            chip = vendor.chip_named(asked.chip, "--chip") if asked.chip else None
+            return [Names(vendor_name, name, chip or host.chip(vendor_name) or vendor.default_chip)]
         specs = [f"{vendor_name}/{each}" for each in ([name] if name else vendor.stacks())]
     else:
         specs = [spec]
-    first, *others = (load(each, chip=wish.chip, host_chip=lambda vendor: host.chip(vendor.name)) for each in specs)
+    first, *others = (load(each, chip=asked.chip, host_chip=lambda vendor: host.chip(vendor.name)) for each in specs)
     progress.say(f"stack: {first.id} for {first.chip} ({first.chip_origin})")
     # For a driver that the default is too new for, another stack may do; a server is no stand-in for plain torch.
     alike = [each for each in others if bool(each.settings.serve) == bool(first.settings.serve)]
     return [Names(each.vendor.name, each.slug, first.chip) for each in (first, *alike)]
 
 
-def _fitness(host: Host, image: Published, wish: Wish) -> fit.Fit:
+def _fitness(host: Host, image: Published, asked: PullFilter) -> fit.Fit:
     """An image may be meant for another machine: one with a card, or with the chip or platform that was asked for."""
-    meant = {"host.no-card", *(["image.chip"] if wish.chip else []), *(["image.platform"] if wish.platform else [])}
-    findings = fit.judge(host, fit.Needs.of_labels(image.labels, image.platform)).findings
+    meant = {"host.no-card", *(["image.chip"] if asked.chip else []), *(["image.platform"] if asked.platform else [])}
+    findings = fit.assess(host, fit.Needs.of_labels(image.labels, image.platform)).findings
     if elsewhere := next((each for each in findings if each.rule in meant), None):
         return fit.Fit([Finding("warning", elsewhere.rule, f"it cannot run here: {elsewhere.message}")])
     return fit.Fit(findings)
 
 
-def _examined(image: Published, tag: str, wish: Wish, fitness: fit.Fit) -> Choice:
+def _examined(image: Published, tag: str, asked: PullFilter, fitness: fit.Fit) -> RemoteImage:
     report = published.report_of(image)
     name = image.repository.reference(tag)
-    alias = next((verdict for verdict in reports.PASSING if tag == image.names.alias(verdict)), None)
-    if report["verdict"] == "failed":
+    alias = next((verdict for verdict in verdicts.PASSING if tag == image.names.alias(verdict)), None)
+    if report.verdict == "failed":
         raise published.failed_on_a_card(image)
-    if report["verdict"] == "candidate" and alias == "verified":
+    if report.verdict == "candidate" and alias == "verified":
         raise Refused(
             "evidence.mismatch",
             f"{name} claims `verified`, and its evidence shows only a candidate",
             "Something other than kiln moved that tag. Promote an image on a host that has the card.",
         )
-    if report["verdict"] == "candidate" and not wish.candidate:
+    if report.verdict == "candidate" and not asked.candidate:
         raise Refused(
             "pull.candidate",
             f"{name} is a candidate: its device tier has not run",
             f"Take it with --candidate, or verify it on a host that has the card: kiln promote {name}",
         )
-    return Choice(image, report, alias, fitness.findings)
+    return RemoteImage(image, report, alias, fitness.findings)
 
 
 def _not_published(repository: Repository, present: list[str], names: Names, platform: Platform) -> Unavailable:

@@ -1,11 +1,9 @@
 """From a tested image in the engine to an alias in a registry. The alias moves last, so a kill leaves it whole."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from kiln.engine.client import Engine, Image
-from kiln.engine.push import push
+from kiln.engine.base import Engine, Image
+from kiln.engine.transfer import push
 from kiln.formats.reports import Report
 from kiln.registry import cosign
 from kiln.registry.oras import Artifact, Repository
@@ -29,11 +27,11 @@ class Release:
 
 def publish(engine: Engine, name: str, prefix: str) -> Release:
     image = engine.require_image(name)
-    names = tags.Names.of(image)
+    names = image.names
     report = attestations.passing_report(engine, image, name)
     cosign.require_keys(engine.site)
     held = contents.read(engine, image)
-    tags.apply(engine, image, report, alias=False)
+    tags.apply(engine, image, report.verdict, "push", alias=False)
 
     repository = Repository(f"{prefix}/{names.vendor}", engine.site)
     uploaded = upload(engine, image, repository, names.immutable(held.digest))
@@ -66,7 +64,7 @@ def attach(image: Published, artifacts: list[Artifact]) -> None:
 
 def release(image: Published, report: Report, action: str) -> Release:
     """Move the alias that the report earns, once the registry shows a node what it needs to see."""
-    if published.report_of(image)["verdict"] == "failed":
+    if published.report_of(image).verdict == "failed":
         raise published.failed_on_a_card(image)
-    alias = image.names.alias(report["verdict"])
+    alias = image.names.alias(report.verdict)
     return Release(image, report, alias, aliases.move(image, alias, action))

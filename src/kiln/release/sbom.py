@@ -1,12 +1,10 @@
 """An image's OS and Python packages as a CycloneDX 1.6 document. The same image gives the same bytes."""
 
-from __future__ import annotations
-
 import uuid
 from typing import Any
 from urllib.parse import quote
 
-from kiln.build.plan import LABEL
+from kiln.formats.names import LABEL
 from kiln.release.contents import Contents, OsPackage, python_packages
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"

@@ -1,53 +1,20 @@
-"""A tag is a claim: which ones a verdict earns, and where each alias has been."""
+"""Tags in the engine: which ones a verdict earns, and where each alias has been."""
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
-from kiln.build.plan import LABEL
-from kiln.engine.client import Engine, Image
-from kiln.formats.reports import Report
-from kiln.util import home, platforms, progress, toml
+from kiln.engine.base import Engine, Image
+from kiln.formats import verdicts
+from kiln.formats.reports import Verdict
+from kiln.util import home, progress, toml
 from kiln.util.errors import BadInput
 from kiln.util.files import short_hash, write_atomically
 
-NAMESPACE = "kiln"
 HISTORY_FORMAT = 1
-
-
-class Names(NamedTuple):
-    """The names of one stack on one chip."""
-
-    vendor: str
-    name: str
-    chip: str
-
-    @classmethod
-    def of(cls, image: Image) -> Names:
-        return cls.of_labels(image.labels, (image.tags or [image.id])[0])
-
-    @classmethod
-    def of_labels(cls, labels: Mapping[str, str], image: str) -> Names:
-        words = [labels.get(f"{LABEL}.{key}", "") for key in cls._fields]
-        if not all(re.fullmatch(r"\w[\w.-]*", word, re.ASCII) for word in words):
-            raise BadInput("image.foreign", f"{image} was not built by kiln", "Name an image from `kiln build`.")
-        return cls(*words)
-
-    @property
-    def repository(self) -> str:
-        return f"{NAMESPACE}/{self.vendor}"
-
-    def immutable(self, digest: str) -> str:
-        return f"{self.name}-{self.chip}-{digest.removeprefix('sha256:')[:12]}"
-
-    def alias(self, verdict: str) -> str:
-        return f"{self.name}-{self.chip}" + ("" if verdict == "verified" else "-candidate")
 
 
 class Move(msgspec.Struct):
@@ -75,17 +42,17 @@ class History(msgspec.Struct):
             raise BadInput("history.invalid", f"{origin} holds no history: {error}", "Delete it.") from error
 
 
-def apply(engine: Engine, image: Image, report: Report, action: str = "build", *, alias: bool = True) -> list[str]:
-    """The immutable tag, then the alias; none unless the report is whole and passing."""
-    if report["verdict"] not in ("verified", "candidate"):
+def apply(engine: Engine, image: Image, verdict: Verdict, action: str, *, alias: bool = True) -> list[str]:
+    """The immutable tag, then the verdict's alias; none unless the verdict is a pass."""
+    if verdict not in verdicts.PASSING:
         return []
-    names = Names.of(image)
-    immutable = names.immutable(report["image"])
+    names = image.names
+    immutable = names.immutable(engine.config_digest(image))
     tags = [f"{names.repository}:{immutable}"]
-    with home.locked("aliases"):
+    with home.mutex("aliases"):
         if not ((holder := engine.image(tags[0])) and holder.id == image.id):
             engine.tag(image.id, tags[0])
-        name = f"{names.repository}:{names.alias(report['verdict'])}"
+        name = f"{names.repository}:{names.alias(verdict)}"
         if alias and _move(engine, image, name, action, immutable):
             tags.append(name)
     return tags
@@ -105,17 +72,13 @@ def _move(engine: Engine, image: Image, alias: str, action: str, immutable: str)
     if holder and holder.id == image.id:
         return True
     # An engine has one image to a tag, and what runs here must not give way to what cannot.
-    if holder and holder.platform != image.platform and holder.platform == _platform_of(engine):
-        progress.say(f"{alias} stays on its {holder.platform} image; a registry holds one for each platform")
+    if holder and holder.platform != image.platform and holder.platform == engine.platform:
+        progress.warn("tag.platform", f"{alias} stays on its {holder.platform} image; only a registry holds both")
         return False
     engine.tag(image.id, alias)
     moves = [*history(engine, alias), Move.now(action, immutable, image.id, holder.id if holder else None)]
     write_atomically(_history_path(engine, alias), msgspec.json.encode(History(moves)))
     return True
-
-
-def _platform_of(engine: Engine) -> platforms.Platform:
-    return platforms.parse(engine.api.version()["Arch"])
 
 
 def _history_path(engine: Engine, alias: str) -> Path:

@@ -1,72 +1,51 @@
 """The faults that an adopted base already has, so that the self-test can tell them from those a build adds."""
 
-from __future__ import annotations
-
 import json
+from typing import Any
 
-from kiln.build import context
-from kiln.build.plan import Plan
-from kiln.engine import container
-from kiln.engine.client import Engine, Image
-from kiln.formats import reports
-from kiln.formats.lockfile import Target
-from kiln.selftest import payload
-from kiln.util import home, progress
-from kiln.util.errors import BadInput, Refused
-from kiln.util.files import Files, write_atomically
+from kiln.engine.base import Engine, Image
+from kiln.engine.container import Container
+from kiln.formats.reports import WHOLE_RUN, Report
+from kiln.selftest import payload, runner
+from kiln.stack.schema import Settings
+from kiln.util import home, toml
+from kiln.util.errors import Refused
+from kiln.util.files import Files, fingerprint, write_atomically
 
 _FOLDER = "/opt/kiln-baseline"  # not /opt/kiln: the base may be one of kiln's own images
 
 
-def files(plan: Plan, target: Target, base: Image, engine: Engine) -> Files:
-    """What an adopted stack adds to the build context. The image tier reads every file, so its answer is kept."""
-    if not plan.stack.settings.adopt:
-        return {}
-    manifest = _manifest(plan, target)
-    key = context.fingerprint({**payload.own_files(base.platform), "manifest.json": manifest}, base.id)[:16]
+def of(engine: Engine, base: Image, image_manifest: dict[str, Any]) -> bytes:
+    """The base's report, for the image that will lie on it. The image tier reads every file, so it is cached."""
+    env = image_manifest["base"].get("env", {})
+    files: Files = {**payload.own_files(base.platform), "manifest.json": _manifest(image_manifest, env)}
+    key = fingerprint(files, base.id)[:16]
     path = home.folder("cache", "baselines") / f"{key}.json"
-    with home.locked(f"baseline-{key}", waiting_for="another kiln to test the same base"):
+    with home.mutex(f"baseline-{key}", waiting_for="another kiln to test the same base"):
         if not path.exists():
-            with progress.step("self-test the untouched base"):
-                write_atomically(path, _faults_only(_run(plan, manifest, base, engine)))
-    return {"record/baseline.json": path.read_bytes()}
+            command = ["python3", f"{_FOLDER}/kiln_selftest/__main__.py", f"--manifest={_FOLDER}/manifest.json"]
+            inside = {f"{_FOLDER}/{name}": source for name, source in (files | payload.library_files()).items()}
+            spec = Container(base.id, [*command, "--tier=image"], env=env, files=inside)
+            write_atomically(path, _without_timings(runner.execute(engine, spec, "self-test the untouched base")))
+    return path.read_bytes()
 
 
-def _manifest(plan: Plan, target: Target) -> bytes:
-    """The stack's own, less what the build will add. So a change of requirements does not test the base again."""
-    whole = plan.manifest(target, kernels=[])
-    kept = ("vendor", "python", "pins", "overlays", "provides", "overrides", "adopt")
-    stack = {key: whole["stack"][key] for key in kept} | {"env": plan.captured_env}
+def _manifest(whole: dict[str, Any], env: dict[str, str]) -> bytes:
+    """The image's own, less what the build will add. So a change of requirements does not test the base again."""
+    kept = {key: table[key] for table, key, _ in toml.places(whole["stack"], Settings, "of_base")}
+    stack = kept | {"vendor": whole["stack"]["vendor"], "env": env}
     return json.dumps(
-        {"format": whole["format"], "stack": stack, "selftest": whole["selftest"] | {"waive": {}}}
+        {"format": whole["format"], "stack": stack, "selftest": whole["selftest"] | {"waive": {}, "kernels": []}}
     ).encode()
 
 
-def _run(plan: Plan, manifest: bytes, base: Image, engine: Engine) -> reports.Report:
-    main, manifest_path = f"{_FOLDER}/kiln_selftest/__main__.py", f"{_FOLDER}/manifest.json"
-    outcome = container.capture(
-        engine,
-        container.Container(
-            base.id,
-            [plan.python, main, "--tier=image", "--json", f"--manifest={manifest_path}"],
-            env=plan.captured_env,
-            files={
-                manifest_path: manifest,
-                **{f"{_FOLDER}/{name}": path for name, path in payload.files(base.platform).items()},
-            },
-        ),
-    )
-    try:
-        return reports.parse(outcome.stdout, "its output")
-    except BadInput as error:
+def _without_timings(report: Report) -> bytes:
+    """So that the same base gives the same image."""
+    if died := report.check(WHOLE_RUN):
         raise Refused(
             "adopt.baseline",
-            f"the self-test cannot run in {plan.stack.base}: {outcome.stderr.decode(errors='replace').strip()[-500:]}",
+            f"the self-test cannot run in the adopted base: {died.detail[-500:]}",
             "Adopt an image whose `python3` has the whole standard library and a writable /tmp.",
-        ) from error
-
-
-def _faults_only(report: reports.Report) -> bytes:
-    """Timings are left out, so that the same base gives the same image."""
-    checks = [{key: value for key, value in check.items() if key != "seconds"} for check in report["checks"]]
-    return json.dumps({"format": report["format"], "verdict": report["verdict"], "checks": checks}, indent=1).encode()
+        )
+    checks = [{key: value for key, value in check.items() if key != "seconds"} for check in report.document["checks"]]
+    return json.dumps({"format": report.format, "verdict": report.verdict, "checks": checks}, indent=1).encode()

@@ -20,11 +20,11 @@ class Row(Struct):
 
     @classmethod
     def of(cls, image: str, report: Report) -> Row:
-        environment = report.get("environment", {})
-        keys = environment.get("heuristics", {})
-        patches = [row["name"] for row in environment.get("compat", []) if row["state"] == "applied"]
-        torch = environment.get("torch")
-        return cls(image, torch, report.get("sdk"), patches, keys.get("served"), keys.get("missing"), report["verdict"])
+        environment, keys = report.environment, report.environment.heuristics
+        patches = [patch.name for patch in environment.compat or [] if patch.state == "applied"]
+        return cls(
+            image, environment.torch, report.sdk, patches, keys.get("served"), keys.get("missing"), report.verdict
+        )
 
     def cells(self) -> list[str]:
         counts = ["-" if keys is None else str(len(keys)) for keys in (self.keys_served, self.keys_missing)]

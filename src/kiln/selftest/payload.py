@@ -1,7 +1,5 @@
 """The self-test as a folder of files that runs under any Python from 3.10 on, with nothing installed."""
 
-from __future__ import annotations
-
 import json
 import os
 from importlib.util import find_spec
@@ -17,7 +15,7 @@ _LIBRARIES = (
     *("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"),
     *("elftools", "exceptiongroup", "tomli", "typing_extensions"),
 )
-# pytest highlights Python and diffs; the other lexers are most of the kit's size.
+# pytest highlights Python and diffs; the other lexers are most of the payload's size.
 _LEXERS = {"__init__.py", "_mapping.py", "diff.py", "python.py", "special.py"}
 
 
@@ -30,8 +28,8 @@ def own_files(platform: Platform) -> Files:
     return {**sources, "vendors.json": json.dumps(manifests.of_vendors(platform), indent=1).encode()}
 
 
-def library_files() -> dict[str, Path]:
-    found = {}
+def library_files() -> Files:
+    found: Files = {}
     for location in map(_location, _LIBRARIES):
         paths = tree(location).values() if location.is_dir() else [location]
         for path in paths:

@@ -1,25 +1,23 @@
 """Running an image's self-test in a container that has no network, no shell and no entrypoint."""
 
-from __future__ import annotations
-
 import io
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
 from kiln.engine import container
-from kiln.engine.client import Engine, Image, emulator_fix
+from kiln.engine.base import Engine, Image, emulator_fix
 from kiln.formats import reports
-from kiln.formats.reports import Report
+from kiln.formats.reports import WHOLE_RUN, Report, TestHost
 from kiln.host import allocate, probe
-from kiln.host.allocate import Grant
+from kiln.host.allocate import Allocation
 from kiln.host.cards import Card
 from kiln.host.probe import Host
-from kiln.selftest import foreign
+from kiln.selftest import entry, report_store
 from kiln.stack import devices
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Finding, Unavailable
@@ -27,7 +25,7 @@ from kiln.util.errors import BadInput, Finding, Unavailable
 STANDARD_TIERS = ("image", "host", "device")
 _BAD_USAGE = 2
 _CARD = "device.card"
-_WHOLE = "image.selftest"  # stands for all checks when there is no report
+_LEASH = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with kiln, even one that is killed
 
 
 @dataclass(frozen=True)
@@ -58,124 +56,110 @@ class Options:
         return set(self.tiers or STANDARD_TIERS) == set(STANDARD_TIERS) and self.extras == Extras()
 
     @property
-    def wish(self) -> allocate.Wish:
+    def request(self) -> allocate.DeviceRequest:
         tiers = set(self.tiers or STANDARD_TIERS)
         use = self.use_device and bool(self.devices or tiers & {"device", "serve"})
         required = self.require_device or "serve" in tiers
-        return allocate.Wish(use, self.devices, idle_only=True, required=required, strict=self.refuse_misfit)
+        return allocate.DeviceRequest(use, self.devices, idle_only=True, required=required, strict=self.refuse_misfit)
 
 
-def judge(engine: Engine, image: Image, options: Options, name: str = "the image") -> Report:
-    """The image's report. That of a standard run is kept as the image's evidence."""
+def run(engine: Engine, image: Image, options: Options, name: str = "the image") -> Report:
+    """The image's report. That of a standard run is stored."""
     digest, host, extras = engine.config_digest(image), probe.of_engine(engine), options.extras
-    tested = foreign.of(engine, image, name, overlay=extras.overlay, python=extras.python)
+    tested = entry.of(engine, image, name, overlay=extras.overlay, python=extras.python)
     with ExitStack() as claims:
 
         def claim(card: Card) -> bool:
             return claims.enter_context(home.if_free(f"card-{host.name}-{tested.needs.vendor}-{card.id}"))
 
-        grant = allocate.decide(host, tested.needs, options.wish, image.env, extras.env, claim)
-        where = {
-            "name": host.name,
-            "cards": [card.name or card.node for card in grant.cards],
-            "ids": [card.id for card in grant.cards],
-            "driver": grant.driver,
-        }
-        remarks = [*tested.findings, *grant.findings]
-        earlier = reports.stored(digest) if options.is_standard else None
-        if options.reuse and earlier and earlier.get("host") == where and _is_best(earlier, grant, tested, host):
+        allocation = allocate.decide(host, tested.needs, options.request, image.env, extras.env, claim)
+        cards, remarks = allocation.cards, [*tested.findings, *allocation.findings]
+        where = TestHost(
+            host.name, [card.name or card.node for card in cards], [card.id for card in cards], allocation.driver
+        )
+        earlier = report_store.find(digest) if options.is_standard and options.reuse else None
+        if earlier and earlier.host == where and _is_best(earlier, allocation, tested, host):
             progress.say("self-test: this image has passed on this host already")
-            return earlier | {"remarks": msgspec.to_builtins(remarks)}
-        on_cards = f" on card {', '.join(map(str, grant.cards))}" if grant.cards else ""
-        with progress.step(f"self-test{on_cards}") as on_line:
-            report = _run(engine, _container(image, tested, grant, options), on_line)
+            return earlier.updated(remarks=remarks)
+        title = f"self-test on card {', '.join(map(str, cards))}" if cards else "self-test"
+        report = execute(engine, _container(image, tested, allocation, options), title)
 
     if image.platform.name != host.platform:
         report = _as_emulated(report, image.platform.name)
-    unseen = _unseen_card(report, grant)
-    if unseen and options.require_device:
-        raise Unavailable(unseen.rule, unseen.message, unseen.fix)
-    report |= {
-        "image": digest,
-        "platform": image.platform.name,
-        "vendor": tested.needs.vendor,
-        "sdk": tested.needs.sdk,
-        "host": where,
-        "remarks": msgspec.to_builtins([*remarks, *filter(None, [unseen])]),
-    }
-    # That no card was free today takes nothing from what a card has shown.
-    outranked = earlier and (earlier["verdict"], report["verdict"]) == ("verified", "candidate")
-    if options.is_standard and not outranked:
-        reports.store(report)
+    if unseen := _unseen_card(report, allocation):
+        if options.require_device:
+            raise Unavailable(unseen.rule, unseen.message, unseen.fix)
+        remarks.append(unseen)
+    about = {"platform": image.platform.name, "vendor": tested.needs.vendor, "sdk": tested.needs.sdk}
+    report = report.updated(image=digest, **about, host=where, remarks=remarks)
+    if options.is_standard:
+        report_store.keep(report)
     return report
 
 
-def _is_best(earlier: Report, grant: Grant, tested: foreign.Subject, host: Host) -> bool:
-    """Another run could not end better."""
-    if earlier["verdict"] != "candidate":
-        return bool(earlier["verdict"] == "verified")
-    return not grant.cards and (devices.load(tested.needs.vendor) is not None or tested.needs.platform != host.platform)
-
-
-def _as_emulated(report: Report, platform: str) -> Report:
-    """The self-test takes the CPU that it finds for the device, and cannot know that it is QEMU's."""
-    if any(check["id"] == _WHOLE and "exec format error" in check["detail"] for check in report["checks"]):
-        raise Unavailable("platform.emulator", f"this host cannot run {platform} programs", emulator_fix(platform))
-    if report["verdict"] != "verified":
-        return report
-    absent = {"outcome": "not-run", "detail": f"{platform} was emulated; `kiln promote` on such a host verifies it"}
-    checks = [check | absent if check["id"] == _CARD else check for check in report["checks"]]
-    return report | {"verdict": "candidate", "checks": checks}
-
-
-def _container(image: Image, tested: foreign.Subject, grant: Grant, options: Options) -> container.Container:
-    extras = options.extras
-    return container.Container(
-        image.id,
-        [*tested.command, "--json", *(f"--tier={tier}" for tier in options.tiers), *extras.arguments],
-        env={**extras.env, **grant.env},
-        workdir=extras.workdir,
-        files={**tested.files, **extras.files},
-        host_config=grant.with_binds(extras.binds),
-    )
-
-
-def _unseen_card(report: Report, grant: Grant) -> Finding | None:
-    check = next((each for each in report["checks"] if each["id"] == _CARD), None)
-    if not grant.cards or check is None or check["outcome"] != "not-run":
-        return None
-    message = f"the container was given card {grant.cards[0]}, yet {check['detail']}"
-    return Finding("warning", "host.card-unusable", message, "See `kiln doctor`, and `kiln run --dry-run IMAGE`.")
-
-
-def _run(engine: Engine, spec: container.Container, on_line: Callable[[str], None]) -> Report:
+def execute(engine: Engine, spec: container.Container, title: str) -> Report:
+    """Start a self-test, and read its report. One that gives none has failed."""
     stdout, last_lines = io.BytesIO(), deque[str](maxlen=20)
+    spec = replace(spec, command=[*spec.command, "--json"], env={**spec.env, **_LEASH}, leashed=True)
 
     def on_stderr(data: bytes) -> None:
-        for line in data.decode(errors="replace").splitlines():
-            if line.strip():
-                last_lines.append(line)
-                on_line(line)
+        for line in filter(str.strip, data.decode(errors="replace").splitlines()):
+            last_lines.append(line)
+            show(line)
 
-    status = container.run(engine, spec, stdout.write, on_stderr)
-    document = _after_banners(stdout.getvalue())
+    with progress.step(title) as show:
+        status = container.run(engine, spec, stdout.write, on_stderr)
+    output = stdout.getvalue()
+    document = output[output.rfind(b"\n{") + 1 :]  # an image's start-up hooks may print before the self-test does
     if status == _BAD_USAGE:
         with suppress(msgspec.MsgspecError, KeyError):
             raise BadInput.of(msgspec.json.decode(document, type=dict[str, list[Finding]])["findings"])
     try:
         report = reports.parse(document, "its output")
     except BadInput as error:
-        return _failed(f"the self-test ended with status {status}, and {error}\n" + "\n".join(last_lines))
-    if status and report["verdict"] != "failed":
-        return _failed(f"the self-test reported `{report['verdict']}` and then ended with status {status}")
+        return Report.of_failure("\n".join([f"the self-test ended with status {status}, and {error}", *last_lines]))
+    if status and report.verdict != "failed":
+        return Report.of_failure(f"the self-test reported `{report.verdict}` and then ended with status {status}")
     return report
 
 
-def _after_banners(output: bytes) -> bytes:
-    """An image's start-up hooks may print before the self-test does."""
-    return output[output.rfind(b"\n{") + 1 :]
+def _is_best(earlier: Report, allocation: Allocation, tested: entry.ImageUnderTest, host: Host) -> bool:
+    """Another run could not end better."""
+    if earlier.verdict != "candidate":
+        return earlier.verdict == "verified"
+    return not allocation.cards and (
+        devices.load(tested.needs.vendor) is not None or tested.needs.platform != host.platform
+    )
 
 
-def _failed(detail: str) -> Report:
-    check = {"id": _WHOLE, "tier": "image", "outcome": "failed", "detail": detail, "seconds": 0.0}
-    return {"format": reports.FORMAT, "verdict": "failed", "checks": [check]}
+def _as_emulated(report: Report, platform: str) -> Report:
+    """The self-test takes the CPU that it finds for the device, and cannot know that it is QEMU's."""
+    if (died := report.check(WHOLE_RUN)) and "exec format error" in died.detail:
+        raise Unavailable("platform.emulator", f"this host cannot run {platform} programs", emulator_fix(platform))
+    if report.verdict != "verified":
+        return report
+    absent = {"outcome": "not-run", "detail": f"{platform} was emulated; `kiln promote` on such a host verifies it"}
+    checks = [check | absent if check["id"] == _CARD else check for check in report.document["checks"]]
+    return report.updated(verdict="candidate", checks=checks)
+
+
+def _container(
+    image: Image, tested: entry.ImageUnderTest, allocation: Allocation, options: Options
+) -> container.Container:
+    extras = options.extras
+    return container.Container(
+        image.id,
+        [*tested.command, *(f"--tier={tier}" for tier in options.tiers), *extras.arguments],
+        env={**extras.env, **allocation.env},
+        workdir=extras.workdir,
+        files={**tested.files, **extras.files},
+        host_config=allocation.with_binds(extras.binds),
+    )
+
+
+def _unseen_card(report: Report, allocation: Allocation) -> Finding | None:
+    check = report.check(_CARD)
+    if not allocation.cards or check is None or check.outcome != "not-run":
+        return None
+    message = f"the container was given card {allocation.cards[0]}, yet {check.detail}"
+    return Finding("warning", "host.card-unusable", message, "See `kiln doctor`, and `kiln run --dry-run IMAGE`.")

@@ -1,7 +1,5 @@
 """apt archives at this site. Mirrors, passwords and authorities reach a build only as secrets."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

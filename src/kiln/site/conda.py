@@ -4,8 +4,6 @@ python -m kiln.site.conda install PREFIX CACHE SPEC...    installs for this host
 python -m kiln.site.conda solve SUBDIR CACHE SPEC...      prints the records that another host would install
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os

@@ -1,22 +1,24 @@
-"""The site's business: where bytes come from. Stacks and locks say only what they are."""
+"""kiln.toml, loaded. It says where files come from; stacks and locks say only what they are."""
 
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kiln.formats.references import Reference
+from kiln.site import pip_config
+from kiln.site.pip_config import PythonIndexes
 from kiln.site.schema import FORMAT, SiteFile
-from kiln.util import toml
+from kiln.site.urls import local_path, to_url
+from kiln.util import home, toml
 from kiln.util.errors import BadInput
 
 if TYPE_CHECKING:
     import requests
-
-    from kiln.site.pip_config import PythonIndexes
 
 
 @dataclass
@@ -31,6 +33,9 @@ class Site:
         if path is None:
             return cls(offline=offline)
         data = toml.read_toml(path)
+        if "extends" in data:
+            message = f"{path} is a stack, under the name that kiln reads its site settings from"
+            raise BadInput("site.is-stack", message, "Give the stack another name, such as your service's.")
         toml.require_format(data, FORMAT, path)
         return cls(toml.convert(data, SiteFile, path), path, offline)
 
@@ -41,8 +46,6 @@ class Site:
 
     def location(self, value: str) -> str:
         """A URL from the file, with ${VARIABLES} filled in, or a folder as a file URL."""
-        from kiln.site.urls import to_url
-
         return to_url(value, self.path.parent if self.path else Path.cwd(), self.file_name)
 
     def mirrored(self, image: str) -> str:
@@ -50,30 +53,41 @@ class Site:
         full = str(Reference.parse(image))
         for prefix in sorted(self.settings.images, key=len, reverse=True):
             stem = prefix.rstrip("/")
-            if full.startswith(stem) and full[len(stem) : len(stem) + 1] in "/:@":
+            # After a bare host, a colon starts a port, which makes it another registry.
+            if full.startswith(stem) and full[len(stem) : len(stem) + 1] in ("/:@" if "/" in stem else "/"):
                 return self.settings.images[prefix].rstrip("/") + full[len(stem) :]
         return full
 
     def is_insecure(self, registry: str) -> bool:
         return registry in self.settings.insecure_registries
 
+    def allows_http(self, registry: str) -> bool:
+        """As with Docker, a registry on this machine need not be listed."""
+        return self.is_insecure(registry) or bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", registry))
+
+    def local_path(self, value: str) -> Path:
+        return local_path(self.location(value)) or Path(value)
+
     @cached_property
     def python(self) -> PythonIndexes:
-        from kiln.site import pip_config
-
-        return pip_config.discover(self)
+        own = self.settings.indexes.get("public")
+        return pip_config.discover(self.location(own) if own else None, [*map(self.location, self.settings.wheels)])
 
     @cached_property
     def ca_bundle(self) -> Path:
-        from kiln.site import http
+        own = self.local_path(self.settings.ca_bundle) if self.settings.ca_bundle else None
+        if own and not (own.is_file() and b"BEGIN CERTIFICATE" in own.read_bytes()):
+            message = f"{self.file_name}: ca_bundle is not a file of PEM certificates"
+            raise BadInput("site.ca-bundle", message, "Name the file that holds your site's CA.")
+        from kiln.site import http  # slow to import
 
-        return http.ca_bundle(self)
+        return http.ca_bundle(own, self.python.cert)
 
     @cached_property
     def session(self) -> requests.Session:
         from kiln.site import http
 
-        return http.session(self)
+        return http.Session(self.python, self.ca_bundle, offline=self.offline)
 
 
 def _find_file() -> Path | None:
@@ -81,6 +95,6 @@ def _find_file() -> Path | None:
         if not os.path.exists(named):
             raise BadInput("site.missing", f"KILN_CONFIG names {named}, which does not exist", "Correct or unset it.")
         return Path(named).absolute()
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    config = home.user_folder("XDG_CONFIG_HOME", ".config")
     candidates = (Path.cwd() / "kiln.toml", config / "kiln" / "kiln.toml")
-    return next((path for path in candidates if path.is_file()), None)
+    return next((path for path in candidates if os.path.isfile(path)), None)

@@ -3,22 +3,17 @@
 Only index and transport settings are inherited. Constraints and overrides could move a pin.
 """
 
-from __future__ import annotations
-
 import configparser
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kiln.site.urls import to_url
-from kiln.util import toml
+from kiln.util import home, toml
 from kiln.util.errors import BadInput
 from kiln.util.files import read_text
-
-if TYPE_CHECKING:
-    from kiln.site.config import Site
 
 
 @dataclass(frozen=True)
@@ -34,19 +29,18 @@ class PythonIndexes:
     merge_indexes: bool
 
 
-def discover(site: Site) -> PythonIndexes:
+def discover(own: str | None, wheel_folders: list[str]) -> PythonIndexes:
+    """`own` is the index that kiln.toml names, if any."""
     pip, uv = _pip_settings(), _uv_settings()
 
     def urls(key: str) -> list[str]:
         words = [*uv.get(key, []), *pip.get(key, "").split()]
         return list(dict.fromkeys(to_url(word, Path.cwd(), f"the {key} setting") for word in words))
 
-    own = site.settings.indexes.get("public")
-    default = site.location(own) if own else next(iter(urls("index-url")), None)
     return PythonIndexes(
-        default=default,
+        default=own or next(iter(urls("index-url")), None),
         extras=[] if own else urls("extra-index-url"),
-        find_links=[*map(site.location, site.settings.wheels), *urls("find-links")],
+        find_links=[*wheel_folders, *urls("find-links")],
         trusted_hosts=[*uv.get("trusted-host", []), *pip.get("trusted-host", "").split()],
         proxy=pip.get("proxy"),
         cert=pip.get("cert"),
@@ -57,7 +51,7 @@ def discover(site: Site) -> PythonIndexes:
 
 def _config_folders() -> tuple[list[Path], Path]:
     system = [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-    return system, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return system, home.user_folder("XDG_CONFIG_HOME", ".config")
 
 
 def _pip_settings() -> dict[str, str]:
@@ -66,12 +60,12 @@ def _pip_settings() -> dict[str, str]:
     named = os.environ.get("PIP_CONFIG_FILE")
     files = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
     if not (named and os.path.exists(named)):
-        files += [Path.home() / ".pip/pip.conf", user / "pip/pip.conf"]
+        files += [Path(os.path.expanduser("~/.pip/pip.conf")), user / "pip/pip.conf"]
     files += [Path(sys.prefix, "pip.conf"), *([Path(named)] if named else [])]
 
     parser = configparser.RawConfigParser(strict=False)
     for path in files if named != os.devnull else []:
-        if path.is_file():
+        if os.path.isfile(path):
             try:
                 parser.read_string(read_text(path))
             except configparser.Error as error:
@@ -117,5 +111,5 @@ def _uv_tables() -> list[dict[str, Any]]:
     files = [Path("uv.toml"), *(folder / "uv/uv.toml" for folder in (user, *system, Path("/etc")))]
     if named := os.environ.get("UV_CONFIG_FILE"):
         files = [Path(named)]
-    tables = [toml.read_toml(path) for path in files if path.is_file()]
+    tables = [toml.read_toml(path) for path in files if os.path.isfile(path)]
     return [part for table in tables for part in (table.get("pip", {}), table)]

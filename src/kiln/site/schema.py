@@ -1,24 +1,27 @@
-"""The keys of kiln.toml. docs/site.md describes them."""
+"""The keys of kiln.toml."""
 
-from __future__ import annotations
+from typing import Annotated
 
-from kiln.util.toml import Table
+from kiln.util.toml import Table, key
 
 FORMAT = 1
 
 
 class SiteFile(Table):
-    format: int = FORMAT
-    ca_bundle: str | None = None
-    wheels: list[str] = []
-    conda_forge: str | None = None
-    insecure_registries: list[str] = []
-    registry: str | None = None  # where `kiln push`, `pull` and `promote` go
-    signing_key: str | None = None
-    verify_key: str | None = None
-    images: dict[str, str] = {}
-    indexes: dict[str, str] = {}
-    apt: dict[str, str] = {}
+    """Where a site gets packages and images, and where it sends them. Paths are relative to the file."""
+
+    format: Annotated[int, key("The file's format.")] = FORMAT
+    vendors: Annotated[list[str], key("Folders of more vendors, each as FOLDER/VENDOR/vendor.toml.")] = []
+    ca_bundle: Annotated[str | None, key("PEM certificates to trust besides the host's.")] = None
+    wheels: Annotated[list[str], key("Folders that are searched for a locked wheel before any index.")] = []
+    conda_forge: Annotated[str | None, key("A mirror or folder of conda-forge, for helper programs.")] = None
+    insecure_registries: Annotated[list[str], key("Registries to reach without verified TLS.")] = []
+    registry: Annotated[str | None, key("host[:port][/path] for `kiln push`, `pull` and `promote`.")] = None
+    signing_key: Annotated[str | None, key("The cosign key that signs what is pushed.")] = None
+    verify_key: Annotated[str | None, key("The cosign public key that pulled images must be signed with.")] = None
+    images: Annotated[dict[str, str], key("Image prefix to its mirror. The longest prefix wins.")] = {}
+    indexes: Annotated[dict[str, str], key("Logical index to the URL of a simple index, or a folder of wheels.")] = {}
+    apt: Annotated[dict[str, str], key("apt archive (the last part of its path, or a URL prefix) to its mirror.")] = {}
 
     def __post_init__(self) -> None:
         for name in (*self.images, *self.images.values(), *self.insecure_registries, self.registry or ""):

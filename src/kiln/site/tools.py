@@ -1,7 +1,5 @@
 """Helper programs: the host's own where it has them, else a pinned private copy from conda-forge."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -58,7 +56,7 @@ def private_prefix(name: str, site: Site) -> Path:
     marker = prefix / ".complete"
     if marker.exists():
         return prefix
-    with home.locked(f"tool-{name}", waiting_for=f"another kiln to install {name}"):
+    with home.mutex(f"tool-{name}", waiting_for=f"another kiln to install {name}"):
         if not marker.exists():
             shutil.rmtree(prefix, ignore_errors=True)
             with progress.step(f"install {name} under {prefix.parent}"):

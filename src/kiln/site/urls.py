@@ -1,7 +1,5 @@
 """Sources are URLs or folders; inside kiln both are URLs."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path
@@ -20,8 +18,23 @@ def to_url(value: str, relative_to: Path, origin: str) -> str:
 
     expanded = re.sub(r"\$\{(\w+)\}", variable, value.strip())
     if re.match(r"(https?|file)://", expanded):
-        return expanded
-    return (relative_to / Path(expanded).expanduser()).resolve().as_uri()
+        return _readable(expanded, origin)
+    return (relative_to / os.path.expanduser(expanded)).resolve().as_uri()
+
+
+def _readable(url: str, origin: str) -> str:
+    """The URL with its login percent-encoded. One that cannot be read is not repeated: it may hold a password."""
+    try:
+        parts = urlsplit(url)
+        parts.port  # noqa: B018  # raises if a password has ended the host early
+    except ValueError:
+        raise BadInput(
+            "site.url",
+            f"{origin} has a URL that cannot be read; the usual cause is one of / ? # [ ] in its password",
+            "Percent-encode the password (/ is %2F), or write ${NAME} in its place and export that variable.",
+        ) from None
+    login, at, host = parts.netloc.rpartition("@")
+    return parts._replace(netloc=quote(login, safe=":%") + at + host).geturl() if at else url
 
 
 def local_path(url: str) -> Path | None:

@@ -1,7 +1,5 @@
 """The Debian releases that can stand in for a stack's `base` where no registry answers."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from kiln.util import resources, toml

@@ -1,7 +1,6 @@
 """From the name of a stack to its files: the stack, each parent in turn, and the vendor's defaults."""
 
-from __future__ import annotations
-
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,14 +18,8 @@ MAX_DEPTH = 16
 class Link:
     path: Path
     data: dict[str, Any]  # checked and normalised; holds only the keys that the file sets
-
-    @property
-    def shipped(self) -> bool:
-        return self.path.is_relative_to(resources.IMAGES)
-
-    @property
-    def is_defaults(self) -> bool:
-        return self.shipped and self.path.stem in ("common", "vendor")
+    shipped: bool  # it is kiln's or a vendor's, not the user's
+    is_defaults: bool
 
 
 def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
@@ -39,12 +32,13 @@ def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
         links.append(link)
         if "extends" in link.data:
             path = locate(link.data["extends"], path.parent, f"{path}: `extends`: ")
-        elif link.shipped:
-            vendor = vendors.load(path.parent.name)
+        elif owner := vendors.owner_of(path):
+            vendor = vendors.load(owner)
+            _refuse_two_vendors(links, owner)
             common = resources.IMAGES / "common.toml"
             links += [
-                _link(vendor.folder / "vendor.toml", vendor.defaults),
-                _link(common, toml.read_toml(common)),
+                _link(vendor.folder / "vendor.toml", vendor.defaults, is_defaults=True),
+                _link(common, toml.read_toml(common), is_defaults=True),
             ]
             return vendor, links[::-1]
         else:
@@ -55,14 +49,9 @@ def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
             )
 
 
-def names_a_stack(word: str) -> bool:
-    """For commands that take an image in the same place."""
-    return word.endswith(".toml") or (word.lower().partition("/")[0] in vendors.names() and ":" not in word)
-
-
 def locate(spec: str, folder: Path, where: str) -> Path:
     vendor_name, _, name = spec.strip().lower().rstrip("/").partition("/")
-    path = folder / Path(spec).expanduser()
+    path = folder / os.path.expanduser(spec)
     if vendor_name in vendors.names() and not name.endswith(".toml"):
         vendor = vendors.load(vendor_name)
         if found := vendor.stacks().get(name or vendor.default_stack):
@@ -73,7 +62,7 @@ def locate(spec: str, folder: Path, where: str) -> Path:
         return path.resolve()
     if spec.lower().endswith(".toml"):
         raise BadInput("stack.unknown", f"{where}there is no file {path}", "Check the path.")
-    choices = list(vendors.shipped_stacks()) if name else vendors.names()
+    choices = list(vendors.all_stacks()) if name else vendors.names()
     raise BadInput(
         "stack.unknown",
         f"{where}`{spec}` is not a vendor, a shipped stack or a file",
@@ -81,10 +70,19 @@ def locate(spec: str, folder: Path, where: str) -> Path:
     )
 
 
-def _link(path: Path, data: dict[str, Any]) -> Link:
+def _link(path: Path, data: dict[str, Any], *, is_defaults: bool = False) -> Link:
     toml.require_format(data, FORMAT, path)
     toml.convert(data, StackFile, path)
-    return Link(path, normalised(data, path))
+    return Link(path, normalised(data, path), is_defaults or vendors.owner_of(path) is not None, is_defaults)
+
+
+def _refuse_two_vendors(links: list[Link], vendor: str) -> None:
+    if stray := next((link for link in links if vendors.owner_of(link.path) not in (None, vendor)), None):
+        raise BadInput(
+            "stack.extends",
+            f"{stray.path} lies in one vendor's folder, and extends a stack of another, {vendor}",
+            "Leave out `extends`, and give it a `base`, `python` and pins of its own.",
+        )
 
 
 def _refuse_endless(path: Path, children: list[Path]) -> None:

@@ -1,9 +1,8 @@
-"""The keys of images/<vendor>/devices.toml. A vendor without that file needs no card. See docs/hosts.md."""
-
-from __future__ import annotations
+"""The keys of a vendor's devices.toml. A vendor without that file needs no card."""
 
 import re
 from functools import cache
+from pathlib import Path
 from typing import Literal
 
 from kiln.stack import vendor as vendors
@@ -102,16 +101,23 @@ class Devices(Table):
     image: ImageClues = ImageClues()
 
 
-@cache
 def load(vendor: str) -> Devices | None:
-    if vendor not in vendors.names():
-        return None
-    path = vendors.load(vendor).folder / "devices.toml"
+    folder = vendors.folders().get(vendor)
+    return _read(folder / "devices.toml") if folder else None
+
+
+@cache
+def _read(path: Path) -> Devices | None:
     return toml.convert(toml.read_toml(path), Devices, path) if path.exists() else None
 
 
 def by_vendor() -> dict[str, Devices]:
     return {name: data for name in vendors.names() if (data := load(name))}
+
+
+def by_clue_order() -> dict[str, Devices]:
+    """Plugins first: beside one, another vendor's torch is a fault to be found, not what the image is for."""
+    return dict(sorted(by_vendor().items(), key=lambda pair: not any(clue.package for clue in pair[1].image.vendor)))
 
 
 def chip_of(vendor: Vendor, data: Devices, *words: str | None) -> str | None:

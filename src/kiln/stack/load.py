@@ -1,20 +1,20 @@
 """Merging a chain of stack files into one stack, for one chip and one platform."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
+
 from kiln.stack import bootstrap, chain
 from kiln.stack.chain import Link
-from kiln.stack.schema import Settings, Stack
+from kiln.stack.model import Stack
+from kiln.stack.schema import Settings
 from kiln.stack.vendor import Vendor
 from kiln.util import platforms, toml
 from kiln.util.errors import BadInput
 from kiln.util.platforms import Platform
 
-# Lists add to the parent's, except these, which mean something only as a whole.
-_REPLACED = {"command"}
+_REPLACED = {path[-1] for path in toml.marked(Settings, "replaces")}
 
 
 def load(
@@ -47,6 +47,8 @@ def load(
     settings = toml.convert(merged, Settings, own.path)
     if settings.base is None or settings.python is None:
         raise BadInput("stack.incomplete", f"{own.path}: `base` and `python` must be set", "Add them.")
+    if "{sdk}" in settings.base and settings.sdk is None:
+        raise BadInput("stack.incomplete", f"{own.path}: `base` has {{sdk}}, and no `sdk` is set", 'Add sdk = "...".')
     env = _texts(settings.env)
     return Stack(
         path=own.path,
@@ -73,8 +75,17 @@ def load(
         requirements={layer: list(dict.fromkeys(lines)) for layer, lines in requirements.items()},
         sdk_env={name: value for name, value in env.items() if name in sdk_variables},
         user_env={name: value for name, value in env.items() if name not in sdk_variables},
-        settings=settings,
+        settings=_without_unmet_markers(settings, links, platform.markers(settings.python)),
     )
+
+
+def _without_unmet_markers(settings: Settings, links: list[Link], environment: dict[str, str]) -> Settings:
+    """A local project's line may carry a marker, which only now can be evaluated."""
+    tables = [table for link in links for table in (link.data, *link.data.get("when", []))]
+    marked = [pair for table in tables for pair in table["marked_projects"]]
+    met = [path for path, marker in marked if marker.evaluate(environment)]
+    unmet = {path for path, _ in marked} - set(met)
+    return msgspec.structs.replace(settings, projects=[path for path in settings.projects if path not in unmet])
 
 
 def merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,12 @@
-"""Requirement lines, from a stack's list or from a requirements.txt as pip would read it."""
-
-from __future__ import annotations
+"""Requirement lines, from a stack's list or from a requirements.txt."""
 
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
 from kiln.util import toml
@@ -47,6 +47,11 @@ class Listed:
     constraints: list[str] = field(default_factory=list)
     projects: list[str] = field(default_factory=list)
     wheels: list[str] = field(default_factory=list)
+    marked_projects: list[tuple[str, Marker]] = field(default_factory=list)
+    _read: set[tuple[Path, bool]] = field(default_factory=set)
+
+    def by_key(self) -> dict[str, list[Any]]:
+        return {key: entries for key, entries in vars(self).items() if not key.startswith("_")}
 
     def add_file(self, path: Path, *, constraints: bool = False, depth: int = 0) -> None:
         if depth > MAX_NESTING:
@@ -55,6 +60,8 @@ class Listed:
                 f"{path} includes itself, or files nest more than {MAX_NESTING} deep",
                 "Remove the -r line that closes the loop.",
             )
+        if (path, constraints) in self._read:
+            return
         pending = ""
         for number, physical in enumerate([*read_text(path).split("\n"), ""], start=1):
             line = re.sub(r"(^|\s)#.*", "", physical)
@@ -64,6 +71,7 @@ class Listed:
             line, pending = re.sub(r"\s--hash[= ]\S+", "", pending + line).strip(), ""
             if line:
                 self.add(line, path.parent, f"{path}, line {number}", constraints=constraints, depth=depth)
+        self._read.add((path, constraints))
 
     def add(self, line: str, folder: Path, where: str, *, constraints: bool = False, depth: int = 0) -> None:
         line = line.strip()
@@ -90,16 +98,19 @@ class Listed:
             )
 
     def _add_path(self, line: str, folder: Path, where: str) -> None:
-        entry, bracket, extras = line.partition("[") if line.endswith("]") else (line, "", "")
-        path = _existing(entry, folder, where)
+        location, semicolon, marker = (part.strip() for part in line.partition(";"))
+        entry, bracket, extras = location.partition("[") if location.endswith("]") else (location, "", "")
+        path, condition = _existing(entry, folder, where), f" ; {marker}" if semicolon else ""
         if path.suffix == ".whl":
             name, version, *_ = [*path.stem.split("-"), ""]
-            self.requirements.append(str(parse(f"{name}{bracket}{extras}=={version}", where)))
+            self.requirements.append(str(parse(f"{name}{bracket}{extras}=={version}{condition}", where)))
             self.wheels.append(str(path.parent))
-        else:
-            self.projects.append(str(path))
-            if extras:
-                self.requirements.append(str(parse(f"{_project_name(path, where)}[{extras}", where)))
+            return
+        self.projects.append(str(path))
+        if applies := parse(f"project{condition}", where).marker:
+            self.marked_projects.append((str(path), applies))
+        if extras:
+            self.requirements.append(str(parse(f"{_project_name(path, where)}[{extras}{condition}", where)))
 
 
 def _is_path(line: str) -> bool:

@@ -3,8 +3,6 @@
 See docs/rules.md.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase

@@ -1,37 +1,44 @@
 """What can be known before a build: known good, unlisted (a warning) or known bad (an error). See docs/rules.md."""
 
-from __future__ import annotations
-
-import difflib
+import re
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from kiln.stack.load import load
+from kiln.stack.model import Stack
 from kiln.stack.rule_schema import Subjects
-from kiln.stack.ruleset import Judge
-from kiln.stack.schema import CHECK_PREFIXES, Stack
+from kiln.stack.ruleset import RuleSet
+from kiln.stack.schema import CHECK_PREFIXES
 from kiln.stack.vendor import Vendor
-from kiln.util.errors import Finding
+from kiln.util.errors import Finding, Refused, did_you_mean, has_errors
 
-_COHERENCE_RULES = ("stack.chip", "stack.platform", "stack.python")
+_COHERENCE_RULES = ("stack.chip", "stack.platform", "stack.python", "stack.name", "stack.secret")
 
 
 def check(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
     """The stack's findings. With a lock's `resolved` versions, the rules see unpinned packages too."""
-    book = Judge.of(stack.vendor, stack.settings.rules)
+    book = RuleSet.of(stack.vendor, stack.settings.rules)
     findings = book.findings(_subjects(stack, resolved))
     if stack.settings.adopt:
         # What the pins alone do not break came with the base, where nothing can be moved.
         binding = {each.rule for each in book.findings(_subjects(stack, {}))} | {r.id for r in stack.settings.rules}
         findings = [each if each.rule in binding else replace(each, severity="warning") for each in findings]
-    findings = [*_coherence(stack), *findings, *_idle_waivers(stack, book)]
+    findings = [*_coherence(stack), *_name(stack), *_secrets(stack), *findings, *_idle_waivers(stack, book)]
     return [_waived(finding, stack.settings.waive) for finding in findings]
 
 
-def judge(vendor: Vendor, subjects: Subjects) -> list[Finding]:
+def require_valid(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
+    """The stack's warnings and notes. An error ends the run here."""
+    findings = check(stack, resolved)
+    if has_errors(findings):
+        raise Refused.of(findings)
+    return findings
+
+
+def apply(vendor: Vendor, subjects: Subjects) -> list[Finding]:
     """Apply a vendor's rules to what an image has installed."""
-    return Judge.of(vendor).findings(subjects)
+    return RuleSet.of(vendor).findings(subjects)
 
 
 def _subjects(stack: Stack, resolved: Mapping[str, str]) -> dict[str, str]:
@@ -76,12 +83,33 @@ def _coherence(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _idle_waivers(stack: Stack, book: Judge) -> Iterator[Finding]:
+def _name(stack: Stack) -> Iterator[Finding]:
+    if stack.shipped:
+        return
+    fix = 'Give it another with name = "...".'
+    if stack.slug in stack.vendor.stacks():
+        message = f"{stack.path.name} has the name of the shipped stack {stack.id}, and takes over its tags"
+        yield Finding("warning", "stack.name", message, fix)
+    if re.search("[/:@]", stack.name):
+        message = f"`name` is only the start of a tag, so `{stack.name}` becomes `{stack.slug}`"
+        yield Finding("warning", "stack.name", message, fix)
+    if stack.path.name == "kiln.toml":
+        message = "kiln.toml is the name of the site file: kiln would read this stack as one, if run in its folder"
+        yield Finding("warning", "stack.name", message, "Rename the file.")
+
+
+def _secrets(stack: Stack) -> Iterator[Finding]:
+    for name, value in (stack.sdk_env | stack.user_env).items():
+        if re.search(r"://[^\s/:@]*:\S+@(?!sha256:)", value):
+            message = f"`env.{name}` holds a URL with a password, which anyone who has the image can read"
+            yield Finding("warning", "stack.secret", message, f"Pass it when the image runs: -e {name}.")
+
+
+def _idle_waivers(stack: Stack, book: RuleSet) -> Iterator[Finding]:
     ids = sorted({*book.ids, *_COHERENCE_RULES})
     for waived in stack.settings.waive:
         if waived not in ids and not waived.startswith(CHECK_PREFIXES):
-            close = difflib.get_close_matches(waived, ids, n=1)
-            fix = f"Did you mean `{close[0]}`?" if close else "Remove it."
+            fix = did_you_mean(waived, ids) or "Remove it."
             yield Finding("warning", "stack.waiver", f"`{waived}` is waived, and no rule has that id", fix)
 
 

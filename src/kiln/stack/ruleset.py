@@ -14,17 +14,17 @@ from kiln.util.errors import Finding
 
 
 @dataclass(frozen=True)
-class Judge:
+class RuleSet:
     vendor: str
     known: list[KnownSet]
     pairings: list[Pairing]
     rules: list[Rule]
 
     @classmethod
-    def of(cls, vendor: Vendor, own_rules: Sequence[Rule] = ()) -> Judge:
+    def of(cls, vendor: Vendor, own_rules: Sequence[Rule] = ()) -> RuleSet:
         """The vendor's book, then the one that all vendors share. Ids in both get the vendor's name in front."""
         paths = (vendor.folder / "rules.toml", resources.IMAGES / "rules.toml")
-        books = [toml.convert(toml.read_toml(path), RuleBook, path) for path in paths]
+        books = [toml.convert(toml.read_toml(path), RuleBook, path) for path in paths if path.exists()]
         return cls(
             vendor.name,
             [known for book in books for known in book.known],

@@ -1,19 +1,18 @@
-"""The keys of a stack file, and the stack that a chain of such files adds up to. See docs/stacks.md."""
+"""The keys of a stack file. What else kiln does with a key is said here too, by its traits:
 
-from __future__ import annotations
+path      its values are paths on the host: checked, made absolute, and kept out of the image's manifest
+packages  its names are those of packages, and are put in their standard form
+replaces  the list replaces the parent's, where others add to it
+lock      a change makes the lock stale; the value is its name among the lock's `inputs`
+of_base   it describes an adopted base as well as the finished image
+of_vendor it holds for any image of the vendor, kiln's or not
+"""
 
-import re
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from kiln.stack.bootstrap import Bootstrap
 from kiln.stack.rule_schema import Rule
 from kiln.stack.serve import Serve
-from kiln.stack.vendor import Vendor
-from kiln.util.files import short_hash
-from kiln.util.platforms import Platform
-from kiln.util.toml import Table
+from kiln.util.toml import Table, key
 
 FORMAT = 1
 PUBLIC = "public"  # the logical index of everything that is not bound elsewhere
@@ -22,123 +21,80 @@ PACKAGE_CHECKS = ("image.records", "image.ownership", "image.requirements")  # m
 DTYPES = ("float32", "float16", "bfloat16")  # that the self-test has a tolerance for
 
 
+Lines = list[str]
+Entries = dict[str, str | bool]  # `false` removes the parent's entry
+
+
 class Ops(Table):
-    gpu: Literal["required", "optional", "off"] = "off"
-    requirements: list[str] = []  # build tools, present in the ops stage only
+    gpu: Annotated[Literal["required", "optional", "off"], key("Whether to compile the GPU kernels.")] = "off"
+    requirements: Annotated[Lines, key("Build tools for the ops stage only.", lock="ops tools")] = []
 
 
 class Selftest(Table):
-    """Passed to the self-test through the manifest. See docs/selftest.md."""
-
-    device: str | None = None
-    plugin: str | None = None
-    imports: list[str] = []
-    device_imports: list[str] = []
-    driver_libraries: list[str] = []
-    driver_stubs: list[str] = []
-    optional_binaries: dict[str, str] = {}
-    programs: list[str] = []
-    triton_backend: str | None = None
-    collective_backend: str | None = None
-    tolerances: dict[str, float] = {}
-    timeout: float | None = None
+    device: Annotated[str | None, key("torch's name for the device.", of_vendor=True)] = None
+    plugin: Annotated[str | None, key("The module that adds that device to torch.", of_vendor=True)] = None
+    imports: Annotated[Lines, key("Modules that must import.")] = []
+    device_imports: Annotated[Lines, key("Modules that import only with a card.", of_vendor=True)] = []
+    driver_libraries: Annotated[Lines, key("Patterns of the libraries that a host supplies.", of_vendor=True)] = []
+    driver_stubs: Annotated[Lines, key("Folders of the SDK's stubs for those libraries.", of_vendor=True)] = []
+    optional_binaries: Annotated[dict[str, str], key("Binaries that need not load, and why.", of_vendor=True)] = {}
+    programs: Annotated[Lines, key("Programs that must be on PATH.")] = []
+    triton_backend: Annotated[str | None, key("The backend that Triton must have.", of_vendor=True)] = None
+    collective_backend: Annotated[str | None, key("The torch.distributed backend to test.", of_vendor=True)] = None
+    tolerances: Annotated[dict[str, float], key("Allowed relative error, by dtype.", of_vendor=True)] = {}
+    timeout: Annotated[float | None, key("Seconds that one check may take. Default: 300.")] = None
 
 
 class Settings(Table):
-    """What a file, or one of its [[when]] tables, can set. In a table, `false` removes the parent's entry."""
+    """What a file, or one of its [[when]] tables, can set."""
 
-    base: str | None = None
-    adopt: bool = False
-    bootstrap: str | None = None
-    sdk: str | None = None
-    python: str | None = None
-    env_scripts: list[str] = []
-    apt: list[str] = []
-    requirements: list[str] = []
-    requirement_files: list[str] = []
-    constraints: list[str] = []
-    overrides: list[str] = []
-    wheels: list[str] = []
-    projects: list[str] = []
-    tests: list[str] = []
-    kernels: list[str] = []
-    skip_bytecode: list[str] = []
-    pins: dict[str, str | bool] = {}
-    pin_index: dict[str, str | bool] = {}
-    provides: dict[str, str | bool] = {}
-    overlays: dict[str, str | bool] = {}
-    env: dict[str, str | bool] = {}
-    paths: dict[str, list[str]] = {}
-    waive: dict[str, str] = {}
-    rules: list[Rule] = []
-    ops: Ops = Ops()
-    selftest: Selftest = Selftest()
-    serve: Serve | None = None
+    base: Annotated[str | None, key("The base image. {sdk}, {python} and {chip} are filled in.")] = None
+    adopt: Annotated[bool, key("The base is a finished image, whose packages stay as they are.", of_base=True)] = False
+    bootstrap: Annotated[str | None, key("The Debian release to build where no registry has the base.")] = None
+    sdk: Annotated[str | None, key("The version of the vendor's SDK.")] = None
+    python: Annotated[str | None, key('The Python release, as in "3.11".', of_base=True)] = None
+    env_scripts: Annotated[Lines, key("Scripts in the base whose variables become ENV.")] = []
+    apt: Annotated[Lines, key("Debian packages, as name or name=version.")] = []
+    requirements: Annotated[Lines, key("Python requirements, as pip takes them.")] = []
+    requirement_files: Annotated[Lines, key("Files of requirements.", path="file or folder")] = []
+    constraints: Annotated[Lines, key("Bounds that apply if something requires the package.", lock="constraints")] = []
+    overrides: Annotated[Lines, key("Replace what packages ask for.", lock="overrides", of_base=True)] = []
+    wheels: Annotated[Lines, key("Folders of wheels or sdists, used before any index.", path="folder")] = []
+    projects: Annotated[Lines, key("Project folders or sdists to build and install.", path="file or folder")] = []
+    tests: Annotated[Lines, key("pytest files or folders that must pass in the image.", path="file or folder")] = []
+    kernels: Annotated[Lines, key("Triton kernels to plan for the chip.", path="file or folder")] = []
+    skip_bytecode: Annotated[Lines, key("Patterns of modules that get no bytecode; !pattern takes some back.")] = []
+    pins: Annotated[Entries, key("Exact versions that nothing can displace.", packages=True, of_base=True)] = {}
+    pin_index: Annotated[Entries, key("The logical index of each pin. Default: public.", packages=True)] = {}
+    provides: Annotated[
+        Entries, key('a = "b": a stands in for b, which is left out.', packages=True, of_base=True)
+    ] = {}
+    overlays: Annotated[Entries, key('a = "b": a may replace the files of b.', packages=True, of_base=True)] = {}
+    env: Annotated[Entries, key("Environment variables, taken literally.")] = {}
+    paths: Annotated[dict[str, Lines], key("Folders to put in front of a search path, such as PATH.")] = {}
+    waive: Annotated[dict[str, str], key("The id of a rule or check, with the reason why it may fail.")] = {}
+    rules: Annotated[list[Rule], key("Rules of your own on which versions go together.")] = []
+    ops: Annotated[Ops, key("How kiln_compat's ops are compiled.")] = Ops()
+    selftest: Annotated[Selftest, key("What the self-test expects.")] = Selftest()
+    serve: Annotated[Serve | None, key("How the image's server starts.")] = None
 
 
 class When(Settings):
     """Settings for some chips or platforms only."""
 
-    chips: list[str] = []
-    platforms: list[str] = []
+    chips: Annotated[Lines, key("The chips that this table is for.")] = []
+    platforms: Annotated[Lines, key("The platforms that this table is for.")] = []
 
 
 class StackFile(Settings):
-    format: int = FORMAT
-    extends: str | None = None
-    name: str | None = None
-    description: str = ""
-    tested: Literal["untested", "rehearsed", "built", "hardware"] = "untested"
-    chip: str | None = None
-    chips: list[str] = []
-    platforms: list[str] = []
-    when: list[When] = []
+    """What goes into an image. Tables merge over the parent's, and lists add to it."""
 
-
-@dataclass(frozen=True)
-class Stack:
-    """A stack with its parents merged in, for one chip and one platform."""
-
-    path: Path
-    lineage: list[Path]  # its parents' files, nearest first
-    shipped: bool
-    name: str
-    description: str
-    tested: str
-    vendor: Vendor
-    chip: str
-    chip_origin: str  # how the chip was chosen, in words
-    chips: list[str]
-    varies_by_chip: bool
-    platform: Platform
-    platforms: list[str]
-    base: str
-    bootstrap: Bootstrap | None
-    python: str
-    pins: dict[str, str]
-    pin_index: dict[str, str]
-    provides: dict[str, str]
-    overlays: dict[str, str]
-    requirements: dict[str, list[str]]  # by the layer that they go to
-    sdk_env: dict[str, str]  # set before anything is installed
-    user_env: dict[str, str]  # set last, so that changing it rebuilds nothing
-    settings: Settings  # the rest, merged; paths are absolute
-
-    @property
-    def slug(self) -> str:
-        """The name as an image tag can hold it."""
-        plain = re.sub(r"[^a-z0-9_.]+", "-", self.name.lower()).strip("-.")
-        if self.name.isascii() and 0 < len(plain) <= 64:
-            return plain
-        return f"{plain[:55] or 'stack'}-{short_hash(self.name)[:8]}"
-
-    @property
-    def id(self) -> str:
-        return f"{self.vendor.name}/{self.slug}"
-
-    def index_of(self, pin: str) -> str:
-        return self.pin_index.get(pin, PUBLIC)
-
-    @property
-    def chip_facts(self) -> dict[str, Any]:
-        return {"name": self.chip, **self.vendor.chips[self.chip].selftest}
+    format: Annotated[int, key("The file's format.")] = FORMAT
+    extends: Annotated[str | None, key("The parent: a vendor, vendor/name, or another file.")] = None
+    name: Annotated[str | None, key("Starts the image's tags. Default: the file's stem.")] = None
+    description: Annotated[str, key("Becomes the image's description label.")] = ""
+    tested: Annotated[Literal["untested", "rehearsed", "built", "hardware"], key("Shown by `kiln list`.")] = "untested"
+    chip: Annotated[str | None, key("The chip to build for, unless --chip is given. Default: the host's.")] = None
+    chips: Annotated[Lines, key("The chips that the stack supports. Replaces the parent's.")] = []
+    platforms: Annotated[Lines, key("The platforms that the stack supports. Replaces the parent's.")] = []
+    when: Annotated[list[When], key("Settings for some chips or platforms only.")] = []

@@ -1,17 +1,16 @@
-"""The [serve] table: how a stack's server starts. See docs/serving.md."""
-
-from __future__ import annotations
+"""The [serve] table: how a stack's server starts."""
 
 import re
+from typing import Annotated
 
-from kiln.util.toml import Table
+from kiln.util.toml import Table, key
 
 
 class Serve(Table):
-    command: list[str] = []  # {model}, {host} and {port} are filled in
-    port: int = 8000
-    health: str = "/health"  # answers 200 once the model is loaded
-    timeout: float = 900  # seconds that this may take
+    command: Annotated[list[str], key("Its command. {model}, {host} and {port} are filled in.", replaces=True)] = []
+    port: Annotated[int, key("The port that it listens on.")] = 8000
+    health: Annotated[str, key("The path that answers 200 once it is ready.")] = "/health"
+    timeout: Annotated[float, key("Seconds that it may take to get ready.")] = 900
 
     def __post_init__(self) -> None:
         if not 0 < self.port < 65536:

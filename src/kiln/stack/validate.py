@@ -1,7 +1,6 @@
 """Checks on the values of one stack file, made while that file can still be named in the message."""
 
-from __future__ import annotations
-
+import copy
 import math
 import os
 import re
@@ -14,13 +13,13 @@ from packaging.version import InvalidVersion, Version
 
 from kiln.formats.references import Reference
 from kiln.stack import requirements
-from kiln.stack.schema import DTYPES, PACKAGE_CHECKS
+from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, Settings
+from kiln.util import toml
 from kiln.util.errors import BadInput, nearest
 
 _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[A-Za-z0-9.+:~*-]+)?")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
-_PATH_KEYS = ("wheels", "projects", "tests", "kernels", "requirement_files")
 
 
 def normalised(data: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -36,20 +35,18 @@ class _Normaliser:
         raise BadInput("stack.value", f"{self.path}: `{key}`: {problem}", fix)
 
     def settings(self, given: dict[str, Any]) -> dict[str, Any]:
-        data = dict(given)
+        data = copy.deepcopy(given)
         self.check_scalars(data)
         if "name" in data:
             data["name"] = unicodedata.normalize("NFC", data["name"])
         self.check_environment(data)
         self.check_limits(data.get("selftest", {}))
-        for key in ("pins", "pin_index", "provides", "overlays"):
-            if key in data:
-                data[key] = self.package_table(key, data[key])
+        for table, key, _ in toml.places(data, Settings, "packages"):
+            table[key] = self.package_table(key, table[key])
         if "waive" in data:
             data["waive"] = self.waivers(data["waive"])
-        for key in _PATH_KEYS:
-            if key in data:
-                data[key] = [self.existing(key, entry) for entry in data[key]]
+        for table, key, kind in toml.places(data, Settings, "path"):
+            table[key] = [self.existing(key, entry, kind) for entry in table[key]]
         for key in ("constraints", "overrides"):
             for line in data.get(key, []):
                 requirements.parse(line, f"{self.path}: `{key}`")
@@ -58,7 +55,7 @@ class _Normaliser:
             listed.add(line, self.path.parent, f"{self.path}: `requirements`")
         for file in data.pop("requirement_files", []):
             listed.add_file(Path(file))
-        for key, entries in vars(listed).items():
+        for key, entries in listed.by_key().items():
             data[key] = [*data.get(key, []), *entries]
         if "when" in data:
             data["when"] = [self.settings(table) for table in data["when"]]
@@ -150,9 +147,8 @@ class _Normaliser:
         except InvalidVersion:
             self.refuse(key, f"{text!r} is not an exact version", "Give one version; ranges go in `requirements`.")
 
-    def existing(self, key: str, entry: str) -> str:
+    def existing(self, key: str, entry: str, kind: str) -> str:
         path = os.path.normpath(self.path.parent / os.path.expanduser(entry))
-        if not (os.path.isdir if key == "wheels" else os.path.exists)(path):
-            noun = "folder" if key == "wheels" else "file or folder"
-            self.refuse(key, f"there is no {noun} {path}", "Paths are relative to the stack file.")
+        if not (os.path.isdir if kind == "folder" else os.path.exists)(path):
+            self.refuse(key, f"there is no {kind} {path}", "Paths are relative to the stack file.")
         return path

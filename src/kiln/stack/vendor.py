@@ -1,15 +1,16 @@
-"""A vendor's data: images/<vendor>/vendor.toml, and the catalogue of stacks beside it."""
+"""A vendor is a folder: vendor.toml and the stacks beside it, under images/ or a folder that kiln.toml names."""
 
-from __future__ import annotations
-
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from kiln.site.config import Site
 from kiln.util import resources, toml
 from kiln.util.errors import BadInput, nearest
 from kiln.util.toml import Table
 
+WITHOUT_CARDS = "cpu"
 _NOT_STACKS = {"vendor", "rules", "devices"}
 
 
@@ -29,7 +30,7 @@ class Vendor(Table):
     default_chip: str
     chips: dict[str, Chip]
     gpu_compiler: str | None = None  # the --gpu of ops/build.py
-    indexes: dict[str, str] = {}  # logical index to its makers' address
+    indexes: dict[str, str] = {}  # logical index to its makers' URL
     never_public: list[str] = []  # names that mean something else, or another build, on the public index
     sdk_apt: dict[str, list[str]] = {}  # by SDK release: its packages that the base image lacks
     torch_runtime: list[str] = []  # patterns of the packages that share torch's layer
@@ -37,7 +38,7 @@ class Vendor(Table):
 
     @property
     def folder(self) -> Path:
-        return resources.IMAGES / self.name
+        return folders()[self.name]
 
     def stacks(self) -> dict[str, Path]:
         """The vendor's stack files by name, the default first."""
@@ -51,15 +52,48 @@ class Vendor(Table):
         raise BadInput("stack.chip", f"{where}: {self.name} has no chip `{word}`", nearest(word, self.chips))
 
 
+def folders() -> dict[str, Path]:
+    site = Site.load()
+    return _folders_under(tuple(map(site.local_path, site.settings.vendors)), site.file_name)
+
+
 def names() -> list[str]:
-    return sorted(path.parent.name for path in resources.IMAGES.glob("*/vendor.toml"))
+    return list(folders())
+
+
+def load(name: str) -> Vendor:
+    return _read(name, folders()[name] / "vendor.toml")
+
+
+def owner_of(stack_file: Path) -> str | None:
+    """The vendor in whose folder this file lies."""
+    return next((name for name, folder in folders().items() if folder == stack_file.parent), None)
 
 
 @cache
-def load(name: str) -> Vendor:
-    path = resources.IMAGES / name / "vendor.toml"
-    return toml.convert({"name": name, **toml.read_toml(path)}, Vendor, path)
+def _folders_under(roots: tuple[Path, ...], site_file: str) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for root in dict.fromkeys((resources.IMAGES, *roots)):
+        files = list(root.glob("*/vendor.toml"))
+        if not files:
+            message = f"{site_file}: `vendors` names {root}, which holds no VENDOR/vendor.toml"
+            raise BadInput("site.vendors", message, "Name the folder that is above the vendor's own.")
+        for folder in (file.parent for file in files):
+            if folder.name in found or not re.fullmatch(r"[a-z0-9]+([_-][a-z0-9]+)*", folder.name):
+                message = f"{folder} cannot be a vendor: its name is taken, or is not one that an image can have"
+                raise BadInput("site.vendors", message, "Rename it, in lower-case letters and digits.")
+            found[folder.name] = folder.resolve()
+    return {name: found[name] for name in sorted(found)}
 
 
-def shipped_stacks() -> dict[str, Path]:
+@cache
+def _read(name: str, path: Path) -> Vendor:
+    vendor = toml.convert({**toml.read_toml(path), "name": name}, Vendor, path)
+    vendor.chip_named(vendor.default_chip, f"{path}: `default_chip`")
+    if not path.with_name(f"{vendor.default_stack}.toml").is_file():
+        raise BadInput("site.vendors", f"{path}: there is no {vendor.default_stack}.toml beside it", "Add that stack.")
+    return vendor
+
+
+def all_stacks() -> dict[str, Path]:
     return {f"{name}/{stack}": path for name in names() for stack, path in load(name).stacks().items()}

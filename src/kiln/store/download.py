@@ -1,17 +1,9 @@
 """Bringing one file into the store: resumed where it broke off, and kept only if its hash is right."""
 
-from __future__ import annotations
-
 import shutil
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
-from typing import TypeVar
 
 import requests
 
@@ -23,12 +15,8 @@ from kiln.util import home, progress
 from kiln.util.errors import Refused, Unavailable
 from kiln.util.files import human_size, sha256_file, short_hash
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _FRUITLESS_ATTEMPTS = 4
 _BLOCK = 64 * 1024
-_WORTH_A_LINE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -38,36 +26,6 @@ class Source:
     file: str
     url: str
     sha256: str | None = None
-    requires_python: str | None = None
-
-
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map in threads. The first failure, or Ctrl-C, ends it at once: an executor would wait for a stalled read."""
-    pending = deque(enumerate(items))
-    outcomes: SimpleQueue[tuple[int, R] | Exception] = SimpleQueue()
-
-    def work() -> None:
-        with suppress(IndexError):  # nothing is left
-            while True:
-                position, item = pending.popleft()
-                try:
-                    outcomes.put((position, function(item)))
-                except Exception as error:
-                    outcomes.put(error)
-
-    results: dict[int, R] = {}
-    count = len(pending)
-    try:
-        for _ in range(min(count, http.PARALLEL_DOWNLOADS)):
-            threading.Thread(target=work, daemon=True).start()
-        while len(results) < count:
-            outcome = outcomes.get()
-            if isinstance(outcome, Exception):
-                raise outcome
-            results[outcome[0]] = outcome[1]
-    finally:
-        pending.clear()
-    return [results[position] for position in range(count)]
 
 
 def is_stored(sha256: str, file: str) -> bool:
@@ -77,7 +35,7 @@ def is_stored(sha256: str, file: str) -> bool:
         return False
     if sha256_file(path) == sha256:
         return True
-    progress.say(f"{file} is damaged in the store; fetching it again")
+    progress.warn("store.damaged", f"{file} is damaged in the store; fetching it again")
     path.unlink(missing_ok=True)
     return False
 
@@ -85,7 +43,7 @@ def is_stored(sha256: str, file: str) -> bool:
 def fetch(source: Source, site: Site) -> Path:
     """The file's path in the store, whose folder is named for its hash."""
     key = source.sha256 or short_hash(source.url)
-    with home.locked(f"fetch-{key}"):
+    with home.mutex(f"fetch-{key}"):
         if source.sha256 and is_stored(source.sha256, source.file):
             return layout.path_of(source.sha256, source.file)
         partial = home.folder("partial") / key
@@ -153,5 +111,5 @@ def _continue(source: Source, partial: Path, site: Site) -> None:
             for block in response.iter_content(_BLOCK):
                 done += file.write(block)
                 report(done)
-    if done >= _WORTH_A_LINE:
+    if progress.verbose:
         progress.say(f"  fetched {source.file} ({human_size(done)})")

@@ -1,7 +1,5 @@
 """Which folder or index offers a wheel. A logical index has its makers' address until the site maps it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +12,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from kiln.site import http
 from kiln.site.config import Site
 from kiln.site.urls import local_path
-from kiln.stack.schema import PUBLIC, Stack
+from kiln.stack.model import Stack
+from kiln.stack.schema import PUBLIC
 from kiln.store.download import Source
 from kiln.util.errors import BadInput, Unavailable
 
@@ -106,7 +105,7 @@ class Sources:
             packages = ProjectPage.from_response(response, name).packages
         except ValueError as error:
             raise requests.RequestException("its answer is not a package index") from error
-        return [Source(p.filename, p.url, p.digests.get("sha256"), p.requires_python) for p in packages]
+        return [Source(p.filename, p.url, p.digests.get("sha256")) for p in packages]
 
 
 def project_of(file: str) -> str | None:
@@ -131,5 +130,5 @@ def _read_local(path: Path) -> list[Source]:
         for link in RepositoryPage.from_html(html, base_url=page.as_uri()).links:
             url, fragment = urldefrag(link.url)
             sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
-            found.append(Source(link.text, url, sha256, link.get_str_attrib("data-requires-python")))
+            found.append(Source(link.text, url, sha256))
     return found

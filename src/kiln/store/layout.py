@@ -1,7 +1,5 @@
 """Files by hash: where they are looked for, how they arrive, and what is checked inside them."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from kiln.util import home

@@ -1,7 +1,5 @@
 """Bringing a lock's wheels into the store, in two steps: find them all, then download."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from kiln.formats.lockfile import Package
@@ -12,14 +10,15 @@ from kiln.store.indexes import Sources
 from kiln.util import progress
 from kiln.util.errors import Unavailable
 from kiln.util.files import sha256_file
+from kiln.util.parallel import in_parallel
 
 
 def locate(packages: Iterable[Package], sources: Sources) -> list[Source]:
     """A source for each wheel that the store lacks. Fails before anything is downloaded if one has none."""
     unique = list({package.sha256: package for package in packages}.values())
-    stored = download.in_parallel(lambda package: download.is_stored(package.sha256, package.file), unique)
+    stored = in_parallel(lambda package: download.is_stored(package.sha256, package.file), unique)
     needed = [package for package, present in zip(unique, stored, strict=True) if not present]
-    found = download.in_parallel(lambda package: _source_of(package, sources), needed)
+    found = in_parallel(lambda package: _source_of(package, sources), needed)
     missing = [package for package, source in zip(needed, found, strict=True) if source is None]
     if missing:
         where = "the store and local folders lack" if sources.site.offline else "no source offers"
@@ -36,7 +35,7 @@ def locate(packages: Iterable[Package], sources: Sources) -> list[Source]:
 def fetch(needed: list[Source], sources: Sources) -> None:
     if needed:
         with progress.step(f"fetch {len(needed)} wheels"):
-            download.in_parallel(lambda source: download.fetch(source, sources.site), needed)
+            in_parallel(lambda source: download.fetch(source, sources.site), needed)
 
 
 def _source_of(package: Package, sources: Sources) -> Source | None:

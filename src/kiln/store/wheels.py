@@ -1,7 +1,5 @@
 """The inside of wheels: checking that a set of them installs cleanly, and writing small ones."""
 
-from __future__ import annotations
-
 import base64
 import csv
 import hashlib

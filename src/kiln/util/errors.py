@@ -1,7 +1,6 @@
-"""The one shape in which rules, the doctor and errors speak, and the exit status each kind of error has."""
+"""Findings, which rules, warnings and errors all are, and the exit status of each kind of error."""
 
-from __future__ import annotations
-
+import difflib
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -30,6 +29,7 @@ class KilnError(Exception):
     def __init__(self, rule: str, message: str, fix: str) -> None:
         super().__init__(message)
         self.findings = [Finding("error", rule, message, fix)]
+        self.rule = rule
         self.fields: dict[str, Any] = {}  # joins "findings" in the --json object
 
     @classmethod
@@ -61,9 +61,11 @@ class Unavailable(KilnError):
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A fix for a misspelt word: the closest choice if there is one, and all of them."""
-    import difflib
-
     listed = sorted(choices)
-    close = difflib.get_close_matches(word.lower(), listed, n=1)
-    suggestion = f"Did you mean `{close[0]}`? " if close else ""
-    return f"{suggestion}Choose from: {', '.join(listed)}."
+    return f"{did_you_mean(word, listed)} Choose from: {', '.join(listed)}.".lstrip()
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Empty unless one choice is a slip of the fingers away: `scan` is no way to spell `clean`."""
+    close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.75)
+    return f"Did you mean `{close[0]}`?" if close else ""

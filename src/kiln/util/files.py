@@ -1,9 +1,7 @@
 """Reading files as people save them, and writing them so that a kill leaves the old one or the new."""
 
-from __future__ import annotations
-
-import codecs
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,20 +28,13 @@ def read_text(path: Path, limit: int = MIB) -> str:
             "Check that this is the file you meant.",
         )
     try:
-        text = data.decode(_encoding(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(
             "file.encoding", f"{path}: line {line} is neither UTF-8 nor UTF-16", "Save the file as UTF-8."
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows by the zero half of its first character.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8-sig")
 
 
 def require_replaceable(path: Path) -> None:
@@ -112,3 +103,15 @@ def human_size(size: float) -> str:
             return f"{size:.0f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
+
+
+def fingerprint(files: Files, *more: str) -> str:
+    digest = hashlib.sha256("\0".join(more).encode())
+    for name, source in sorted(files.items()):
+        content = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else sha256_file(source)
+        digest.update(f"\0{name}\0{content}\0{mode_of(source)}".encode(errors="surrogateescape"))
+    return digest.hexdigest()
+
+
+def mode_of(source: Path | bytes) -> int:
+    return 0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644

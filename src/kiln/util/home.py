@@ -1,6 +1,4 @@
-"""KILN_HOME: where all state lives, and the file locks that let many builds share it."""
-
-from __future__ import annotations
+"""KILN_HOME: where all state lives, and the mutexes that let many builds share it."""
 
 import fcntl
 import os
@@ -18,7 +16,17 @@ _MARK = ".made-by-kiln"
 def root() -> Path:
     if chosen := os.environ.get("KILN_HOME"):
         return Path(os.path.realpath(os.path.expanduser(chosen)))
-    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "kiln")
+    data = user_folder("XDG_DATA_HOME", ".local/share")
+    if not data.is_absolute():
+        raise BadInput(
+            "home.unwritable", "this user has no home folder", "Set KILN_HOME to a folder that you can write."
+        )
+    return data / "kiln"
+
+
+def user_folder(variable: str, default: str) -> Path:
+    """The folder that a variable names, else one under `~`. With no home at all, nothing is found in it."""
+    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{default}"))
 
 
 def folder(*parts: str) -> Path:
@@ -43,8 +51,8 @@ def is_own(name: str) -> bool:
 
 
 @contextmanager
-def locked(name: str, *, shared: bool = False, waiting_for: str = "") -> Iterator[None]:
-    """Hold the named lock. The kernel frees it when the process dies, so none is ever stale."""
+def mutex(name: str, *, shared: bool = False, waiting_for: str = "") -> Iterator[None]:
+    """Hold the named mutex. The kernel frees it when the process dies, so none is ever stale."""
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with (folder("mutex") / name).open("a") as file:
         try:
@@ -59,13 +67,13 @@ def locked(name: str, *, shared: bool = False, waiting_for: str = "") -> Iterato
 @contextmanager
 def in_use() -> Iterator[None]:
     """Keep `kiln clean` out while this command relies on the home's contents."""
-    with locked("home", shared=True, waiting_for="`kiln clean` to finish"):
+    with mutex("home", shared=True, waiting_for="`kiln clean` to finish"):
         yield
 
 
 @contextmanager
 def if_free(name: str) -> Iterator[bool]:
-    """Hold the named lock only if nobody else does, and say whether that was so."""
+    """Hold the named mutex only if nobody else does, and say whether that was so."""
     with (folder("mutex") / name).open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

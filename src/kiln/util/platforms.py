@@ -1,7 +1,5 @@
 """The platforms that kiln builds for, under the name that each tool has for them."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 
@@ -15,6 +13,12 @@ class Platform(NamedTuple):
 
     def __str__(self) -> str:
         return self.name
+
+    def markers(self, python: str) -> dict[str, str]:
+        """What a requirement's marker sees in an image of this platform."""
+        system = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
+        release = {"python_version": python, "python_full_version": f"{python}.0"}
+        return {**system, **release, "platform_machine": self.machine, "extra": ""}
 
 
 PLATFORMS = (Platform("linux/amd64", "amd64", "x86_64"), Platform("linux/arm64", "arm64", "aarch64"))

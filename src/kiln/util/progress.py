@@ -1,10 +1,11 @@
-"""What kiln says while it works: spinners and bars on a terminal, plain lines in a log. All on stderr."""
+"""All that kiln says on stderr: findings, and steps as spinners on a terminal or as plain lines in a log."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,10 +17,17 @@ from kiln.util.files import human_size
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s\"']+@")
+# After `user:`, a password that nobody encoded may hold any character.
+_URL_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s\"':]*:(?:(?!\?\w+=)\S)*@(?!sha256:)|[^/\s\"']+@)")
 _URL_QUERY = re.compile(r"(https?://[^\s?\"']+)\?[^\s\"')]+")
 
+# What differs between two checks that failed for one cause: the frames above it, and scratch paths.
+_INCIDENTAL = re.compile(r"^(  at |It surfaced as ).*\n?|/tmp/\S+|\b0x[0-9a-f]+", re.M)
+_LOG_SECONDS = 25
+
 verbose = False
+reported: list[Finding] = []  # all that `report` was given, for --json
+_subject = ""
 _display: Progress | None = None
 
 
@@ -34,24 +42,64 @@ def say(text: str) -> None:
     sys.stderr.flush()
 
 
-def show(finding: Finding) -> None:
-    say(describe(finding))
-
-
-def describe(finding: Finding) -> str:
-    text = f"{finding.severity}: {finding.message} [{finding.rule}]"
-    return f"{text}\n  fix: {finding.fix}" if finding.fix else text
+def report(*findings: Finding) -> None:
+    """The one way out for errors, warnings and notes. Those with one cause are printed once, with all their ids."""
+    by_cause: dict[tuple[str, str, str], list[Finding]] = {}
+    for given in findings:
+        finding = Finding(given.severity, given.rule, redact(_subject + given.message), redact(given.fix))
+        if finding not in reported:
+            reported.append(finding)
+            cause = _INCIDENTAL.sub("", finding.message).strip()
+            by_cause.setdefault((finding.severity, cause, finding.fix), []).append(finding)
+    for (severity, _, fix), same in by_cause.items():
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in same))
+        first, *rest = same[0].message.splitlines() or [""]
+        say("\n  ".join([f"{severity}: {first} [{rules}]", *rest, *([f"fix: {fix}"] if fix else [])]))
 
 
 @contextmanager
-def step(title: str) -> Iterator[Callable[[str], None]]:
-    """Announce a step and its duration. Yields a function that reports what the step is doing now."""
-    started = time.monotonic()
+def about(subject: str) -> Iterator[None]:
+    """Name the subject in each finding of the block, for a command that has several."""
+    global _subject
+    _subject = f"{subject}: "
+    try:
+        yield
+    finally:
+        _subject = ""
+
+
+def warn(rule: str, message: str, fix: str = "") -> None:
+    report(Finding("warning", rule, message, fix))
+
+
+@contextmanager
+def step(title: str, *, quiet: bool = False) -> Iterator[Callable[[str], None]]:
+    """A line when the step ends, unless it is `quiet`. Yields a function that takes what the step is doing now."""
+    started, ended, latest = time.monotonic(), threading.Event(), ""
+
+    def now(text: str) -> None:
+        nonlocal latest
+        latest = " ".join(redact(text).split())
+        if update:
+            update(detail=latest)
+        elif verbose:
+            say(f"  {text}")
+
+    def keep_log_alive() -> None:
+        while not ended.wait(_LOG_SECONDS):
+            say(f"{title} ... {time.monotonic() - started:.0f} s{f': {latest[:80]}' if latest else ''}")
+
     with _row(title, None) as update:
-        if update is None:
+        if verbose:
             say(f"{title} ...")
-        yield lambda now: say(f"  {now}") if update is None else update(detail=redact(now))
-    say(f"{title}: done in {time.monotonic() - started:.1f} s")
+        elif update is None:
+            threading.Thread(target=keep_log_alive, daemon=True).start()
+        try:
+            yield now
+        finally:
+            ended.set()
+    if verbose or not quiet:
+        say(f"{title}: done in {time.monotonic() - started:.1f} s")
 
 
 @contextmanager

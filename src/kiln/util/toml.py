@@ -1,14 +1,15 @@
 """TOML to typed values, with errors that name the file, the key and the fix."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 import tomli
+from msgspec import inspect
 from typing_extensions import dataclass_transform
 
 from kiln.util.errors import BadInput, Finding, nearest
@@ -22,8 +23,41 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     """A table of a file that people write, in which an unknown key is a mistake."""
 
 
+def key(description: str, **traits: object) -> msgspec.Meta:
+    """Annotates a table's key. The description reaches `kiln schema` and the manual; `marked` finds the traits."""
+    return msgspec.Meta(description=description, extra=traits)
+
+
+@cache
+def marked(table: type[Table], trait: str) -> dict[tuple[str, ...], Any]:
+    """Each key that has this trait, by its path through nested tables, with the trait's value."""
+    found: dict[tuple[str, ...], Any] = {}
+    for field in msgspec.structs.fields(table):
+        kind, *notes = get_args(field.type) if get_origin(field.type) is Annotated else (field.type,)
+        for inner in (kind, *(get_args(kind) if get_origin(kind) in (Union, UnionType) else ())):
+            if get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, Table):
+                found |= {(field.name, *path): value for path, value in marked(inner, trait).items()}
+        if notes and trait in notes[0].extra:
+            found[field.name,] = notes[0].extra[trait]
+    return found
+
+
+def places(data: dict[str, Any], table: type[Table], trait: str) -> Iterator[tuple[dict[str, Any], str, Any]]:
+    """For each key of `data` that has this trait: the table that holds it, its name, and the trait's value."""
+    for (*parents, name), value in marked(table, trait).items():
+        holder = reduce(lambda outer, parent: outer.get(parent) or {}, parents, data)
+        if name in holder:
+            yield holder, name, value
+
+
 def read_toml(path: Path, limit: int = MIB) -> dict[str, Any]:
-    text = read_text(path, limit)
+    return parse(read_text(path, limit), path)
+
+
+def parse(text: str, path: Path) -> dict[str, Any]:
+    if conflict := re.search(r"^(<{7}|>{7}) ", text, re.M):
+        line = text.count("\n", 0, conflict.start()) + 1
+        raise BadInput("file.conflict", f"{path}: line {line} marks a merge conflict", "Resolve the conflict.")
     try:
         return tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
@@ -56,16 +90,13 @@ def convert(data: Any, kind: type[T], path: Path | str) -> T:
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
-        from msgspec import inspect
-
         faults = list(_faults(data, inspect.type_info(kind), "")) or [("file.value", str(error), "Correct it.")]
         raise BadInput.of(Finding("error", rule, f"{path}: {text}", fix) for rule, text, fix in faults) from None
 
 
 def _faults(value: Any, kind: Any, key: str) -> Iterator[tuple[str, str, str]]:
     """Walk the value beside its type, since msgspec stops at one fault and does not name a table's key."""
-    from msgspec import inspect
-
+    kind = kind.type if isinstance(kind, inspect.Metadata) else kind
     options = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
     shapes: dict[type, tuple[type, ...]] = {
         inspect.StructType: (dict,),

@@ -55,16 +55,16 @@ def adopt(lab, folder, parent, base, pins, *flags, files=None):
 def test_the_faults_of_an_untouched_base_are_recorded_once(lab, os_stage, tmp_path):
     folder = tmp_path / "small"
     wheels = [stages.cpu_wheels(lab)["pip"], *(toys.wheel(folder, name, "2.13.0+cpu") for name in ("torch", "numpy"))]
+    wheels.append(toys.wheel(folder, "banner", "1.0", {"banner.pth": "import os; os.write(1, b'Welcome\\n')"}))
     base = pip_built(lab, folder, os_stage, wheels)
     stack = load(str(toys.write(folder / "mine.toml", f'extends = "cpu"\nbase = "{base}"\nadopt = true')))
     with stages.session_of(lab) as session:
         target = locking.ensure(stack, session)
-        plan, image = Plan(stack, target.base, 0), session.engine().require_image(base)
-        files = baseline.files(plan, target, image, session.engine())
-        assert baseline.files(plan, target, image, engine=None) == files
-        assert baseline.files(Plan(load("cpu"), None, 0), target, image, engine=None) == {}
+        manifest, image = Plan(stack, target.base).manifest(target, []), session.engine().require_image(base)
+        report = baseline.of(session.engine(), image, manifest)
+        assert baseline.of(None, image, manifest) == report  # no engine is needed again
     assert target.packages == [] and target.base.installed["careless"] == "1.0"
-    checks = {check["id"]: check for check in json.loads(files["record/baseline.json"])["checks"]}
+    checks = {check["id"]: check for check in json.loads(report)["checks"]}
     assert checks["image.requirements"]["faults"] == [f"careless 1.0 {INHERITED}"]
     assert checks["image.pins"]["outcome"] == "passed"
 

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import pytest
 
 from kiln.bench import measure, page, table
-from kiln.bench.session import Session
+from kiln.bench.worker import Worker
 from kiln.util.errors import BadInput, Refused
 
 CASES = [
@@ -53,7 +53,7 @@ def worker(seed, *, rope=1.0, rope_memory=1.0, luck=0.03, device="cpu", calls=No
 
 
 def bench(*launchers, workloads=(), names=("old", "new")):
-    sessions = [Session(name, launcher) for name, launcher in zip(names, launchers, strict=False)]
+    sessions = [Worker(name, launcher) for name, launcher in zip(names, launchers, strict=False)]
     try:
         return measure.run(sessions, workloads, 0.1, lambda _: None)
     finally:

@@ -1,7 +1,8 @@
 from kiln.build import context
 from kiln.build.plan import Plan
-from kiln.formats.lockfile import Base, Target
+from kiln.formats.lockfile import Base, Project, Target
 from kiln.stack.load import load
+from kiln.util.files import fingerprint
 from support.toys import write
 
 
@@ -13,7 +14,7 @@ def test_a_tests_folder_brings_its_code_and_none_of_the_site(tmp_path):
         (mine / link).symlink_to(target)
     stack = load(str(write(mine / "stack.toml", 'extends = "cpu"\ntests = ["."]')))
     target = Target("linux/amd64", {}, Base("local", "2.36"))
-    files = context.own_files(Plan(stack, target.base, 0), target, "")
+    files = context.own_files(Plan(stack, target.base), target, "")
     sent = {name.removeprefix("record/tests/0-mine/") for name in files if name.startswith("record/tests/")}
     assert sent == {"test_a.py", "common/test_b.py", "stack.toml"}
 
@@ -30,8 +31,18 @@ def test_a_folder_is_brought_up_to_date_and_unchanged_files_are_left_alone(tmp_p
 
 def test_making_a_file_executable_changes_the_fingerprint(tmp_path):
     files = {"script": write(tmp_path / "script", "#!/bin/sh")}
-    before = context.fingerprint(files)
+    before = fingerprint(files)
     files["script"].chmod(0o600)
-    assert context.fingerprint(files) == before  # a umask is not the image's business
+    assert fingerprint(files) == before  # a umask is not the image's business
     files["script"].chmod(0o700)
-    assert context.fingerprint(files) != before
+    assert fingerprint(files) != before
+
+
+def test_a_project_leaves_its_secrets_out_of_the_context(tmp_path):
+    for name in ("pyproject.toml", ".gitignore", ".env", ".env.local", "app/.netrc", ".ssh/id_rsa"):
+        write(tmp_path / "mine" / name, "")
+    stack = load(str(write(tmp_path / "stack.toml", 'extends = "cpu"\nprojects = ["mine"]')))
+    target = Target("linux/amd64", {}, Base("local", "2.36"), projects=[Project("mine", "1")])
+    files = context.own_files(Plan(stack, target.base), target, "")
+    assert {name.partition("/source/")[2] for name in files} == {"", "pyproject.toml", ".gitignore"}
+    assert str(tmp_path).encode() not in files["record/manifest.json"]

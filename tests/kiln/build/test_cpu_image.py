@@ -9,7 +9,10 @@ import docker
 import pytest
 from uv import find_uv_bin
 
-from support import toys
+from kiln.build import stages
+from kiln.stack.load import load
+from kiln.util import home
+from support import small_images, toys
 from support.runner import CHECKOUT, Kiln
 
 ALIAS = "kiln/cpu:torch-generic"
@@ -115,3 +118,41 @@ def test_cuda_builds_and_ends_as_a_candidate_without_a_card(lab):
     assert built["tags"][1] == "kiln/cuda:torch-sm90-candidate"
     assert {check["outcome"] for check in built["report"]["checks"] if check["tier"] == "device"} == {"not-run"}
     assert lab("run", built["image"], "--", "sh", "-c", "find / -xdev -name nvcc -type f").ok().stdout == ""
+
+
+def test_a_tag_that_was_removed_or_moved_is_put_back(lab, cpu_image):
+    with small_images.engine_of(lab) as engine:
+        engine.remove_image(cpu_image["tags"][0])
+        lab("build", "cpu").ok()
+        assert engine.image(cpu_image["tags"][0]).id == cpu_image["image"]
+
+
+def test_an_edit_during_a_build_is_not_taken_for_what_was_hashed(lab, cpu_image, tmp_path, monkeypatch):
+    stack = toys.write(tmp_path / "edited.toml", 'extends = "cpu"\ntests = ["test_mine.py"]')
+    test = toys.write(tmp_path / "test_mine.py", hashed := f"# {tmp_path}")
+    monkeypatch.setenv("KILN_HOME", str(lab.home))
+    with home.mutex(f"context-{stages.work_name(load(str(stack)))}"):
+        process = lab.popen("build", stack, "--verbose")
+        lab.read_until(process, "waiting for another build")
+        test.write_text("# edited")
+    with process:
+        lab.read_until(process, "self-test ...")
+        process.terminate()
+
+    test.write_text(hashed)
+    with lab.popen("build", stack, "--verbose") as process:
+        said = lab.read_until(process, "self-test ...")
+        process.terminate()
+    assert "nothing has changed" not in said
+
+
+def test_the_self_tests_container_ends_when_kiln_is_killed(lab, cpu_image):
+    mark = f"KILN_TEST_MARK={os.urandom(4).hex()}"
+    with small_images.engine_of(lab) as engine:
+        with lab.popen("test", cpu_image["image"], "--verbose", "-e", mark) as process:
+            lab.read_until(process, "passed")
+            running = (engine.api.inspect_container(each) for each in engine.api.containers(quiet=True))
+            (ours,) = (each["Id"] for each in running if mark in each["Config"]["Env"])
+            process.kill()
+        assert engine.api.wait(ours)["StatusCode"] not in (0, 1)  # it did not run to a verdict
+        engine.remove_container(ours)

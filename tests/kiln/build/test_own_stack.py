@@ -106,7 +106,7 @@ def site(tmp_path_factory, embedded_lab):
 @pytest.fixture(scope="module")
 def left_on_podman(site, embedded_lab):
     """What Ctrl-C in the middle of a layer leaves: the engine's containers, and mounts."""
-    with embedded_lab.popen("build", site["stack"], "--locked", env=site["env"]) as process:
+    with embedded_lab.popen("build", site["stack"], "--locked", "--verbose", env=site["env"]) as process:
         embedded_lab.read_until(process, "installing torch")
         process.send_signal(signal.SIGINT)
         assert embedded_lab.finish(process).status == 130
@@ -135,7 +135,7 @@ def interruptions(site, docker_lab):
     left = {}
     for step in ("reading the apt archives", "installing torch", "image.pins"):
         for number in (signal.SIGINT, signal.SIGKILL):
-            with docker_lab.popen("build", site["stack"], "--locked", env=site["env"]) as process:
+            with docker_lab.popen("build", site["stack"], "--locked", "--verbose", env=site["env"]) as process:
                 docker_lab.read_until(process, step)
                 process.send_signal(number)
                 stderr = process.stderr.read()

@@ -23,7 +23,7 @@ from kiln.util import platforms
 from support import toys
 
 GOLDEN = Path(__file__).parent / "golden"
-STACKS = list(vendor.shipped_stacks())
+STACKS = list(vendor.all_stacks())
 
 
 def variants(name):
@@ -33,8 +33,8 @@ def variants(name):
     return [load(name, chip=chip, platform=platforms.parse(each)) for each in first.platforms for chip in chips]
 
 
-def dockerfile(stack, base=None, projects=0):
-    return render.dockerfile(Plan(stack, base, projects)).replace(f'version="{__version__}"', 'version="..."')
+def dockerfile(stack, base=None):
+    return render.dockerfile(Plan(stack, base)).replace(f'version="{__version__}"', 'version="..."')
 
 
 def expanded(name):
@@ -84,7 +84,8 @@ def hadolint(files):
 def test_hadolint_finds_nothing(tmp_path):
     texts = {f"{s.vendor.name}-{s.slug}-{s.chip}-{s.platform.arch}": dockerfile(s) for n in STACKS for s in variants(n)}
     locked = Base("registry", "2.35", digest=f"sha256:{'0' * 64}", env={"PATH": "/sdk/bin:/usr/bin"})
-    texts["locked-with-a-project"] = dockerfile(load("ascend"), locked, projects=1)
+    with_project = toys.write(tmp_path / "mine.toml", 'extends = "ascend"\nprojects = ["."]')
+    texts["locked-with-a-project"] = dockerfile(load(str(with_project)), locked)
     assert hadolint(toys.write(tmp_path / name, text) for name, text in texts.items()) == []
     assert hadolint([toys.write(tmp_path / "control", dockerfile(load("cpu")) + "RUN cd /tmp && sudo true\n")])
 

@@ -3,9 +3,11 @@ import pty
 import subprocess
 import sys
 
+import jsonschema
 import pytest
+import tomli
 
-from kiln.cli.dispatch import VERBS
+from kiln.cli.parser import VERBS
 from support import toys
 from support.runner import CHECKOUT
 
@@ -119,3 +121,30 @@ def test_make_hands_its_variables_over_as_text(tmp_path, variables, expected):
     command = ["make", "-s", "-o", "setup", "image", f"BIN={tmp_path}", *variables]
     output = subprocess.run(command, cwd=CHECKOUT, env={"PATH": os.environ["PATH"]}, capture_output=True, text=True)
     assert output.stdout.splitlines() == expected
+
+
+def test_options_may_stand_anywhere(kiln):
+    assert kiln("--json", "export", "-o", "out", "bake", "--chip", "sm91", "cuda").rules == ["stack.chip"]
+    assert kiln.json("export", "compose", "--locked").rules == ["usage"]
+
+
+def test_a_warning_on_the_way_reaches_json(kiln):
+    findings = kiln.json("diff", "musa", "ascend").ok().json["findings"]
+    assert [finding["rule"] for finding in findings] == ["diff.unlocked"] * 2
+
+
+@pytest.mark.parametrize(("kind", "file", "wrong"), [("stack", "speech.toml", "apt"), ("site", "kiln.toml", "wheels")])
+def test_the_schema_accepts_a_real_file_and_refuses_mistakes(kiln, kind, file, wrong):
+    validator = jsonschema.Draft202012Validator(kiln("schema", kind).ok().json)
+    data = tomli.loads((CHECKOUT / "tests/promises/format-1/service" / file).read_text())
+    validator.validate(data)
+    assert not validator.is_valid(data | {wrong: "text"})
+    assert not validator.is_valid(data | {"unknown": 1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("typed", "offered"), [("kiln bu", "build"), ("kiln build --ret", "--retest")])
+def test_bash_completes_verbs_and_flags(kiln, typed, offered):
+    ask = f'COMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; $(complete -p kiln | grep -o "_[a-z_]*")'
+    script = f'{kiln("completion", "bash").ok().stdout}\n{ask}\necho "${{COMPREPLY[@]}}"'
+    assert subprocess.check_output(["bash", "-c", script], text=True).split() == [offered]

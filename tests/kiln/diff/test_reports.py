@@ -1,11 +1,16 @@
 import pytest
 
 from kiln.diff import reports
+from kiln.formats.reports import Report
 
 
 def report(outcomes, verdict="candidate", **environment):
-    checks = [{"id": name, "outcome": outcome, "detail": "why\nmore"} for name, outcome in outcomes.items() if outcome]
-    return {"verdict": verdict, "checks": checks, "environment": environment}
+    checks = [
+        {"id": name, "tier": "host", "outcome": outcome, "detail": "why\nmore"}
+        for name, outcome in outcomes.items()
+        if outcome
+    ]
+    return Report.of({"format": 1, "verdict": verdict, "checks": checks, "environment": environment})
 
 
 @pytest.mark.parametrize(
@@ -63,5 +68,5 @@ def test_an_upgrade_with_the_same_verdict():
 def test_equal_reports_and_one_with_no_environment():
     whole = report({"a": "passed"}, python="3.11.2")
     assert not reports.compare(whole, whole).differs
-    died = {"verdict": "failed", "checks": [{"id": "image.selftest", "outcome": "failed"}]}
+    died = Report.of_failure("it died")
     assert [change.kind for change in reports.compare(whole, died).checks] == ["broke", "stopped-running"]

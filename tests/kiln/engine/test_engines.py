@@ -20,11 +20,12 @@ import trustme
 
 from kiln.base import debian
 from kiln.build import image_cache
-from kiln.engine import build, podman
-from kiln.engine.client import Engine
+from kiln.engine import build, embedded
+from kiln.engine.base import BuildRequest
 from kiln.engine.connect import connect
+from kiln.engine.docker import Docker, unused_build_steps
 from kiln.formats.lockfile import Base, Package, Target
-from kiln.maintenance import clean
+from kiln.lock import freshness
 from kiln.site.config import Site
 from kiln.stack.load import load
 from kiln.store import layout
@@ -89,7 +90,7 @@ def test_a_docker_too_old_to_build_is_reported_not_replaced(kiln, socket_path):
 def test_a_user_who_cannot_run_containers_gets_one_message_with_the_way_out(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setenv("PATH", "/nonexistent")
-    with pytest.raises(Unavailable, match="newuidmap") as caught, podman.embedded(Site()):
+    with pytest.raises(Unavailable, match="newuidmap") as caught, embedded.started(Site()):
         pass
     (finding,) = caught.value.findings
     assert "DOCKER_HOST" in finding.fix
@@ -174,7 +175,7 @@ def own_docker(run_folder, tmp_path):
 def test_fallback_to_bootstrap_an_engine_that_dies_and_an_apt_mirror_that_is_down(own_docker, tmp_path):
     folder, kiln = own_docker
     site = toys.write(tmp_path / "site.toml", f'images."docker.io" = "{CLOSED}"\n')
-    with kiln.popen("build", "cpu", "--json", env={"KILN_BASE": None, "KILN_CONFIG": site}) as process:
+    with kiln.popen("build", "cpu", "--json", "--verbose", env={"KILN_BASE": None, "KILN_CONFIG": site}) as process:
         assert "Debian is bootstrapped from its archive" in kiln.read_until(
             process, "installing the essential packages"
         )
@@ -189,7 +190,10 @@ def test_fallback_to_bootstrap_an_engine_that_dies_and_an_apt_mirror_that_is_dow
     run = kiln.json("build", "cpu", env={"KILN_CONFIG": site})
     assert "bootstrap Debian: done" in run.stderr
     assert (run.status, run.rules) == (3, ["apt.unreachable"])
-    assert kiln.json("build", "cpu", "--offline").status == 3
+    for package in (target := freshness.locked_target(load("cpu"))).packages + target.tools:
+        toys.write(kiln.home / "store" / package.sha256 / package.file, "")  # they are looked for first
+    offline = kiln.json("build", "cpu", "--offline")
+    assert (offline.status, offline.rules) == (3, ["offline"])
 
 
 @pytest.mark.engine
@@ -260,7 +264,7 @@ def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monke
 )
 def test_a_failed_build_shows_its_last_lines_and_blames_the_right_party(tmp_path, line, rule, status):
     toys.write(tmp_path / "Dockerfile", "FROM scratch")
-    error = build.failure(build.Request(tmp_path, platforms.native(), tmp_path / "log"), ["#1 DONE", line])
+    error = build.failure(BuildRequest(tmp_path, platforms.native(), tmp_path / "log"), ["#1 DONE", line])
     assert (error.findings[0].rule, error.exit_status) == (rule, status)
     assert line in str(error)
 
@@ -277,7 +281,7 @@ def test_clean_takes_our_build_steps_with_the_copy_on_top_and_nobody_elses():
             ("their-copy", "their-run", "fileop target"),
         ]
     ]
-    assert clean.unused_build_steps(records) == ["run", "copy"]
+    assert unused_build_steps(records) == ["run", "copy"]
 
 
 @pytest.mark.parametrize(
@@ -297,6 +301,6 @@ def test_a_built_image_and_its_config_digest_are_found_in_either_of_dockers_stor
         return {"Id": name, "GraphDriver": {"Data": {"UpperDir": "/x"} if name == "sha256:c" else None}}
 
     monkeypatch.setenv("KILN_HOME", str(tmp_path))
-    engine = Engine("docker", SimpleNamespace(inspect_image=inspect_image), "unix://", Site())
-    image = engine.require_image(build.id_in(metadata, engine))
+    engine = Docker(SimpleNamespace(inspect_image=inspect_image), "unix://", Site(), ["docker"])
+    image = engine.require_image(engine.id_in(metadata))
     assert engine.config_digest(image) == "sha256:c"

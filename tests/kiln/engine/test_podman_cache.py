@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from kiln.engine import build, container, stamps
+from kiln.engine.base import BuildRequest
 from kiln.util import platforms
 from support import small_images, toys
 
@@ -51,7 +52,7 @@ def test_podman_takes_a_layer_from_its_cache_only_for_the_same_mounts(embedded_l
 
         def built(**contents):
             folder = write_context(tmp_path / "context", base, **contents)
-            image = build.build(engine, build.Request(folder, platforms.native(), tmp_path / "log"), "build")
+            image = build.build(engine, BuildRequest(folder, platforms.native(), tmp_path / "log"), "build")
             return container.capture(engine, container.Container(image.id, ["cat", "/slow", "/fast"])).stdout.split()
 
         try:

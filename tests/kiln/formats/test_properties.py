@@ -45,7 +45,7 @@ def test_quoting_leaves_nothing_for_a_dockerfile_to_interpret(text):
 
 
 @seeded
-@given(st.text("abz019:@%+-_.~!", min_size=1))
+@given(st.text("abz019:@%+-_.~!/[]#", min_size=1))
 def test_no_password_in_an_address_is_shown(password):
     assert progress.redact(f"see https://me:{password}@host/x?token={password} now") == "see https://***@host/x?*** now"
 

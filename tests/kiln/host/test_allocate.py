@@ -8,7 +8,7 @@ import pytest
 from kiln.engine import command_line
 from kiln.engine.container import Container
 from kiln.host import allocate, probe, run_options
-from kiln.host.allocate import Wish
+from kiln.host.allocate import DeviceRequest
 from kiln.host.fit import Needs
 from kiln.util.errors import BadInput, Refused, Unavailable
 from support import hosts
@@ -18,7 +18,9 @@ GATE = {"idle_only": True}
 
 
 def grant(root, vendor, chip=None, *, image_env=None, env=None, claim=lambda card: True, **wish):
-    return allocate.decide(probe.local(root), Needs(vendor, chip), Wish(**wish), image_env or {}, env or {}, claim)
+    return allocate.decide(
+        probe.local(root), Needs(vendor, chip), DeviceRequest(**wish), image_env or {}, env or {}, claim
+    )
 
 
 def ids(granted):

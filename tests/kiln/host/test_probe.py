@@ -1,7 +1,10 @@
 """What kiln reads of a host, and whether an image fits it."""
 
+import hashlib
+import json
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +12,7 @@ from kiln.host import chip, fit, hardware, probe
 from kiln.host.fit import Needs
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
-from support import hosts
+from support import hosts, toys
 from support.toys import write
 
 
@@ -18,7 +21,7 @@ def found(root, vendor):
 
 
 def judged(root, *needs):
-    return fit.judge(probe.local(root), Needs(*needs))
+    return fit.assess(probe.local(root), Needs(*needs))
 
 
 def rules(findings):
@@ -165,8 +168,8 @@ def test_drivers_whose_versions_are_not_numbers(tmp_path, make, driver, needs, v
 def test_an_image_for_another_platform_is_refused(tmp_path):
     host = probe.local(hosts.plain(tmp_path))
     other = ({"linux/amd64", "linux/arm64"} - {host.platform}).pop()
-    assert rules(fit.judge(host, Needs("cpu", platform=other)).findings) == ["image.platform"]
-    assert fit.judge(host, Needs("cpu", platform=host.platform)).verdict == "fits"
+    assert rules(fit.assess(host, Needs("cpu", platform=other)).findings) == ["image.platform"]
+    assert fit.assess(host, Needs("cpu", platform=host.platform)).verdict == "fits"
 
 
 def test_the_hosts_chip_is_found_without_its_tool_where_the_bus_tells(tmp_path, monkeypatch):
@@ -198,3 +201,17 @@ def test_what_a_real_h100_host_printed(tmp_path):
     result = found(root, "cuda")
     assert (result.driver, [(card.chip, card.state) for card in result.cards]) == ("580.178.04", [("sm90", "idle")])
     assert judged(root, "cuda", "sm90", "13.0").findings == []
+
+
+def test_this_machines_chip_is_not_taken_for_that_of_a_remote_docker_context(tmp_path, monkeypatch):
+    meta = {"Name": "far", "Metadata": {}, "Endpoints": {"docker": {"Host": "ssh://node.invalid"}}}
+    toys.write(tmp_path / "contexts/meta" / hashlib.sha256(b"far").hexdigest() / "meta.json", json.dumps(meta))
+    toys.write(tmp_path / "config.json", '{"currentContext": "far"}')
+    root = hosts.nvidia(tmp_path)
+    for name in ("DOCKER_HOST", "DOCKER_CONTEXT", "KILN_ENGINE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(chip, "glob", SimpleNamespace(escape=str, glob=lambda pattern: ["/dev/nvidia0"]))
+    monkeypatch.setattr(probe, "root_folder", lambda chosen=None: root)
+    assert chip.of_host(vendors.load("cuda")) == "sm90"
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    assert chip.of_host(vendors.load("cuda")) is None

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from kiln.engine.abilities import Abilities
 from kiln.host import hardware, probe
-from kiln.host.hardware import Abilities
 from kiln.host.machine import Folder
 from kiln.host.remote import Remote
 from kiln.stack import devices

@@ -230,7 +230,7 @@ def test_a_shipped_stacks_new_lock_goes_to_the_home(world, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, path in vendor.shipped_stacks().items() if freshness.beside(path).exists()]
+    "name", [name for name, path in vendor.all_stacks().items() if freshness.beside(path).exists()]
 )
 def test_committed_locks_match_their_stacks_and_hold_no_address(kiln, name):
     kiln("lock", name, "--locked", "--platform", "amd64").ok()

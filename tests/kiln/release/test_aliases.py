@@ -60,7 +60,7 @@ class Fleet:
 
 @pytest.fixture
 def fleet(pusher, images, plain):
-    with mock.patch.dict(os.environ, pusher.env), mock.patch.object(home, "locked", lambda *_, **__: nullcontext()):
+    with mock.patch.dict(os.environ, pusher.env), mock.patch.object(home, "mutex", lambda *_, **__: nullcontext()):
         yield Fleet(images, plain)
 
 

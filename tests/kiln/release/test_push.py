@@ -145,7 +145,10 @@ def test_a_push_killed_after_any_write_leaves_the_alias_whole(pusher, puller, im
 def test_tls_is_verified_unless_the_site_says_otherwise(lab, images, secure, plain, tmp_path):
     toy = images.make()
     user = shipping.at_site(lab, secure, tmp_path / "site.toml").using(KILN_CONFIG=os.devnull)
-    for host in (secure.host, plain.host, plain.host.replace("127.0.0.1", "localhost")):
+    for host in (
+        secure.host,
+        plain.host.replace("127.0.0.1", "0.0.0.0"),
+    ):  # this machine, by a name that is not loopback's
         refused = user.json("push", toy.id, "--registry", host)
         assert (refused.status, refused.rules) == (3, ["registry.tls"])
     assert writes(secure) == writes(plain) == []
@@ -206,3 +209,10 @@ def test_a_cosign_that_would_call_out_is_passed_over(tmp_path, monkeypatch, vers
     monkeypatch.setenv("PATH", str(tmp_path / "host/bin"))
     monkeypatch.setattr(tools, "private_prefix", lambda *_: tmp_path / "private")
     assert tools.program("cosign", Site()) == tmp_path / used / "bin/cosign"
+
+
+def test_a_plain_registry_on_loopback_needs_no_setting(lab, images, plain):
+    toy = images.make()
+    kiln = lab.using(PATH=shipping.path_with("oras"))
+    pushed = kiln.json("push", toy.id, "--registry", plain.host).ok().json
+    assert plain.digest(toy.repository, toy.alias) == pushed["digest"]

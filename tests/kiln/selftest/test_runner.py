@@ -1,4 +1,4 @@
-"""The gate with cards, on a real engine.
+"""The self-test's runner with cards, on a real engine.
 
 A CDI spec hands /dev/null to containers as a MUSA node, and the image's self-test is a script that looks for it.
 So this shows kiln's choices and its passing of devices, and nothing about a card.
@@ -9,9 +9,8 @@ from dataclasses import replace
 
 import pytest
 
-from kiln.formats import reports
 from kiln.host.probe import Host
-from kiln.selftest import runner as gate
+from kiln.selftest import report_store, runner
 from kiln.util.errors import Refused, Unavailable
 from support import hosts
 from support.small_images import engine_of, labels
@@ -26,7 +25,7 @@ echo 'a banner from a start-up hook'
 echo '{"format": 1, "verdict": "'$verdict'", "run": "'$(cat /proc/sys/kernel/random/uuid)'",'
 echo ' "checks": [{"id": "device.card", "tier": "device", "outcome": "'$outcome'", "detail": "'$nodes'"}]}'
 """
-REUSING = gate.Options(reuse=True)
+REUSING = runner.Options(reuse=True)
 
 
 @pytest.fixture
@@ -42,21 +41,21 @@ def judge(embedded_shelf, tmp_path):
         spec = {"cdiVersion": "0.5.0", "kind": "mthreads.com/gpu", "devices": devices}
         write(root / "etc/cdi/musa.json", json.dumps(spec))
         with engine_of(embedded_shelf.runner.using(KILN_HOST_ROOT=root, CONTAINERS_CONF_OVERRIDE=settings)) as engine:
-            report = gate.judge(engine, engine.require_image(name), options)
-            return report, reports.stored(report["image"])
+            report = runner.run(engine, engine.require_image(name), options)
+            return report, report_store.find(report.image)
 
     return judge
 
 
 def test_an_idle_card_verifies_and_a_busy_host_takes_nothing_from_that(judge):
     report, stored = judge(used=(70000, 0))
-    assert (report["verdict"], report["checks"][0]["detail"]) == ("verified", "/dev/mtgpu.1")
-    assert (report["host"]["cards"], report["host"]["driver"]) == (["MTT S5000"], "5.2.0-server")
+    assert (report.verdict, report.checks[0].detail) == ("verified", "/dev/mtgpu.1")
+    assert (report.host.cards, report.host.driver) == (["MTT S5000"], "5.2.0-server")
     assert stored == report
 
     later, stored = judge(used=(70000, 70000))
-    assert (later["verdict"], later["checks"][0]["detail"]) == ("candidate", "none")
-    assert [finding.rule for finding in reports.findings(later)] == ["host.no-idle-card"]
+    assert (later.verdict, later.checks[0].detail) == ("candidate", "none")
+    assert [finding.rule for finding in later.findings] == ["host.no-idle-card"]
     assert stored == report
     with pytest.raises(Unavailable, match="idle"):
         judge(replace(REUSING, require_device=True), used=(70000, 70000))
@@ -64,26 +63,30 @@ def test_an_idle_card_verifies_and_a_busy_host_takes_nothing_from_that(judge):
 
 def test_a_report_is_reused_only_for_the_same_checks_card_and_driver(judge):
     without, _ = judge(replace(REUSING, use_device=False))
-    assert without["verdict"] == "candidate"
+    assert without.verdict == "candidate"
     first, _ = judge()
-    assert first["verdict"] == "verified"
-    assert judge()[0]["run"] == first["run"]
+    assert first.verdict == "verified"
+    assert judge()[0].document["run"] == first.document["run"]
 
-    for narrowed in (replace(REUSING, tiers=["device"]), replace(REUSING, extras=gate.Extras(["-k=card"]))):
+    for narrowed in (replace(REUSING, tiers=["device"]), replace(REUSING, extras=runner.Extras(["-k=card"]))):
         report, stored = judge(narrowed)
-        assert report["run"] != first["run"] == stored["run"]
+        assert report.document["run"] != first.document["run"] == stored.document["run"]
 
-    runs = [first["run"], judge(gate.Options())[0]["run"], judge(driver="5.2.1-server")[0]["run"]]
-    runs.append(judge(replace(REUSING, devices=(1,)), driver="5.2.1-server")[0]["run"])
+    runs = [
+        first.document["run"],
+        judge(runner.Options())[0].document["run"],
+        judge(driver="5.2.1-server")[0].document["run"],
+    ]
+    runs.append(judge(replace(REUSING, devices=(1,)), driver="5.2.1-server")[0].document["run"])
     assert len(set(runs)) == 4
 
 
 def test_a_card_that_the_container_cannot_see_is_the_hosts_fault_and_is_tried_again(judge):
     report, _ = judge(node="/dev/other{}")
-    assert [finding.rule for finding in reports.findings(report)] == ["host.card-unusable"]
+    assert [finding.rule for finding in report.findings] == ["host.card-unusable"]
     with pytest.raises(Unavailable, match="was given card 0"):
         judge(replace(REUSING, require_device=True), node="/dev/other{}")
-    assert judge()[0]["verdict"] == "verified"
+    assert judge()[0].verdict == "verified"
 
 
 def test_an_emulated_cpu_does_not_verify(shelf, monkeypatch):
@@ -93,11 +96,11 @@ def test_an_emulated_cpu_does_not_verify(shelf, monkeypatch):
         image = engine.require_image(name)
         with monkeypatch.context() as elsewhere:
             elsewhere.setattr(Host, "platform", ({"linux/amd64", "linux/arm64"} - {image.platform.name}).pop())
-            report = gate.judge(engine, image, gate.Options())
-            assert (report["verdict"], report["checks"][0]["outcome"]) == ("candidate", "not-run")
+            report = runner.run(engine, image, runner.Options())
+            assert (report.verdict, report.checks[0].outcome) == ("candidate", "not-run")
             with pytest.raises(Refused, match="this host is"):
-                gate.judge(engine, image, gate.Options(require_device=True))
-        assert gate.judge(engine, image, REUSING)["verdict"] == "verified"
+                runner.run(engine, image, runner.Options(require_device=True))
+        assert runner.run(engine, image, REUSING).verdict == "verified"
 
 
 def test_an_image_that_this_host_cannot_execute_has_not_failed(shelf, monkeypatch):
@@ -107,6 +110,6 @@ def test_an_image_that_this_host_cannot_execute_has_not_failed(shelf, monkeypatc
         with monkeypatch.context() as elsewhere:
             elsewhere.setattr(Host, "platform", ({"linux/amd64", "linux/arm64"} - {image.platform.name}).pop())
             with pytest.raises(Unavailable, match="cannot run linux/"):
-                gate.judge(engine, image, gate.Options())
-        assert reports.stored(engine.config_digest(image)) is None
-        assert gate.judge(engine, image, gate.Options())["verdict"] == "failed"  # on its own platform it has
+                runner.run(engine, image, runner.Options())
+        assert report_store.find(engine.config_digest(image)) is None
+        assert runner.run(engine, image, runner.Options()).verdict == "failed"  # on its own platform it has

@@ -7,6 +7,8 @@ import pytest
 from kiln.build import matrix
 from kiln.export import compose
 from kiln.formats.references import Reference
+from kiln.site.config import Site
+from kiln.site.schema import SiteFile
 from kiln.stack import vendor as vendors
 from kiln.util import platforms
 from support import shipping, toys
@@ -29,7 +31,7 @@ def images_in(dockerfile):
     return {defaults.get(each.strip("${}"), each) for each in sources} - {*stages, "scratch"}
 
 
-@pytest.mark.parametrize("stack", [name for name in vendors.shipped_stacks() if name.endswith(("/torch", "/vllm"))])
+@pytest.mark.parametrize("stack", [name for name in vendors.all_stacks() if name.endswith(("/torch", "/vllm"))])
 def test_a_dockerfile_names_only_the_mirror(kiln, tmp_path, stack):
     site = toys.write(tmp_path / "site.toml", mirroring(CLOSED))
     (image,) = images_in(kiln("render", stack, env={"KILN_CONFIG": site}).ok().stdout)
@@ -74,3 +76,10 @@ def test_prebuilt_images_and_their_evidence_come_from_the_mirror(pusher, node, i
     user = node.using(KILN_CONFIG=site, PATH=pusher.env["PATH"])
     assert user.json("pull", f"cpu/{images.name}").ok().json["source"].startswith(f"{plain.host}/mirror/team/cpu@")
     assert user.json("push", toy.id).rules == ["registry.unreachable"]  # a mirror is never written to
+
+
+def test_a_mirror_of_a_host_does_not_serve_its_other_ports():
+    site = Site(SiteFile(images={"reg.example.com": "mirror.example.com/m", "quay.io/a/b": "mirror.example.com/b"}))
+    assert site.mirrored("reg.example.com/a/b:1") == "mirror.example.com/m/a/b:1"
+    assert site.mirrored("reg.example.com:5000/a/b:1") == "reg.example.com:5000/a/b:1"
+    assert site.mirrored("quay.io/a/b:1") == "mirror.example.com/b:1"

@@ -6,7 +6,7 @@ import pytest
 
 from kiln.stack import rules, vendor
 from kiln.stack.load import load
-from kiln.stack.ruleset import Judge
+from kiln.stack.ruleset import RuleSet
 from support import toys
 
 MUSA_29 = "2.9.1.post1+musa5.2.0"
@@ -141,13 +141,13 @@ def test_no_shipped_rule_lacks_such_a_case():
     def bare(ids):
         return {each.partition(".")[2] if re.search("torch(vision|audio)", each) else each for each in ids}
 
-    shipped = {each for name in vendor.names() for each in Judge.of(vendor.load(name)).ids}
+    shipped = {each for name in vendor.names() for each in RuleSet.of(vendor.load(name)).ids}
     assert bare(each for each in shipped if not each.endswith((".unlisted", ".python"))) == bare(t[0] for t in TRIPS)
 
 
 def test_an_image_with_too_old_a_python_is_refused():
     def judged(python):
-        return [each.rule for each in rules.judge(vendor.load("cpu"), {"torch": "2.13.0+cpu", "python": python})]
+        return [each.rule for each in rules.apply(vendor.load("cpu"), {"torch": "2.13.0+cpu", "python": python})]
 
     assert (judged("3.9"), judged("3.10")) == (["cpu.python"], [])
 
@@ -156,14 +156,14 @@ def test_an_image_with_too_old_a_python_is_refused():
 def test_the_triton_underneath_depends_on_the_platform(platform, right, wrong):
     def judged(triton):
         subjects = {"triton-ascend": "3.2.2", "triton": triton, "platform": f"linux/{platform}"}
-        return [each.rule for each in rules.judge(vendor.load("ascend"), subjects)]
+        return [each.rule for each in rules.apply(vendor.load("ascend"), subjects)]
 
     assert (judged(wrong), judged(right)) == (["ascend.triton-underneath"], [])
 
 
 @pytest.mark.parametrize("name", vendor.names())
 def test_no_known_set_breaks_a_rule(name):
-    judge = Judge.of(vendor.load(name))
+    judge = RuleSet.of(vendor.load(name))
     assert judge.known
     assert [finding for known in judge.known for finding in judge.findings(known.versions)] == []
 

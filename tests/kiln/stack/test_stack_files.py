@@ -3,6 +3,7 @@ import pytest
 from kiln.stack.load import load
 from kiln.util import platforms
 from kiln.util.errors import BadInput
+from support import toys
 from support.toys import write
 
 CLEAN = 'extends = "cpu"\nrequirements = ["soundfile>=0.12"]\n[env]\nGREETING = "héllo"\n'
@@ -46,7 +47,7 @@ def refusal(tmp_path, text):
         ('extends = "cpu"\n[pins]\nruamel.yaml = "0.18.6"', ["`pins.ruamel`", '"ruamel.yaml" = ']),
         ('extends = "cpu"\n[selftest]\ntimeout = 0', ["`selftest.timeout`", "seconds"]),
         ('extends = "cpu"\n[selftest]\ntimeout = inf', ["`selftest.timeout`", "seconds"]),
-        ('extends = "cpu"\n[selftest.tolerances]\nbf16 = 0.1', ["tolerances.bf16`", "Did you mean `bfloat16`"]),
+        ('extends = "cpu"\n[selftest.tolerances]\nbf16 = 0.1', ["tolerances.bf16`", "Choose from: bfloat16"]),
         ('extends = "cpu"\n[selftest.tolerances]\nfloat16 = 5', ["tolerances.float16`", "0.05"]),
         ('extends = "cpu"\n[selftest.tolerances]\nfloat16 = nan', ["tolerances.float16`", "0.05"]),
         ('extends = "cpu"\n[[when]]\nselftest.tolerances.float32 = -1', ["tolerances.float32`", "0.05"]),
@@ -180,3 +181,44 @@ def test_a_requirements_file_is_read_as_pip_would(tmp_path):
 def test_a_bad_requirements_file_names_the_line(tmp_path, line, expected):
     write(tmp_path / "r.txt", line)
     assert expected in refusal(tmp_path, 'extends = "cpu"\nrequirement_files = ["r.txt"]')
+
+
+def test_a_base_that_needs_an_sdk_is_refused_without_one(tmp_path):
+    assert "no `sdk` is set" in refusal(tmp_path, 'extends = "cpu"\nbase = "example.com/x:{sdk}"')
+
+
+@pytest.mark.parametrize(("marker", "kept"), [('python_version >= "3.10"', True), ('sys_platform == "win32"', False)])
+def test_a_local_project_may_carry_a_marker(tmp_path, marker, kept):
+    (tmp_path / "app").mkdir()
+    toys.write(tmp_path / "requirements.txt", f"./app ; {marker}")
+    stack = load(str(toys.write(tmp_path / "mine.toml", 'extends = "cpu"\nrequirement_files = ["requirements.txt"]')))
+    assert stack.settings.projects == [str(tmp_path / "app")] * kept
+
+
+def test_a_requirements_file_that_many_include_is_read_once(tmp_path):
+    toys.write(tmp_path / "0.txt", "six")
+    for number in range(1, 16):
+        toys.write(tmp_path / f"{number}.txt", f"-r {number - 1}.txt\n" * 3)
+    stack = load(str(toys.write(tmp_path / "mine.toml", 'extends = "cpu"\nrequirement_files = ["15.txt"]')))
+    assert stack.requirements["user"] == ["six"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "rule"),
+    [
+        ("torch.toml", "", "stack.name"),
+        ("sub/kiln.toml", "", "stack.name"),
+        ("mine.toml", 'name = "team/embed"', "stack.name"),
+        ("mine.toml", 'env.DB = "postgres://me:s3cret@db/x"', "stack.secret"),
+        ("mine.toml", 'env.DB = "postgres://db:5432/x"', None),
+    ],
+)
+def test_what_would_surprise_later_is_a_warning(kiln, tmp_path, file, text, rule):
+    run = kiln.json("check", toys.write(tmp_path / file, f'extends = "cpu"\n{text}')).ok()
+    assert [finding["rule"] for finding in run.json["findings"]] == [rule] * bool(rule)
+    assert "s3cret" not in run.stdout + run.stderr
+
+
+def test_a_stack_that_would_be_read_as_the_site_file_is_told_so(kiln, tmp_path):
+    run = kiln.json("check", toys.write(tmp_path / "kiln.toml", 'extends = "cpu"'), env={"KILN_CONFIG": None})
+    assert (run.status, run.rules) == (2, ["site.is-stack"])

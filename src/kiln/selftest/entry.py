@@ -1,13 +1,11 @@
 """How the self-test gets into an image. Ours carry it. Into any other it is copied, in a throw-away container."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kiln.build.plan import ROOT
-from kiln.engine.client import Engine, Image
+from kiln.engine.base import Engine, Image
+from kiln.formats.manifest import PAYLOAD, ROOT
 from kiln.host import image_needs
 from kiln.host.fit import Needs
 from kiln.host.image_needs import Python
@@ -18,19 +16,18 @@ from kiln.util import platforms, resources
 from kiln.util.errors import BadInput, Finding
 from kiln.util.files import tree
 
-KIT = f"{ROOT}/selftest"
 _OVERLAY = f"{ROOT}/overlay"
 
 
 @dataclass(frozen=True)
-class Subject:
+class ImageUnderTest:
     needs: Needs
     command: list[str]
     files: dict[str, Path | bytes] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
 
-def of(engine: Engine, image: Image, name: str, *, overlay: bool = False, python: str | None = None) -> Subject:
+def of(engine: Engine, image: Image, name: str, *, overlay: bool = False, python: str | None = None) -> ImageUnderTest:
     ours = image_needs.is_ours(image)
     if ours and python:
         raise BadInput("usage", f"kiln built {name}, and knows its Python", "Leave out --python.")
@@ -38,24 +35,24 @@ def of(engine: Engine, image: Image, name: str, *, overlay: bool = False, python
         image_needs.require_python(engine, image, name, "python3" if ours else python) if overlay or not ours else None
     )
     needs = image_needs.needs_of(image, found)
-    subject = _foreign(needs, found) if found and not ours else Subject(needs, [f"{ROOT}/bin/kiln-selftest"])
+    subject = _foreign(needs, found) if found and not ours else ImageUnderTest(needs, [f"{ROOT}/bin/kiln-selftest"])
     return replace(subject, files=subject.files | _overlay(found)) if overlay and found else subject
 
 
-def _foreign(needs: Needs, python: Python) -> Subject:
+def _foreign(needs: Needs, python: Python) -> ImageUnderTest:
     findings = broken_rules(needs, python)
-    path = f"{KIT}/manifest.json"
+    path = f"{PAYLOAD}/manifest.json"
     files: dict[str, Path | bytes] = {
-        f"{KIT}/{name}": source for name, source in payload.files(platforms.parse(needs.platform or "")).items()
+        f"{PAYLOAD}/{name}": source for name, source in payload.files(platforms.parse(needs.platform or "")).items()
     }
     files[path] = json.dumps(manifests.of_foreign(needs, findings)).encode()
-    command = [python.python, f"{KIT}/kiln_selftest/__main__.py", f"--manifest={path}"]
-    return Subject(needs, command, files, findings)
+    command = [python.python, f"{PAYLOAD}/kiln_selftest/__main__.py", f"--manifest={path}"]
+    return ImageUnderTest(needs, command, files, findings)
 
 
 def broken_rules(needs: Needs, python: Python) -> list[Finding]:
     facts = {"python": python.release, "sdk": needs.sdk, "chip": needs.chip, "platform": needs.platform}
-    return rules.judge(
+    return rules.apply(
         vendors.load(needs.vendor), python.packages | {key: value for key, value in facts.items() if value}
     )
 

@@ -1,7 +1,5 @@
 """A conversation with the benchmark worker of one image."""
 
-from __future__ import annotations
-
 import json
 import os
 import queue
@@ -27,7 +25,7 @@ class WorkerError(Exception):
     """A request failed. The message is for the user."""
 
 
-class Session:
+class Worker:
     def __init__(self, name: str, launcher: Launcher, image_id: str | None = None) -> None:
         self.name = name
         self._launcher = launcher

@@ -1,0 +1,30 @@
+"""The report that counts for each image in this home, by the image's config digest."""
+
+from pathlib import Path
+
+from kiln.formats import reports, verdicts
+from kiln.formats.reports import Report
+from kiln.util import home
+from kiln.util.errors import BadInput
+from kiln.util.files import write_atomically
+
+
+def path_of(digest: str) -> Path:
+    return home.root() / "reports" / f"{digest.removeprefix('sha256:')}.json"
+
+
+def find(digest: str) -> Report | None:
+    try:
+        report = reports.read(path_of(digest))
+    except BadInput:
+        return None
+    return report if report.image == digest else None
+
+
+def keep(report: Report, *, imported: bool = False) -> Report:
+    """Store a whole report, unless the stored one outranks it. Returns the one that counts."""
+    stored = find(report.image)
+    if stored and not (verdicts.import_replaces if imported else verdicts.own_run_replaces)(stored, report):
+        return stored
+    write_atomically(path_of(report.image), report.encode())
+    return report

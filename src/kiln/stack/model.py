@@ -1,0 +1,61 @@
+"""A stack, as a chain of stack files adds up."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kiln.stack.bootstrap import Bootstrap
+from kiln.stack.schema import PUBLIC, Settings
+from kiln.stack.vendor import Vendor
+from kiln.util.files import short_hash
+from kiln.util.platforms import Platform
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A stack with its parents merged in, for one chip and one platform."""
+
+    path: Path
+    lineage: list[Path]  # its parents' files, nearest first
+    shipped: bool  # it lies in a vendor's folder
+    name: str
+    description: str
+    tested: str
+    vendor: Vendor
+    chip: str
+    chip_origin: str  # how the chip was chosen, in words
+    chips: list[str]
+    varies_by_chip: bool
+    platform: Platform
+    platforms: list[str]
+    base: str
+    bootstrap: Bootstrap | None
+    python: str
+    pins: dict[str, str]
+    pin_index: dict[str, str]
+    provides: dict[str, str]
+    overlays: dict[str, str]
+    requirements: dict[str, list[str]]  # by the layer that they go to
+    sdk_env: dict[str, str]  # set before anything is installed
+    user_env: dict[str, str]  # set last, so that changing it rebuilds nothing
+    settings: Settings  # the rest, merged; paths are absolute
+
+    @property
+    def slug(self) -> str:
+        """The name as an image tag can hold it."""
+        plain = re.sub(r"[^a-z0-9_.]+", "-", self.name.lower()).strip("-.")
+        if self.name.isascii() and 0 < len(plain) <= 64:
+            return plain
+        return f"{plain[:55] or 'stack'}-{short_hash(self.name)[:8]}"
+
+    @property
+    def id(self) -> str:
+        return f"{self.vendor.name}/{self.slug}"
+
+    def index_of(self, pin: str) -> str:
+        return self.pin_index.get(pin, PUBLIC)
+
+    @property
+    def chip_facts(self) -> dict[str, Any]:
+        return {"name": self.chip, **self.vendor.chips[self.chip].selftest}
