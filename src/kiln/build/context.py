@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kiln import __version__
-from kiln.build.plan import Plan
+from kiln.build.plan import Plan, numbered
 from kiln.formats.lockfile import Package, Target
 from kiln.formats.manifest import ROOT
 from kiln.lock import projects
@@ -142,11 +142,10 @@ def _project_files(stack: Stack, target: Target) -> Iterator[tuple[str, Path | b
 
 
 def _numbered(folder: str, entries: list[str]) -> dict[str, Path]:
-    """Numbers keep two entries with one name apart."""
     files = {}
-    for number, path in enumerate(map(Path, entries)):
-        name = f"{folder}/{number}-{path.name}"
-        found = {name: path} if path.is_file() else _under(name, projects.source_files(path))
+    for entry, path in numbered(entries).items():
+        name = f"{folder}/{entry}"
+        found = {name: path} if path.is_file() else _under(name, projects.source_files(path, tests=True))
         files.update(found)
     return files
 

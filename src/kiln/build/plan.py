@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from kiln import __version__
 from kiln.formats.lockfile import Base, Target
@@ -125,6 +128,14 @@ class Plan:
             early[name] = ":".join(filter(None, [*self.paths[name], early[name]]))
         return early | self.run_env
 
+    def _asked_for(self, target: Target) -> list[str]:
+        """The packages that the stack names itself, which the self-test imports."""
+        lines = [*self.stack.requirements["framework"], *self.stack.requirements["user"]]
+        markers = self.stack.platform.markers(self.stack.python)
+        wanted = [each for each in map(Requirement, lines) if each.marker is None or each.marker.evaluate(markers)]
+        names = [canonicalize_name(each.name) for each in wanted] + [project.name for project in target.projects]
+        return sorted({*names, *self.stack.user_pins} - {*self.stack.provides.values()})
+
     def manifest(self, target: Target, kernels: list[str]) -> dict[str, Any]:
         stack, settings = self.stack, self.stack.settings
         declared = msgspec.to_builtins(settings)
@@ -160,6 +171,14 @@ class Plan:
                 **selftest,
                 "chip": stack.chip_facts,
                 "kernels": kernels,
+                "tests": list(numbered(settings.tests)),
+                "asked_for": self._asked_for(target),
+                "device_variable": data.runtime.variable if (data := devices.load(stack.vendor.name)) else None,
                 "waive": {name: reason for name, reason in settings.waive.items() if name.startswith(CHECK_PREFIXES)},
             },
         }
+
+
+def numbered(entries: list[str]) -> dict[str, Path]:
+    """The name of each file or folder in the image. Numbers keep two with one name apart."""
+    return {f"{number}-{path.name}": path for number, path in enumerate(map(Path, entries))}

@@ -18,7 +18,8 @@ from kiln.formats.manifest import MANIFEST_PATH
 from kiln.formats.names import Names
 from kiln.formats.reports import Report
 from kiln.lock import freshness
-from kiln.release import contents, pull, tags
+from kiln.release import contents, tags
+from kiln.selftest import report_store
 from kiln.site import tools
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load as load_stack
@@ -54,7 +55,7 @@ def load(session: Session, path: Path) -> tuple[list[Loaded], bool]:
     loaded = []
     for tested, report in zip(index.images, found, strict=True):
         image = images[tested.config]
-        pull.keep(report)
+        report_store.keep(report, imported=True)
         loaded.append(Loaded(image, report, tags.apply(engine, image, report.verdict, "load", alias=tested.alias)))
         if index.inputs:
             _adopt_inputs(engine, image)

@@ -102,7 +102,7 @@ def _describe(built: pipeline.Built, engine: Engine) -> str:
     name = built.tags[-1] if built.tags else built.image.id.removeprefix("sha256:")[:12]
     rows = [
         ("verdict", built.report.summary),
-        ("tags", "  ".join(built.tags) or "none; earlier tags stay where they were"),
+        ("tags", "  ".join(built.tags) or "none"),
         ("report", str(report_store.path_of(built.report.image))),
         (
             "run it" if built.tags else "debug it",

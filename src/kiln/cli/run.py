@@ -15,6 +15,7 @@ from kiln.engine.connect import connect
 from kiln.host import allocate, image_needs, models, probe, run_options
 from kiln.host.probe import Host
 from kiln.host.run_options import Port
+from kiln.selftest import report_store
 from kiln.site.config import Site
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Finding
@@ -45,6 +46,8 @@ def run(args: Namespace) -> Result:
         with home.in_use():  # not for longer: a server must not keep `kiln clean` waiting
             engine = cleanup.enter_context(connect(Site.load()))
             image, host = engine.require_image(args.image), probe.of_engine(engine)
+            if image_needs.is_ours(image) and report_store.has_failed(digest := engine.config_digest(image)):
+                progress.report(report_store.failed_here(digest, args.image))
             allocation = allocate.decide(
                 host, image_needs.needs_on(host, engine, image, request), request, image.env, env
             )

@@ -62,7 +62,7 @@ def metadata_fingerprint(project: Path) -> list[str]:
     return [files.sha256_file(path) for path in paths]
 
 
-def source_files(project: Path) -> dict[str, Path]:
+def source_files(project: Path, *, tests: bool = False) -> dict[str, Path]:
     """What of a project is sent to the build: not its dot files, environments, outputs or kiln's own files."""
     if project.is_file():
         return {project.name: project}
@@ -72,12 +72,16 @@ def source_files(project: Path) -> dict[str, Path]:
         if path.name.startswith("."):
             return path.name not in _READ_BY_BUILDS
         if path.is_dir():
-            is_output = path.parent == project and path.name in ("build", "dist")
+            is_output = path.parent == project and path.name in ("build", "dist") and not (tests and _has_tests(path))
             is_environment = (path / "pyvenv.cfg").exists() or path == state
             return is_output or is_environment or path.name == "node_modules" or path.suffix == ".egg-info"
         return path.name in site_files or (path.suffix == ".lock" and path.with_suffix(".toml").exists())
 
     return files.tree(project, skip)
+
+
+def _has_tests(folder: Path) -> bool:
+    return any(any(folder.rglob(pattern)) for pattern in ("test_*.py", "*_test.py"))
 
 
 def read_metadata(project: Path) -> Metadata:

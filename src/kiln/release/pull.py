@@ -74,7 +74,7 @@ def by_reference(engine: Engine, repository: Repository, tag: str, asked: PullFi
 def take(engine: Engine, choice: RemoteImage) -> tuple[Image, list[str]]:
     """The image in the engine with its report, and the tags that it has earned there."""
     image = download(engine, choice.image)
-    keep(choice.report)
+    report_store.keep(choice.report, imported=True)
     # Through the candidate alias, even a verified image moves only that alias.
     return image, tags.apply(engine, image, choice.via or choice.report.verdict, "pull", alias=bool(choice.via))
 
@@ -87,13 +87,6 @@ def download(engine: Engine, wanted: Published) -> Image:
     if engine.config_digest(image) != wanted.config_digest:
         raise Refused("evidence.mismatch", f"{engine} pulled another image for {wanted.reference}", "See its log.")
     return image
-
-
-def keep(report: Report) -> None:
-    """Store another host's report, unless this one has found out as much or more for itself."""
-    if report_store.keep(report, imported=True).verdict == "failed":
-        message = f"this image failed its latest self-test here; see {report_store.path_of(report.image)}"
-        progress.warn("image.failed-here", message, "Run `kiln test` on it again.")
 
 
 def _stacks(host: Host, spec: str, asked: PullFilter) -> list[Names]:

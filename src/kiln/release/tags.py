@@ -10,6 +10,7 @@ import msgspec
 from kiln.engine.base import Engine, Image
 from kiln.formats import verdicts
 from kiln.formats.reports import Verdict
+from kiln.selftest import report_store
 from kiln.util import home, progress, toml
 from kiln.util.errors import BadInput
 from kiln.util.files import short_hash, write_atomically
@@ -43,17 +44,20 @@ class History(msgspec.Struct):
 
 
 def apply(engine: Engine, image: Image, verdict: Verdict, action: str, *, alias: bool = True) -> list[str]:
-    """The immutable tag, then the verdict's alias; none unless the verdict is a pass."""
-    if verdict not in verdicts.PASSING:
-        return []
-    names = image.names
-    immutable = names.immutable(engine.config_digest(image))
-    tags = [f"{names.repository}:{immutable}"]
+    """The immutable tag, then the verdict's alias. An image that last failed here loses its aliases instead."""
+    names, digest = image.names, engine.config_digest(image)
+    immutable = f"{names.repository}:{names.immutable(digest)}"
+    tags = [immutable] if verdict in verdicts.PASSING else []
     with home.mutex("aliases"):
-        if not ((holder := engine.image(tags[0])) and holder.id == image.id):
-            engine.tag(image.id, tags[0])
-        name = f"{names.repository}:{names.alias(verdict)}"
-        if alias and _move(engine, image, name, action, immutable):
+        held = [each for each in verdicts.PASSING if _holds(engine, image, f"{names.repository}:{names.alias(each)}")]
+        if (tags or held) and not _holds(engine, image, immutable):
+            engine.tag(image.id, immutable)  # also so that taking off its last alias does not delete it
+        if report_store.has_failed(digest):
+            for each in held:
+                _withdraw(engine, image, f"{names.repository}:{names.alias(each)}")
+            if tags:
+                progress.report(report_store.failed_here(digest, immutable))
+        elif tags and alias and _move(engine, image, name := f"{names.repository}:{names.alias(verdict)}", action):
             tags.append(name)
     return tags
 
@@ -67,7 +71,25 @@ def history(engine: Engine, alias: str) -> list[Move]:
         return []
 
 
-def _move(engine: Engine, image: Image, alias: str, action: str, immutable: str) -> bool:
+def _holds(engine: Engine, image: Image, name: str) -> bool:
+    holder = engine.image(name)
+    return holder is not None and holder.id == image.id
+
+
+def _withdraw(engine: Engine, image: Image, alias: str) -> None:
+    engine.remove_image(alias)
+    earlier = (engine.image(move.digest) for move in reversed(history(engine, alias)))
+    sound = next((each for each in earlier if each and not report_store.has_failed(engine.config_digest(each))), None)
+    if sound:
+        fix = (
+            f"To roll back: kiln promote {sound.names.repository}:{sound.names.immutable(engine.config_digest(sound))}"
+        )
+    else:
+        fix = "No earlier image that held it is left here. Mend the stack and build again, or pull an earlier tag."
+    progress.warn("tag.withdrawn", f"{alias} was taken off {image.id[:19]}, which failed its self-test here", fix)
+
+
+def _move(engine: Engine, image: Image, alias: str, action: str) -> bool:
     holder = engine.image(alias)
     if holder and holder.id == image.id:
         return True
@@ -76,6 +98,7 @@ def _move(engine: Engine, image: Image, alias: str, action: str, immutable: str)
         progress.warn("tag.platform", f"{alias} stays on its {holder.platform} image; only a registry holds both")
         return False
     engine.tag(image.id, alias)
+    immutable = image.names.immutable(engine.config_digest(image))
     moves = [*history(engine, alias), Move.now(action, immutable, image.id, holder.id if holder else None)]
     write_atomically(_history_path(engine, alias), msgspec.json.encode(History(moves)))
     return True

@@ -35,7 +35,11 @@ def _manifest(whole: dict[str, Any], env: dict[str, str]) -> bytes:
     kept = {key: table[key] for table, key, _ in toml.places(whole["stack"], Settings, "of_base")}
     stack = kept | {"vendor": whole["stack"]["vendor"], "env": env}
     return json.dumps(
-        {"format": whole["format"], "stack": stack, "selftest": whole["selftest"] | {"waive": {}, "kernels": []}}
+        {
+            "format": whole["format"],
+            "stack": stack,
+            "selftest": whole["selftest"] | {"waive": {}, "kernels": [], "tests": [], "asked_for": []},
+        }
     ).encode()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from kiln.formats import reports, verdicts
 from kiln.formats.reports import Report
 from kiln.util import home
-from kiln.util.errors import BadInput
+from kiln.util.errors import BadInput, Finding
 from kiln.util.files import write_atomically
 
 
@@ -28,3 +28,13 @@ def keep(report: Report, *, imported: bool = False) -> Report:
         return stored
     write_atomically(path_of(report.image), report.encode())
     return report
+
+
+def has_failed(digest: str) -> bool:
+    report = find(digest)
+    return report is not None and report.verdict == "failed"
+
+
+def failed_here(digest: str, name: str) -> Finding:
+    message = f"{name} failed its latest self-test here; see {path_of(digest)}"
+    return Finding("warning", "image.failed-here", message, f"If this host was at fault, run `kiln test {name}` again.")

@@ -31,7 +31,7 @@ def load(
     chip, chip_origin = _choose_chip(vendor, links, chips, chip, host_chip)
 
     merged: dict[str, Any] = {"env": dict(vendor.chips[chip].env)}
-    sdk_variables = set(merged["env"])
+    sdk_variables, shipped_pins = set(merged["env"]), set[str]()
     requirements: dict[str, list[str]] = {"pins": [], "framework": [], "user": []}
     for link in links:
         layer = "pins" if link.is_defaults else "framework" if link.shipped else "user"
@@ -43,6 +43,7 @@ def load(
             requirements[layer] += table["requirements"]
             if link.shipped:
                 sdk_variables.update(table.get("env", {}))
+                shipped_pins.update(table.get("pins", {}))
 
     settings = toml.convert(merged, Settings, own.path)
     if settings.base is None or settings.python is None:
@@ -69,6 +70,7 @@ def load(
         bootstrap=bootstrap.named(settings.bootstrap, own.path) if settings.bootstrap else None,
         python=settings.python,
         pins=_texts(settings.pins),
+        user_pins=[name for name in _texts(settings.pins) if name not in shipped_pins],
         pin_index=_texts(settings.pin_index),
         provides=_texts(settings.provides),
         overlays=_texts(settings.overlays),

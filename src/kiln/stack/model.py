@@ -33,6 +33,7 @@ class Stack:
     bootstrap: Bootstrap | None
     python: str
     pins: dict[str, str]
+    user_pins: list[str]  # those that no shipped stack has
     pin_index: dict[str, str]
     provides: dict[str, str]
     overlays: dict[str, str]

@@ -17,7 +17,8 @@ from kiln.util.toml import Table, key
 FORMAT = 1
 PUBLIC = "public"  # the logical index of everything that is not bound elsewhere
 CHECK_PREFIXES = ("image.", "host.", "device.", "serve.")  # of the self-test's ids, which a stack may waive too
-PACKAGE_CHECKS = ("image.records", "image.ownership", "image.requirements")  # may be waived as `id[package]`
+# These may be waived as `id[package]`.
+PACKAGE_CHECKS = ("image.records", "image.ownership", "image.requirements", "image.libraries", "image.symbols")
 DTYPES = ("float32", "float16", "bfloat16")  # that the self-test has a tolerance for
 
 

@@ -94,7 +94,7 @@ def _is_source(folder: Path) -> bool:
     if not folder.is_symlink():
         return folder.name != "__pycache__"
     target = folder.resolve()
-    return any(target.glob("*.py")) and not any(above.resolve().is_relative_to(target) for above in folder.parents)
+    return any(target.rglob("*.py")) and not any(above.resolve().is_relative_to(target) for above in folder.parents)
 
 
 def human_size(size: float) -> str:
