@@ -14,7 +14,7 @@ import pytest
 from support import dockerd
 from support.runner import CHECKOUT, Kiln
 
-pytest_plugins = [f"support.fixtures.{name}" for name in ("hosts", "indexes", "rehearsal", "shipping")]
+pytest_plugins = [f"support.fixtures.{name}" for name in ("hosts", "indexes", "rehearsal", "shipping", "toy_stack")]
 
 _RUN_FOLDER = "KILN_TEST_RUN"
 

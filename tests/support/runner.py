@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = CHECKOUT / ".cache"
-# Nothing listens on the discard port, so a source mapped here refuses at once.
-CLOSED = "127.0.0.1:9"
+# A port that this process holds and does not listen on, so a source mapped here refuses at once.
+_held = socket.socket()
+_held.bind(("127.0.0.1", 0))
+CLOSED = f"127.0.0.1:{_held.getsockname()[1]}"
 
 
 @dataclass

@@ -21,6 +21,7 @@ from kiln.stack import rules, vendor
 from kiln.stack.load import load
 from kiln.util import platforms
 from support import toys
+from support.runner import CLOSED
 
 GOLDEN = Path(__file__).parent / "golden"
 STACKS = list(vendor.all_stacks())
@@ -108,6 +109,6 @@ def test_a_stack_may_choose_its_own_version_of_an_sdk_package(tmp_path):
 
 @pytest.mark.parametrize("name", ["musa", "ascend"])
 def test_rendering_needs_no_network_engine_or_lock(kiln, name):
-    proxy = "http://127.0.0.1:9"
+    proxy = f"http://{CLOSED}"
     result = kiln("render", name, "--platform=amd64", env={"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy}).ok()
     assert f"ARG BASE={load(name).base}\n" in result.stdout
