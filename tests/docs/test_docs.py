@@ -1,4 +1,4 @@
-"""The examples in the vendors' pages do what the pages say."""
+"""The examples in the manual do what the pages say."""
 
 import re
 import subprocess
@@ -20,7 +20,7 @@ def examples(page):
 @pytest.fixture
 def china(tmp_path, monkeypatch):
     monkeypatch.setenv("KILN_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("KILN_CONFIG", str(toys.write(tmp_path / "kiln.toml", examples("china.md")[0])))
+    monkeypatch.setenv("KILN_CONFIG", str(toys.write(tmp_path / "kiln.toml", examples("guides/china.md")[0])))
     return Site.load()
 
 
@@ -40,13 +40,22 @@ def test_the_site_in_china_maps_each_apt_archive(china, tmp_path, path):
     assert rewritten == f"deb {china.settings.apt[path.strip('/').split('/')[-1]]} suite main"
 
 
-@pytest.mark.parametrize("example", [*examples("musa.md"), *examples("adopting.md")])
+@pytest.mark.parametrize("example", [*examples("vendors/musa.md"), *examples("guides/adopting.md")])
 def test_an_example_stack_is_known_good(kiln, tmp_path, example):
     result = kiln.json("check", toys.write(tmp_path / "example.toml", example), "--platform=amd64").ok()
     assert result.json["findings"] == []
 
 
+def test_the_example_vendor_lists_checks_and_renders(kiln, tmp_path):
+    for example in examples("guides/vendors.md"):
+        toys.write(tmp_path / example.split()[1], example)  # each starts with its file's name, as a comment
+    kiln = kiln.using(KILN_CONFIG=tmp_path / "kiln.toml")
+    assert "acme/torch" in kiln("list").ok().stdout
+    assert kiln.json("check", "acme").ok().json["findings"] == []
+    assert "BASE=registry.acme.example/sdk:1.0" in kiln("render", "acme").ok().stdout
+
+
 def test_the_refusal_in_the_page_on_rules_is_the_real_one(kiln, tmp_path):
-    said = kiln("check", toys.write(tmp_path / "example.toml", examples("rules.md")[0])).stderr
-    shown = re.search(r"```\n(error.*?)```", (CHECKOUT / "docs/rules.md").read_text(), re.DOTALL)[1]
+    said = kiln("check", toys.write(tmp_path / "example.toml", examples("concepts/rules.md")[0])).stderr
+    shown = re.search(r"```\n(error.*?)```", (CHECKOUT / "docs/concepts/rules.md").read_text(), re.DOTALL)[1]
     assert " ".join(shown.split()) in " ".join(said.split())
