@@ -12,6 +12,8 @@ export MAKE_STACK = $(value STACK)
 export MAKE_CHIP = $(value CHIP)
 export MAKE_IMAGE = $(value IMAGE)
 unexport VENDOR STACK CHIP IMAGE
+# The dev extra is installed with no bytecode, since most of it is never imported. Python writes what is.
+unexport PYTHONDONTWRITEBYTECODE
 
 # STACK is a file, a vendor, vendor/name, or a name under VENDOR.
 choose_stack = case "$$MAKE_STACK" in \
@@ -41,9 +43,13 @@ else
 	@$(choose_stack); exec $(BIN)/kiln pull $(stack_and_chip) $(ARGS)
 endif
 
-rehearse: .venv/.developer ## build a vendor's stack on a stand-in for its base: VENDOR=musa|ascend
+rehearse: .venv/.developer ## the tests on stand-ins for vendors' bases and wheels; one vendor's build: [VENDOR=musa|ascend]
+ifeq ($(origin VENDOR),file)
+	$(PYTEST) -m 'rehearsal and not heavy' $(ARGS)
+else
 	@case "$$MAKE_VENDOR" in musa | ascend) ;; *) echo "make rehearse VENDOR=musa, or VENDOR=ascend" >&2; exit 2 ;; esac
-	$(BIN)/pytest -rP tests/rehearsal -k "$$MAKE_VENDOR"
+	$(BIN)/pytest -rP tests/rehearsal -k "$$MAKE_VENDOR" $(ARGS)
+endif
 
 lint: .venv/.developer ## ruff on all code; mypy and the import rules on the source
 	$(BIN)/ruff check .
@@ -51,11 +57,11 @@ lint: .venv/.developer ## ruff on all code; mypy and the import rules on the sou
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-test: lint ## lint, then every test but the heavy ones, with real builds on both engines
-	$(PYTEST) $(ARGS)
+test: lint ## lint, then every test but the rehearsals and the heavy ones, with real builds on both engines
+	$(PYTEST) -m 'not (rehearsal or heavy)' $(ARGS)
 
 test-quick: .venv/.developer ## the tests that need no engine and little time
-	$(PYTEST) -m 'not (slow or engine or heavy)' $(ARGS)
+	$(PYTEST) -m 'not (slow or engine or rehearsal or heavy)' $(ARGS)
 
 test-heavy: .venv/.developer ## the tests that download gigabytes
 	$(BIN)/pytest -m heavy $(ARGS)
@@ -81,7 +87,6 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.developer: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -qq --no-compile --editable '.[dev]'
-	@# On every core, where pip would use one. Like pip, pass over the files that are for other Pythons.
-	@$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
+	$(BIN)/pip install -qq uv
+	$(BIN)/python .ci/install.py || $(BIN)/pip install -qq --no-compile --editable '.[dev]'
 	@touch $@ .venv/.installed

@@ -14,8 +14,13 @@ concurrency:
 
 jobs:
   test:
+    name: make ${{ matrix.target }}
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test, rehearse]
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
         with:
@@ -25,6 +30,7 @@ jobs:
         with:
           python-version: "3.11"
       # The tests start Docker daemons of their own, which takes root.
-      - run: sudo make test PYTHON="$PYTHON"
+      - run: sudo make "$TARGET" PYTHON="$PYTHON"
         env:
+          TARGET: ${{ matrix.target }}
           PYTHON: ${{ steps.python.outputs.python-path }}

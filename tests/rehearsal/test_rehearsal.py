@@ -14,7 +14,7 @@ from rehearsal import parts, rehearsals
 from rehearsal import stage as stages
 
 # One worker runs them all, so that the shared Debian layers are pushed once.
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("rehearsal")]
+pytestmark = [pytest.mark.rehearsal, pytest.mark.xdist_group("rehearsal")]
 
 
 class Rehearsal:
