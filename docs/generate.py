@@ -92,15 +92,15 @@ def keys(file: str) -> Iterator[str]:
 def key_table(properties: dict[str, Schema]) -> str:
     def row(name: str, key: Schema) -> tuple[str, str, str, str]:
         label = f"[`{name}`]({DESCRIBED_ELSEWHERE.get(inner, f'#{name}')})" if (inner := table_in(key)) else f"`{name}`"
-        default = "" if key["default"] in (None, "", [], {}) else f"`{json.dumps(key['default'])}`"
+        default = "" if key.get("default") in (None, "", [], {}) else f"`{json.dumps(key['default'])}`"
         return label, type_of(key), default, key["description"]
 
     return table(("Key", "Type", "Default", "Meaning"), (row(*each) for each in sorted(properties.items())))
 
 
 def table_in(key: Schema) -> str | None:
-    """The name of the definition that a key refers to, alone, in a list or beside null."""
-    options = [key, key.get("items", {}), *key.get("anyOf", [])]
+    """The name of the definition that a key refers to, alone, beside null, or in a list or table."""
+    options = [key, key.get("items", {}), *key.get("anyOf", []), *key.get("additionalProperties", {}).get("anyOf", [])]
     return next((option["$ref"].rpartition("/")[2] for option in options if "$ref" in option), None)
 
 

@@ -1,5 +1,5 @@
 # Builds the matrix, pushes what passes, and promotes each candidate on a runner that has its card.
-# docs/buildkit.md lists the variables, secrets and runner labels that it needs.
+# docs/guides/buildkit.md lists the variables, secrets and runner labels that it needs.
 name: images
 
 on:

@@ -13,8 +13,8 @@ from kiln.engine.base import Engine, Image
 from kiln.host.allocate import Allocation
 from kiln.selftest import payload
 from kiln.util import home, platforms
+from kiln.util.digests import fingerprint
 from kiln.util.errors import BadInput
-from kiln.util.files import fingerprint
 
 _FOLDER = "/opt/kiln-bench"
 

@@ -1,6 +1,5 @@
 """The build context: every file that a Dockerfile may mount, by its name there."""
 
-import filecmp
 import json
 import os
 import shutil
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kiln import __version__
+from kiln.build import user_files
 from kiln.build.plan import Plan, numbered
 from kiln.formats.lockfile import Package, Target
 from kiln.formats.manifest import ROOT
@@ -18,6 +18,7 @@ from kiln.selftest import payload
 from kiln.stack.model import Stack
 from kiln.store import layout, wheels
 from kiln.util import resources
+from kiln.util.digests import fingerprint, sha256_of
 from kiln.util.files import Files, mode_of, replacing, tree, write_atomically
 
 T = TypeVar("T")
@@ -36,7 +37,10 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
     """What comes from kiln and from the user. With the lock in the manifest, these decide the whole image."""
     settings = plan.stack.settings
     tests, kernels = _numbered("tests", settings.tests), _numbered("kernels", settings.kernels)
-    manifest = plan.manifest(target, [f"{ROOT}/{name}" for name in kernels if name.endswith(".py")])
+    tests |= _numbered("serve-tests", settings.serve.tests if settings.serve else [])
+    entries = {path: user_files.of_entry(plan.stack, path) for path in plan.stack.files}
+    hashes = {path: fingerprint(dict(found)) for path, found in entries.items()}
+    manifest = plan.manifest(target, [f"{ROOT}/{name}" for name in kernels if name.endswith(".py")], hashes)
     pins = "".join(f"{name}=={version}\n" for name, version in plan.stack.pins.items())
     return {
         **os_files(dockerfile),
@@ -47,13 +51,19 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
         **_under("record", {**tests, **kernels}),
         "record/manifest.json": json.dumps(manifest, indent=1).encode() + b"\n",
         "record/constraints.txt": pins.encode(),
+        **(_under("service", tree(resources.TEMPLATES / "service")) if plan.service.setup_arguments else {}),
+        **{
+            f"files/{number}/{name}".rstrip("/"): path
+            for number, found in enumerate(entries.values())
+            for name, path in found.items()
+        },
         **dict(_project_files(plan.stack, target)),
         **{f"wheels/{layer}/skip-bytecode.txt": _skip_list(plan.stack, layer, target) for layer in plan.layers},
     }
 
 
 def whole(own: Files, plan: Plan, target: Target) -> Files:
-    """`own` and what follows from it: the locked wheels, the installer, and kiln_compat as a wheel."""
+    """`own` and what follows from it: the locked wheels and models, the installer, and kiln_compat as a wheel."""
     files = {name: source for name, source in own.items() if not name.startswith("compat/")}
     compat_name, compat_wheel = compat()
     files |= {f"wheels/compat/{compat_name}": compat_wheel, **_under("kit", payload.library_files())}
@@ -64,6 +74,8 @@ def whole(own: Files, plan: Plan, target: Target) -> Files:
             files["installer/uv"] = _installer(package)
         else:
             files[f"{folder}/{package.file}"] = layout.path_of(package.sha256, package.file)
+    for model in target.models:
+        files |= {f"models/{model.name}/{each.path}": layout.path_of(each.sha256, each.file) for each in model.files}
     return files
 
 
@@ -106,10 +118,11 @@ def _write_one(source: Path | bytes, path: Path) -> None:
     if isinstance(source, bytes):
         if not path.exists() or path.read_bytes() != source:
             write_atomically(path, source)
-    elif not path.exists() or not filecmp.cmp(source, path, shallow=False):
+    elif not path.exists() or sha256_of(source) != sha256_of(path):
         path.unlink(missing_ok=True)
         shutil.copyfile(source, path)
-    path.chmod(mode_of(source))
+    if path.stat().st_mode & 0o777 != mode_of(source):
+        path.chmod(mode_of(source))
 
 
 def _installer(package: Package) -> Path:
@@ -136,7 +149,9 @@ def _skip_list(stack: Stack, layer: str, target: Target) -> bytes:
 def _project_files(stack: Stack, target: Target) -> Iterator[tuple[str, Path | bytes]]:
     for number, (path, project) in enumerate(zip(projects.of(stack), target.projects, strict=True)):
         folder = f"projects/{number}/{'sdist' if path.is_file() else 'source'}"
-        yield from _under(folder, projects.source_files(path)).items()
+        yield from _under(
+            folder, projects.source_files(path, without=[each.source for each in stack.models.values()])
+        ).items()
         yield f"projects/{number}/version", project.version.encode()
         yield f"wheels/project-{number}/skip-bytecode.txt", b""  # the folder must exist, even with no tools
 

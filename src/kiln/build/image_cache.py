@@ -18,7 +18,7 @@ class Entry(msgspec.Struct):
 
 
 def record(engine: Engine, image: Image, key: str | None = None, target: Target | None = None) -> None:
-    wheels = [package.sha256 for package in (*target.packages, *target.tools)] if target else []
+    wheels = [each.sha256 for each in target.stored] if target else []
     data = msgspec.json.encode(Entry(image.id, engine.identity, wheels))
     # Always by id too, since a rebuild with no cache gives the same key another image.
     for name in filter(None, (short_hash(engine.identity, image.id), key)):

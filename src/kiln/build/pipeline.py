@@ -1,5 +1,6 @@
 """The whole way through: check, lock, build, self-test, tag."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -48,9 +49,21 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise
+    progress.report(*_left_untested(stack))
     with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
         report = runner.run(engine, image, options.selftest)
     return Built(image, report, tags.apply(engine, image, report.verdict, "build"))
+
+
+def _left_untested(stack: Stack) -> Iterator[Finding]:
+    if (serve := stack.settings.serve) and serve.command and not serve.default:
+        fix = "Set default = true in [serve], or run `kiln test IMAGE --tier serve --model MODEL`."
+        yield Finding(
+            "note", "serve.not-started", "the server in [serve] is not started, so the tag says nothing of it", fix
+        )
+    for number, step in enumerate(stack.settings.steps, 1):
+        if step.network:
+            yield Finding("note", "step.unlocked", f"step {number} has the network, so what it fetches is unlocked")
 
 
 def _leave_dockerfile(stack: Stack) -> Finding:

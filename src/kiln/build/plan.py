@@ -1,5 +1,6 @@
 """From a stack to what its Dockerfile and manifest say."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kiln import __version__
+from kiln.build.service import Service
 from kiln.formats.lockfile import Base, Target
 from kiln.formats.manifest import MANIFEST_FORMAT, ROOT
 from kiln.formats.names import LABEL
@@ -17,6 +19,7 @@ from kiln.lock import projects
 from kiln.stack import devices
 from kiln.stack.model import Stack
 from kiln.stack.schema import CHECK_PREFIXES, Settings
+from kiln.stack.service import MODELS
 from kiln.util import toml
 
 # Caches go where any UID can write, also under a read-only root.
@@ -38,6 +41,19 @@ class Plan:
     @cached_property
     def project_count(self) -> int:
         return len(projects.of(self.stack))
+
+    @property
+    def service(self) -> Service:
+        return Service(self.stack)
+
+    @property
+    def user(self) -> str | None:
+        return self.stack.settings.image.user or (self.base.user if self.base else None)
+
+    @property
+    def step_env(self) -> dict[str, str]:
+        """Not the caches: root would leave them locked to the image's user."""
+        return {"PIP_CONSTRAINT": _RUN_ENV["PIP_CONSTRAINT"], **self.stack.user_env}
 
     @property
     def python(self) -> str:
@@ -118,8 +134,9 @@ class Plan:
             f"{LABEL}.name": stack.slug,
             f"{LABEL}.chip": stack.chip,
             f"{LABEL}.sdk": stack.settings.sdk,
+            f"{LABEL}.repository": stack.names.own_repository,
         }
-        return {name: value for name, value in labels.items() if value}
+        return {name: value for name, value in labels.items() if value} | stack.settings.image.labels
 
     def expected_env(self) -> dict[str, str]:
         """Every variable whose value in the finished image is known here."""
@@ -136,7 +153,8 @@ class Plan:
         names = [canonicalize_name(each.name) for each in wanted] + [project.name for project in target.projects]
         return sorted({*names, *self.stack.user_pins} - {*self.stack.provides.values()})
 
-    def manifest(self, target: Target, kernels: list[str]) -> dict[str, Any]:
+    def manifest(self, target: Target, kernels: list[str], files: Mapping[str, str] = {}) -> dict[str, Any]:
+        """`files` holds a hash of each entry of [files]."""
         stack, settings = self.stack, self.stack.settings
         declared = msgspec.to_builtins(settings)
         for table, key, _ in toml.places(declared, Settings, "path"):
@@ -164,6 +182,9 @@ class Plan:
                 "gpu_ops": settings.ops.gpu,
                 "waive": settings.waive,
                 "serve": declared.get("serve"),
+                "files": dict(files),
+                "models": {name: f"{MODELS}/{name}" for name in stack.models},
+                "starts": [*self.service.entrypoint, *self.service.command],
             },
             "lock": {"packages": [], "projects": [], **msgspec.to_builtins(target)},
             "base": msgspec.to_builtins(self.base),
@@ -172,6 +193,7 @@ class Plan:
                 "chip": stack.chip_facts,
                 "kernels": kernels,
                 "tests": list(numbered(settings.tests)),
+                "serve_tests": list(numbered(settings.serve.tests if settings.serve else [])),
                 "asked_for": self._asked_for(target),
                 "device_variable": data.runtime.variable if (data := devices.load(stack.vendor.name)) else None,
                 "waive": {name: reason for name, reason in settings.waive.items() if name.startswith(CHECK_PREFIXES)},

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from kiln.base import select
-from kiln.build import context, image_cache, render, stages
+from kiln.build import context, image_cache, render, stages, steps
 from kiln.build.plan import Plan
 from kiln.build.stages import Prepared
 from kiln.engine.base import BuildRequest, Engine, Image
@@ -19,8 +19,8 @@ from kiln.release import published, pull, resolve
 from kiln.site.config import Site
 from kiln.stack.model import Stack
 from kiln.util import home, progress
+from kiln.util.digests import fingerprint
 from kiln.util.errors import BadInput
-from kiln.util.files import fingerprint
 
 
 def staging(prefix: str, site: Site) -> Repository:
@@ -50,7 +50,15 @@ class Isolated:
             arguments = {"BASE": os_stage, "OS": os_stage}
             request = BuildRequest(folder, stack.platform, log, arguments=arguments, use_cache=use_cache)
             cache = Cache(_cache_of(stack, self.cache.read), _cache_of(stack, self.cache.write))
-            self.builder.build(request, self.staging.reference(tag), cache, f"build {stack.id} on {self.builder.name}")
+
+            def build_one(request: BuildRequest, title: str, is_last: bool) -> str:
+                name = tag if is_last else f"{tag}-{request.target}"
+                # One cache holds one build, and the first is the large one.
+                its_cache = cache if request.target == "image" else Cache()
+                self.builder.build(request, self.staging.reference(name), its_cache, f"{title} on {self.builder.name}")
+                return published.require(self.staging, name, stack.platform).reference
+
+            steps.build_in_turn(prepared.plan, request, engine.site, build_one)
         image = pull.download(engine, published.require(self.staging, tag, stack.platform))
         image_cache.record(engine, image, target=target)
         return image

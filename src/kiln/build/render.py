@@ -1,5 +1,6 @@
 """From a plan to the text of its Dockerfile."""
 
+import json
 import re
 import shlex
 from functools import cache
@@ -17,6 +18,16 @@ def quoted(text: str) -> str:
     return '"' + re.sub(r'["\\$]', r"\\\g<0>", text) + '"'
 
 
+def words(command: list[str]) -> str:
+    """The exec form, in which nothing is expanded or split."""
+    return json.dumps(command, ensure_ascii=False)
+
+
+def path(text: str) -> str:
+    """A path for COPY, which expands variables and reads quotes even in the exec form."""
+    return re.sub(r"""["'\\$]""", r"\\\g<0>", text)
+
+
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -26,7 +37,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"quoted": quoted, "word": shlex.quote}
+    environment.filters |= {"quoted": quoted, "word": shlex.quote, "words": words, "path": path}
     return environment
 
 

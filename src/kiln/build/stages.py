@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiln.base import select
-from kiln.build import context, image_cache, render
+from kiln.build import context, image_cache, render, steps
 from kiln.build.plan import Plan
 from kiln.engine import build as engine_build
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.lockfile import Target
 from kiln.formats.names import CACHE_REPOSITORY
+from kiln.lock import models
 from kiln.selftest import baseline, payload
 from kiln.site import apt
 from kiln.site.config import Site
@@ -22,8 +23,9 @@ from kiln.stack.model import Stack
 from kiln.store import layout, locked, wheels
 from kiln.store.indexes import Sources
 from kiln.util import home, progress
+from kiln.util.digests import fingerprint
 from kiln.util.errors import Unavailable
-from kiln.util.files import Files, fingerprint, short_hash
+from kiln.util.files import Files, short_hash
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,24 @@ def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Imag
                 arguments={"BASE": prepared.os_tag, "OS": prepared.os_tag},
                 use_cache=use_cache,
             )
-            image = engine_build.build(engine, request, f"build {stack.id}")
+            image = _build_stages(prepared.plan, request, engine)
         image_cache.record(engine, image, fingerprint if as_hashed else None, prepared.target)
         return image
+
+
+def _build_stages(plan: Plan, whole: BuildRequest, engine: Engine) -> Image:
+    built = []
+
+    def build_one(request: BuildRequest, title: str, is_last: bool) -> str:
+        built.append(image := engine_build.build(engine, request, title))
+        if is_last:
+            return image.id
+        engine.tag(image.id, name := f"{CACHE_REPOSITORY}/stage:{image.id[-16:]}")
+        image_cache.record(engine, image)
+        return name
+
+    steps.build_in_turn(plan, whole, engine.site, build_one)
+    return built[-1]
 
 
 @contextmanager
@@ -95,6 +112,7 @@ def written_context(prepared: Prepared, site: Site) -> Iterator[Path]:
     stack, target = prepared.plan.stack, prepared.target
     sources = Sources(stack, site)
     locked.fetch(locked.locate([*target.packages, *target.tools], sources), sources)
+    models.fetch(stack, target, site)
     paths = {package.name: layout.path_of(package.sha256, package.file) for package in target.packages}
     wheels.check_ownership(paths, stack.overlays)
 

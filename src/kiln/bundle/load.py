@@ -23,7 +23,7 @@ from kiln.selftest import report_store
 from kiln.site import tools
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load as load_stack
-from kiln.store import layout
+from kiln.store import download, layout
 from kiln.util import platforms, progress, toml
 from kiln.util.errors import BadInput, Refused
 from kiln.util.files import MIB, replacing
@@ -95,6 +95,7 @@ def _unpack_wheels(reader: tar.Reader) -> None:
                     sink.write(block)
             if checksum.hexdigest() != sha256:
                 raise tar.damaged(reader.path, f"{name} does not have that hash")
+            download.seal(scratch)
 
 
 def _unpack_channel(reader: tar.Reader) -> None:

@@ -1,4 +1,4 @@
-"""What is where in a bundle. docs/shipping.md describes it."""
+"""What is where in a bundle. docs/reference/formats.md describes it."""
 
 import re
 from typing import Annotated

@@ -39,16 +39,12 @@ class _Item:
     image: Image
     report: Report
     contents: Contents
+    holds_alias: bool
 
     @property
     def name(self) -> str:
         names = self.image.names
         return f"{names.repository}:{names.immutable(self.contents.digest)}"
-
-    @property
-    def holds_alias(self) -> bool:
-        names = self.image.names
-        return f"{names.repository}:{names.alias(self.report.verdict)}" in self.image.tags
 
 
 def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> Saved:
@@ -86,12 +82,14 @@ def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> 
 
 def _item(engine: Engine, name: str) -> _Item:
     image = engine.require_image(name)
-    _ = image.names  # refuses an image that kiln did not build
-    return _Item(image, attestations.passing_report(engine, image, name), contents.read(engine, image))
+    names = image.names  # refuses an image that kiln did not build
+    report = attestations.passing_report(engine, image, name)
+    holder = engine.image(f"{names.repository}:{names.alias(report.verdict)}")
+    return _Item(image, report, contents.read(engine, image), holder is not None and holder.id == image.id)
 
 
 def _wheels(item: _Item) -> dict[str, Path]:
-    locked = [*item.contents.target.packages, *item.contents.target.tools]
+    locked = item.contents.target.stored
     stored = in_parallel(lambda package: download.is_stored(package.sha256, package.file), locked)
     if not all(stored):
         raise _not_built_here(item, locked[stored.index(False)].file)
@@ -103,7 +101,7 @@ def _stages(engine: Engine, item: _Item) -> list[tuple[str, str]]:
     prefix = f"{CACHE_REPOSITORY}/"
     found = [
         (image.id, tag)
-        for image in engine.tagged_images(lambda tag: tag.startswith(prefix))
+        for image in engine.tagged_images(lambda tag: tag.startswith(prefix) and "/stage:" not in tag)
         if item.image.layers[: len(image.layers)] == image.layers
         for tag in image.tags
         if tag.startswith(prefix)

@@ -10,6 +10,7 @@ from kiln.cli.result import Result, table
 from kiln.engine.base import Engine
 from kiln.engine.remote_builder import Builder, Cache
 from kiln.engine.session import Session, open_session
+from kiln.formats.manifest import INIT
 from kiln.release import resolve
 from kiln.selftest import report_store
 from kiln.site.config import Site
@@ -100,13 +101,14 @@ def _build_one(stack: Stack, session: Session, options: pipeline.Options) -> Res
 
 def _describe(built: pipeline.Built, engine: Engine) -> str:
     name = built.tags[-1] if built.tags else built.image.id.removeprefix("sha256:")[:12]
+    is_service = INIT in (built.image.config.get("Entrypoint") or [])
     rows = [
         ("verdict", built.report.summary),
         ("tags", "  ".join(built.tags) or "none"),
         ("report", str(report_store.path_of(built.report.image))),
         (
             "run it" if built.tags else "debug it",
-            f"kiln run {name} -- {'kiln-selftest' if built.tags else 'bash'}",
+            f"kiln run {name}" + (" -- bash" if not built.tags else "" if is_service else " -- kiln-selftest"),
         ),
         ("or", shlex.join([*engine.client_command, "run", "--rm", "-it", name])),
     ]

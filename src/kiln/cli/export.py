@@ -19,11 +19,15 @@ from kiln.release import resolve
 from kiln.selftest import manifests, payload
 from kiln.site.config import Site
 from kiln.util import home, platforms
+from kiln.util.digests import fingerprint
 from kiln.util.errors import BadInput, Finding, Unavailable
-from kiln.util.files import Files, fingerprint, write_atomically
+from kiln.util.files import Files, write_atomically
 
 # The options that belong to one format.
-_ONLY_FOR = {"k8s": ("resource", "cards", "kit_from"), "bake": ("all", "chip", "platform", "locked", "registry")}
+_ONLY_FOR = {
+    "k8s": ("resource", "cards", "kit_from"),
+    "bake": ("all", "vendor", "chip", "platform", "locked", "registry"),
+}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -37,6 +41,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--kit-from", metavar="IMAGE", help="for a foreign image: one that kiln built, to copy the self-test from")
     add = parser.add_argument_group("bake").add_argument
     add("--all", action="store_true", default=None, help="every stack on every chip; STACK and --chip narrow it")
+    add("--vendor", help="as for `kiln build`")
     add("--chip", help="as for `kiln build`")
     add("--platform", help="as for `kiln build`")
     add("--locked", action="store_true", default=None, help="refuse a lock that is missing or stale")

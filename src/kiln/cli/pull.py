@@ -12,6 +12,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "stack", metavar="STACK", nargs="?", help=f"{stack_options.STACK_HELP}; or an image's name with its tag"
     )
+    parser.add_argument("--vendor", help="for a stack file: as for `kiln build`")
     parser.add_argument("--chip", help="default: this host's, else the stack's")
     parser.add_argument("--platform", help="linux/amd64 or linux/arm64; default: this host's")
     parser.add_argument("--candidate", action="store_true", help="where nothing verified fits, take a candidate")
@@ -43,9 +44,10 @@ def run(args: Namespace) -> Result:
 
 
 def _choose(session: Session, args: Namespace) -> pull.RemoteImage:
-    asked = pull.PullFilter(args.chip, stack_options.platform(args), args.candidate)
+    asked = pull.PullFilter(args.chip, stack_options.platform(args), args.candidate, args.vendor)
     if resolve.kind_of(args.stack or "") in ("tag", "remote"):
         repository, version = resolve.in_registry(args.stack, session.site, args.registry)
         return pull.by_reference(session.engine(), repository.mirror(), version, asked)
-    prefix = resolve.prefix(session.site, args.registry)
-    return pull.by_stack(session.engine(), prefix, args.stack, asked)
+    if not (args.stack or "").endswith(".toml"):  # a file may name its own repository
+        resolve.prefix(session.site, args.registry)  # a mistake here needs no engine to be told
+    return pull.by_stack(session.engine(), args.registry, args.stack, asked)

@@ -16,5 +16,6 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Result:
     with open_session() as session:
-        prefix = resolve.prefix(session.site, args.registry)
-        return registry_options.result(publish(session.engine(), args.image, prefix))
+        if args.registry or resolve.kind_of(args.image) == "tag":
+            resolve.prefix(session.site, args.registry)  # a mistake here needs no engine to be told
+        return registry_options.result(publish(session.engine(), args.image, args.registry))

@@ -12,11 +12,13 @@ from kiln.cli.result import Result
 from kiln.engine import command_line, container, foreground
 from kiln.engine.base import Engine, Image
 from kiln.engine.connect import connect
+from kiln.formats.manifest import INIT
 from kiln.host import allocate, image_needs, models, probe, run_options
 from kiln.host.probe import Host
 from kiln.host.run_options import Port
 from kiln.selftest import report_store
 from kiln.site.config import Site
+from kiln.stack.service import MODELS
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Finding
 
@@ -69,20 +71,24 @@ def _container(
     network = args.network or (None if engine.has_bridge else "host")
     command = args.command or [*(image.config.get("Entrypoint") or []), *(image.config.get("Cmd") or [])]
     binds, workdir = [run_options.volume(entry, remote=host.is_remote) for entry in args.volume], args.workdir
-    server = image_needs.server_of(engine, image) if args.model and not args.command else None
+    is_service = command[:1] == [INIT]
+    server = image_needs.server_of(engine, image) if (args.model or is_service) and not args.command else None
+    name = image_needs.baked_model(engine, image) if server and not args.model else ""
     if args.model and not (args.command or server):
         raise BadInput("usage", f"{args.image} declares no server", "Add [serve] to its stack, or give a command.")
     if args.model:
         model = models.mount(args.model, remote=host.is_remote)
-        binds, workdir = binds + model.binds, workdir or models.FOLDER
-        name = model.name if workdir == models.FOLDER else f"{models.FOLDER}/{model.name}"
+        binds, workdir = binds + model.binds, workdir or (None if is_service else MODELS)
+        name = model.name if workdir == MODELS else f"{MODELS}/{model.name}"
         command = [word.replace("{model}", name) for word in command]
     if server:
         door = next((port for port in ports if port.inside == server.port), Port(_LOOPBACK, server.port, server.port))
         ports = [port for port in ports if port != door] + ([] if network in ("host", "none") else [door])
         listening = (door.address or _EVERYWHERE, door.outside) if network == "host" else (_EVERYWHERE, door.inside)
-        command = server.words(model=name, host=listening[0], port=listening[1])
-        progress.say(f"{name} will be served at http://{door.address or _EVERYWHERE}:{door.outside}/v1")
+        entrypoint = image.config["Entrypoint"] if is_service else []
+        command = [*entrypoint, *server.words(model=name, host=listening[0], port=listening[1])]
+        url = f"http://{door.address or _EVERYWHERE}:{door.outside}"
+        progress.say(f"{name} will be served at {url}/v1" if args.model else f"the server will be at {url}")
     if not command:
         raise BadInput("usage", f"{args.image} has no command of its own", "Give one after `--`.")
 

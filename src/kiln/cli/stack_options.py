@@ -13,10 +13,12 @@ from kiln.util.errors import BadInput
 from kiln.util.platforms import Platform
 
 STACK_HELP = "a vendor, vendor/name, or the path of a stack file"
+VENDOR_HELP = "build on this vendor's stack of the same name as the one that STACK extends"
 
 
 def add(parser: ArgumentParser, *, optional: bool = False) -> None:
     parser.add_argument("stack", metavar="STACK", nargs="?" if optional else None, help=STACK_HELP)
+    parser.add_argument("--vendor", help=VENDOR_HELP)
     parser.add_argument("--chip", help="default: the stack file's, else this host's, else the vendor's default")
     parser.add_argument("--platform", help="linux/amd64 or linux/arm64; default: this host's")
 
@@ -24,13 +26,13 @@ def add(parser: ArgumentParser, *, optional: bool = False) -> None:
 def stack(args: Namespace, session: Session | None = None) -> Stack:
     """With a session, the chip is that of the engine's machine, which may be another."""
     host_chip = partial(chip.of_engine_host, session) if session else chip.of_host
-    return load(args.stack, chip=args.chip, platform=platform(args), host_chip=host_chip)
+    return load(args.stack, on_vendor=args.vendor, chip=args.chip, platform=platform(args), host_chip=host_chip)
 
 
 def stacks(args: Namespace, session: Session) -> list[Stack]:
     """For a verb that takes --all."""
     if args.all:
-        return matrix.stacks(args.stack, args.chip, platform(args) or platforms.native())
+        return matrix.stacks(args.stack, args.chip, platform(args) or platforms.native(), args.vendor)
     if not args.stack:
         raise BadInput("usage", "name a STACK, or give --all", "`kiln list` shows the stacks.")
     return [stack(args, session)]

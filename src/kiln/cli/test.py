@@ -5,6 +5,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
@@ -15,11 +16,11 @@ from kiln.engine.session import open_session
 from kiln.formats.reports import Report
 from kiln.host import models, probe, run_options
 from kiln.selftest import junit, matrix, runner
+from kiln.stack.service import MODELS, Offer
 from kiln.util import progress
 from kiln.util.errors import BadInput, KilnError
 from kiln.util.files import MIB, read_text, require_replaceable, write_atomically
 
-_KINDS = ("completion", "chat", "image-chat", "transcription", "speech")
 _EVAL_FOLDER = "/opt/kiln-eval"
 
 
@@ -35,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
     device_options.add_devices(parser)
     device_options.add_sharing(parser)
     add = parser.add_argument_group("the serve tier; a command after `--` replaces the stack's server").add_argument
-    add("--offers", action="append", default=[], choices=_KINDS, help="default: told from the model's files")
+    add("--offers", action="append", default=[], choices=get_args(Offer), help="default: told from the model's files")
     add("--eval", type=Path, metavar="FILE", help="score the model on these questions, in GSM8K's JSON lines")
     add("--shots", type=int, metavar="N", help="how many of the first questions are worked examples (5)")
     add("--questions", type=int, metavar="N", help="score at most so many")
@@ -104,7 +105,7 @@ def _with_mounts(extras: runner.Extras, args: Namespace, engine: Engine) -> runn
         return replace(extras, binds=binds)
     model = models.mount(args.model, remote=remote)
     arguments = [*extras.arguments, f"--model={model.name}"]
-    return replace(extras, arguments=arguments, binds=binds + model.binds, workdir=models.FOLDER)
+    return replace(extras, arguments=arguments, binds=binds + model.binds, workdir=MODELS)
 
 
 def _single(report: Report) -> Result:

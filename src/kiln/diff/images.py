@@ -12,6 +12,9 @@ SECTIONS = {
     "asked": "Pins and requirements",
     "packages": "Python packages",
     "os_packages": "OS packages",
+    "models": "Models",
+    "files": "Files",
+    "steps": "Steps",
     "environment": "Environment",
     "patches": "Patches",
 }
@@ -72,8 +75,8 @@ def between(old: Facts, new: Facts) -> Difference:
                 before, after = _with_hashes(old, new), _with_hashes(new, old)
             names = sorted(before.keys() | after.keys())
             changes[section] = [Change(n, before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)]
-    # Only stacks ask for things, and an image's packages say more.
-    unknown = [each for each in SECTIONS if each not in changes and each != "asked"]
+    # Only stacks ask for things, and only a service has the other three.
+    unknown = [each for each in SECTIONS if each not in changes and each not in ("asked", "models", "files", "steps")]
     return Difference(old.name, new.name, changes, unknown, *_size(old, new))
 
 

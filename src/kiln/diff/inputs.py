@@ -2,10 +2,11 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import tomli
 
@@ -20,7 +21,7 @@ from kiln.formats.manifest import MANIFEST_PATH
 from kiln.formats.names import LABEL
 from kiln.formats.reports import Report
 from kiln.lock import freshness
-from kiln.release import attestations, contents, published, resolve, sbom
+from kiln.release import attestations, contents, provenance, published, resolve, sbom
 from kiln.release.published import Published
 from kiln.selftest import report_store
 from kiln.stack.load import load
@@ -40,7 +41,7 @@ def gather(name: str, session: Session, chip: str | None, platform: Platform | N
             return _of_lock(Path(name), chip, platform)
         case "stack":
             return _of_stack(name, chip, platform)
-        case "remote":
+        case "remote" if not resolve.own_image(name, session):
             repository, version = resolve.in_registry(name, session.site)
             return _of_published(name, published.require(repository.mirror(), version, platform))
     return _of_image(name, session.engine())
@@ -52,7 +53,10 @@ def _of_target(name: str, target: Target, stack: Mapping[str, str | None] = {}, 
     python = next((line.split()[1] for line in target.inputs.get("base", []) if line.startswith("python ")), None)
     known = {"platform": target.platform, "python": python, "base": described, "glibc": base.glibc, **stack}
     sections |= {"stack": {key: value or "none" for key, value in known.items()}}
-    sections |= {"packages": contents.python_packages(target)}
+    sections |= {
+        "packages": contents.python_packages(target),
+        "models": {each.name: str(each) for each in target.models},
+    }
     return Facts(name, sections, {package.name: package.sha256 for package in target.packages})
 
 
@@ -63,6 +67,7 @@ def _of_lock(path: Path, chip: str | None, platform: Platform | None) -> Facts:
     targets = [each for each in every if each.platform == (platform or platforms.native()).name]
     targets = targets or ([] if platform else every)
     targets = [each for each in targets if chip is None or each.chip in (None, chip)]
+    targets = [each for each in targets if each.vendor is None] or targets
     if len(targets) != 1:
         held = ", ".join(f"{each.platform} {each.chip or ''}".strip() for each in every) or "nothing"
         raise BadInput("diff.target", f"{path} locks {held}", "Choose one with --platform and --chip.")
@@ -92,7 +97,8 @@ def _of_image(name: str, engine: Engine) -> Facts:
     }
     if manifest := contents.manifest_of(engine, image):
         target = toml.convert(manifest["lock"], Target, MANIFEST_PATH)
-        facts = _of_target(name, target, _labelled(image.labels), **sections)
+        sections |= _added(manifest["stack"])
+        facts = _of_target(name, target, _labelled(image.labels) | _process(image.config), **sections)
     else:
         facts = Facts(name, sections | {"stack": {"platform": image.platform.name}})
     return replace(facts, layers=image.layers, sizes=_layer_sizes(engine, image))
@@ -106,9 +112,11 @@ def _of_published(name: str, image: Published) -> Facts:
         sections["os_packages"] = {each["name"]: each["version"] for each in listed}
     if data := _attached(image, attestations.REPORT):
         sections |= _patches(reports.parse(data, name))
+    if data := _attached(image, provenance.MEDIA_TYPE):
+        sections |= _added(json.loads(data)["predicate"]["buildDefinition"]["externalParameters"]["stack"])
     if data := _attached(image, attestations.LOCK):
         target = toml.convert(tomli.loads(data.decode()), Lock, name).targets[0]
-        facts = _of_target(name, target, _labelled(image.labels), **sections)
+        facts = _of_target(name, target, _labelled(image.labels) | _process(image.config.get("config", {})), **sections)
     else:
         facts = Facts(name, sections | {"stack": {"platform": image.platform.name}})
     sizes = [layer["size"] for layer in image.manifest.content["layers"]]
@@ -118,6 +126,23 @@ def _of_published(name: str, image: Published) -> Facts:
 def _attached(image: Published, artifact_type: str) -> bytes | None:
     found = image.repository.referrers(image.manifest.digest, artifact_type)
     return image.repository.blob(found[-1].content["layers"][0]) if found else None
+
+
+def _added(stack: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """What a manifest says of the image's files and steps."""
+    steps = [step.get("run") for step in stack.get("steps", [])]
+    unlocked = [" (unlocked)" * step.get("network", False) for step in stack.get("steps", [])]
+    return {
+        "files": {target: f"sha256 {digest[:12]}" for target, digest in stack.get("files", {}).items()},
+        "steps": {
+            str(number): f"{run}{mark}" for number, (run, mark) in enumerate(zip(steps, unlocked, strict=True), 1)
+        },
+    }
+
+
+def _process(config: Mapping[str, Any]) -> dict[str, str]:
+    command = shlex.join([*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])])
+    return {"command": command, "user": config.get("User") or "root", "workdir": config.get("WorkingDir") or "/"}
 
 
 def _labelled(labels: Mapping[str, str]) -> dict[str, str | None]:

@@ -87,12 +87,14 @@ class Docker(Engine):
 
     def push(self, image: Image, destination: Reference) -> str | None:
         with home.mutex(f"push-{short_hash(str(destination))}"):
+            is_its_own = self.image(str(destination)) is not None
             self.tag(image.id, str(destination))
             try:
                 return _failure(lambda: self.api.push(destination.name, destination.tag, stream=True, decode=True))
             finally:
                 with suppress(OSError):  # the SDK's errors, and those of an engine that has gone
-                    self.api.remove_image(str(destination), noprune=True)
+                    if not is_its_own:
+                        self.api.remove_image(str(destination), noprune=True)
 
     def trust_fixes(self, registry: str) -> tuple[str, str]:
         """The daemon makes the connection itself, and does not read the site's settings."""

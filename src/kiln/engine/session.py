@@ -19,6 +19,11 @@ class Session:
         self._cleanup = cleanup
         self._engine: Engine | None = None
 
+    @property
+    def has_engine(self) -> bool:
+        """Whether this command has had to connect."""
+        return self._engine is not None
+
     def engine(self) -> Engine:
         if self._engine is None:
             from kiln.engine.connect import connect

@@ -25,7 +25,7 @@ def stamped(context: Path, release: tuple[int, ...]) -> str:
                 text += "ARG KILN_END=1\n"  # Podman 4.3 mounts a stage without its last step, if that was cached
             stage = start[2] or ""
             history[stage] = history.get(start[1], "")
-        binds = _BIND.findall(instruction) if instruction.startswith("RUN ") else []
+        binds = _BIND.findall(instruction.partition('["')[0]) if instruction.startswith("RUN ") else []
         mounted = [history[other] if other else _hash_of(context / source) for other, source in binds]
         text += _with_stamp(instruction, f"KILN_MOUNTS_{short_hash(*mounted)}") if mounted else instruction
         history[stage] = short_hash(history.get(stage, ""), instruction, *mounted)

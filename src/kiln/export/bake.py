@@ -36,6 +36,9 @@ def export(
 def _target(
     stack: Stack, session: Session, folder: Path, staging: Repository | None, locked: bool
 ) -> tuple[str, dict[str, Any]]:
+    if any(step.network for step in stack.settings.steps):
+        message = f"{stack.id} has a step with network = true, and bake would give the network to every step or to none"
+        raise BadInput("usage", message, "Use `kiln build --builder` for this stack.")
     target = locking.ensure(stack, session, locked=locked)
     if staging:
         prepared, os_stage = remote.prepare(stack, target, session.engine(), staging, locked=locked, use_cache=True)
@@ -47,19 +50,21 @@ def _target(
     with stages.written_context(prepared, session.site) as source:
         shutil.rmtree(folder / "contexts" / name, ignore_errors=True)
         shutil.copytree(source, folder / "contexts" / name, copy_function=_link_or_copy)
+    secrets = sorted({f"id=step-{each},env={each}" for step in stack.settings.steps for each in step.secrets})
     return name, {
         "context": f"contexts/{name}",
         "platforms": [stack.platform.name],
         "args": {"BASE": os_stage, "OS": os_stage},
         "network": "none",
+        **({"secret": secrets} if secrets else {}),
         "attest": ["type=provenance,disabled=true"],
         "tags": [f"{_UNTESTED}/{stack.vendor.name}:{tag}"],
     }
 
 
 def _link_or_copy(source: str, destination: str) -> None:
-    """Wheels are large and nobody edits them. Other files are copied, so that an edit stays in its folder."""
+    """The store's files are large, and nobody edits them. Others are copied, so that an edit stays in its folder."""
     try:
-        os.link(source, destination) if source.endswith(".whl") else shutil.copy2(source, destination)
+        os.link(source, destination) if os.stat(source).st_nlink > 1 else shutil.copy2(source, destination)
     except OSError:  # another file system
         shutil.copy2(source, destination)

@@ -8,10 +8,11 @@ from typing import Any
 from kiln.export import workloads
 from kiln.export.workloads import Workload
 from kiln.formats.manifest import PAYLOAD
-from kiln.host import allocate, models
+from kiln.host import allocate
 from kiln.host.allocate import Allocation
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
+from kiln.stack.service import MODELS
 
 REGISTRY_IMAGE = "docker.io/library/registry:2"
 
@@ -79,11 +80,11 @@ def _server(workload: Workload, allocation: Allocation | None, image: str) -> Se
     server = workload.server
     assert server
     service = _service(workload, allocation, _server_name(workload), image, [])
-    model = {"type": "bind", "source": "${MODEL:-./model}", "target": f"{models.FOLDER}/model", "read_only": True}
+    model = {"type": "bind", "source": "${MODEL:-./model}", "target": f"{MODELS}/model", "read_only": True}
     url = f"http://127.0.0.1:{server.port}{server.health}"
     probe = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({json.dumps(url)})"
     return service | {
-        "working_dir": models.FOLDER,
+        "working_dir": MODELS,
         "command": _literal(server.words(model="model", host="0.0.0.0", port=server.port)),
         "volumes": [*service.get("volumes", []), model | {"bind": {"create_host_path": False}}],
         "ports": [f"127.0.0.1:${{PORT:-{server.port}}}:{server.port}"],

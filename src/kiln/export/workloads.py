@@ -8,13 +8,13 @@ from typing import Any
 import yaml
 
 from kiln.engine.base import Engine, Image
-from kiln.formats.names import NAMESPACE, Names
+from kiln.formats.names import NAMESPACE
 from kiln.formats.references import Reference
 from kiln.host import image_needs
 from kiln.host.fit import Needs
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
-from kiln.stack.serve import Serve
+from kiln.stack.service import Serve
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def of_name(name: str) -> Workload | None:
 def shipped(vendor: str) -> Iterator[Workload]:
     """The verified alias of each stack for its default chip, the vendor's default stack first."""
     for stack in (load(f"{vendor}/{name}") for name in vendors.load(vendor).stacks()):
-        names = Names(vendor, stack.slug, stack.chip)
+        names = stack.names
         alias = f"{names.repository}:{names.alias('verified')}"
         yield Workload(alias, Needs(vendor, stack.chip), stack.slug, stack.settings.serve)
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 import tomli_w
 
 from kiln.util import toml
 from kiln.util.errors import BadInput
-from kiln.util.files import MIB, write_atomically
+from kiln.util.files import MIB, short_hash, write_atomically
 from kiln.util.toml import Table
 
-FORMAT = 1
+FORMAT = 2
 MAX_SIZE = 8 * MIB
 _HEADER = "# Written by `kiln lock`. Edit the stack, not this file.\n"
 
@@ -40,6 +40,29 @@ class Project(Table):
     version: str
 
 
+class ModelFile(Table):
+    path: str
+    sha256: str
+    size: int
+
+    file: ClassVar[str] = "model-file"  # its name in the store
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[0-9a-f]{64}", self.sha256) or {"", ".", ".."} & set(self.path.split("/")):
+            raise ValueError(f"the model's file {self.path!r} has an invalid path or sha256")
+
+
+class Model(Table):
+    name: str
+    files: list[ModelFile]
+    hub_name: str | None = None  # None for a folder
+    revision: str | None = None  # the hub's commit
+
+    def __str__(self) -> str:
+        contents = short_hash(*(f"{each.path} {each.sha256}" for each in self.files))[:12]
+        return f"{f'{self.hub_name} at {self.revision}' if self.hub_name else 'a folder'}, contents {contents}"
+
+
 class Base(Table):
     kind: Literal["bootstrap", "registry", "local"]
     glibc: str
@@ -54,7 +77,7 @@ class Base(Table):
 
 
 class Target(Table):
-    """The lock for one platform, and for one chip where the stack differs by chip."""
+    """The lock for one platform; for one chip where the stack differs by chip; for one vendor under --vendor."""
 
     platform: str
     inputs: dict[str, list[str]]  # what of the stack it was made from
@@ -63,6 +86,17 @@ class Target(Table):
     projects: list[Project] = []
     packages: list[Package] = []
     tools: list[Package] = []  # used by the build, absent from the image
+    models: list[Model] = []
+    vendor: str | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.vendor or "", self.platform, self.chip or ""
+
+    @property
+    def stored(self) -> list[Package | ModelFile]:
+        """All that a build of it takes from the store."""
+        return [*self.packages, *self.tools, *(file for model in self.models for file in model.files)]
 
     @property
     def versions(self) -> dict[str, str]:
@@ -73,12 +107,12 @@ class Lock(Table):
     format: int
     targets: list[Target] = []
 
-    def target(self, platform: str, chip: str | None) -> Target | None:
-        return next((each for each in self.targets if (each.platform, each.chip) == (platform, chip)), None)
+    def target(self, platform: str, chip: str | None, vendor: str | None = None) -> Target | None:
+        return next((each for each in self.targets if each.key == (vendor or "", platform, chip or "")), None)
 
     def with_target(self, target: Target) -> Lock:
-        others = [each for each in self.targets if each is not self.target(target.platform, target.chip)]
-        return Lock(FORMAT, sorted([*others, target], key=lambda each: (each.platform, each.chip or "")))
+        others = [each for each in self.targets if each.key != target.key]
+        return Lock(FORMAT, sorted([*others, target], key=lambda each: each.key))
 
 
 class Damaged(BadInput):

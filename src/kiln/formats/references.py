@@ -35,5 +35,11 @@ class Reference(NamedTuple):
     def name(self) -> str:
         return f"{self.registry}/{self.repository}"
 
+    @staticmethod
+    def has_host(text: str) -> bool:
+        """Whether a valid name starts with a registry. Podman calls its own images localhost/."""
+        registry = Reference.parse(text).registry
+        return text.startswith(f"{registry}/") and registry != "localhost"
+
     def __str__(self) -> str:
         return self.name + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")

@@ -16,7 +16,7 @@ from kiln.host.probe import Host
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
 from kiln.stack.devices import Clue
-from kiln.stack.serve import Serve
+from kiln.stack.service import Serve, only_model
 from kiln.util.errors import BadInput
 
 OLDEST_PYTHON = (3, 10)
@@ -118,7 +118,16 @@ def require_python(engine: Engine, image: Image, name: str, named: str | None = 
 
 def server_of(engine: Engine, image: Image) -> Serve | None:
     """The server that the image's stack declares."""
-    manifest = container.read_file(engine, image, MANIFEST_PATH) if is_ours(image) else None
-    serve = msgspec.json.decode(manifest, type=_Manifest).stack.get("serve") if manifest else None
+    serve = _stack_of(engine, image).get("serve")
     known = {key: value for key, value in (serve or {}).items() if key in Serve.__struct_fields__}
     return msgspec.convert(known, Serve) if known.get("command") else None
+
+
+def baked_model(engine: Engine, image: Image) -> str:
+    """What {model} stands for in this image."""
+    return only_model(_stack_of(engine, image).get("models", {})) or ""
+
+
+def _stack_of(engine: Engine, image: Image) -> dict[str, Any]:
+    manifest = container.read_file(engine, image, MANIFEST_PATH) if is_ours(image) else None
+    return msgspec.json.decode(manifest, type=_Manifest).stack if manifest else {}

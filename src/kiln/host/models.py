@@ -1,4 +1,4 @@
-"""Models come from a hub or a folder, and are mounted read-only. None is ever part of an image."""
+"""--model: a model from the hub or a folder, mounted read-only for one run."""
 
 import os
 import posixpath
@@ -8,19 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kiln.host import run_options
+from kiln.site.config import Site
+from kiln.stack.service import MODELS
+from kiln.store import hub
 from kiln.util import progress
-from kiln.util.errors import BadInput, Unavailable
+from kiln.util.errors import BadInput, KilnError
 
-# A server that starts here finds the model by its plain name, so clients can ask for it by that name.
-FOLDER = "/models"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
-# Repositories often hold the same weights several times over.
-_OTHER_RUNTIMES = ["*.onnx", "*.onnx_data", "*.h5", "*.msgpack", "*.ot", "*.tflite", "runs/*", "original/*"]
-_PICKLES = ["pytorch_model*.bin"]
 
 
 class Model(NamedTuple):
-    name: str  # its path under FOLDER
+    name: str  # its path under MODELS
     binds: list[str]
 
 
@@ -32,7 +30,7 @@ def mount(given: str, *, remote: bool) -> Model:
         folder, name = run_options.host_path(_download(given), remote=False), given
     if not remote and not os.path.isdir(folder):
         raise BadInput("model.folder", f"{folder} is a file", "Name the folder that holds the model's config.json.")
-    inside = f"{FOLDER}/{name}"
+    inside = f"{MODELS}/{name}"
     return Model(name, [f"{folder}:{inside}:ro", *([] if remote else _link_targets(Path(folder), inside))])
 
 
@@ -47,31 +45,23 @@ def _link_targets(folder: Path, inside: str) -> Iterator[str]:
 
 
 def _download(name: str) -> str:
-    """Into the hub client's own cache, where the user's other tools look too. Its HF_* variables apply."""
-    import huggingface_hub as hub
-    from huggingface_hub.errors import RepositoryNotFoundError
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    """Into the hub client's own cache, where the user's other tools look too."""
+    import huggingface_hub
 
     with progress.step(f"fetch the model {name}"):
-        disable_progress_bars()  # they would draw over our own
         try:
-            files = [file.rfilename for file in hub.model_info(name, timeout=30).siblings or []]
-            unwanted = _OTHER_RUNTIMES + (_PICKLES if any(file.endswith(".safetensors") for file in files) else [])
-            return str(hub.snapshot_download(name, ignore_patterns=unwanted))
+            _, files = hub.listing(name, None, Site.load())
+            return str(huggingface_hub.snapshot_download(name, allow_patterns=hub.wanted(files, [])))
         except Exception as error:  # which kinds there are depends on the client's HTTP library
             if config := _cached(name):
                 progress.warn("model.cached", f"the hub does not serve {name} now; using the cached copy")
                 return os.path.dirname(config)
-            if isinstance(error, RepositoryNotFoundError):
-                message = f"{name} is neither a folder here nor a model that the hub will give"
-                raise BadInput("model.unknown", message, "Check the name. A gated model needs HF_TOKEN.") from error
-            message = f"cannot fetch the model {name}: {' '.join(str(error).split())[:300]}"
-            raise Unavailable("model.fetch", message, "Set HF_ENDPOINT to a mirror, or give a folder.") from error
+            raise error if isinstance(error, KilnError) else hub.failure(name, error) from None
 
 
 def _cached(name: str) -> str | None:
     """The cached config, unless a download of this model was cut short."""
-    import huggingface_hub as hub
+    import huggingface_hub
 
-    config = hub.try_to_load_from_cache(name, "config.json")
+    config = huggingface_hub.try_to_load_from_cache(name, "config.json")
     return config if isinstance(config, str) and not any(Path(config).parents[2].glob("blobs/*.incomplete")) else None

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from kiln.formats import lockfile
 from kiln.formats.lockfile import Lock, Target
-from kiln.lock import projects
+from kiln.lock import models, projects
 from kiln.stack import vendor as vendors
 from kiln.stack.model import Stack
 from kiln.stack.schema import Settings
@@ -41,8 +41,12 @@ def chip_key(stack: Stack) -> str | None:
     return stack.chip if stack.varies_by_chip else None
 
 
+def vendor_key(stack: Stack) -> str | None:
+    return stack.vendor.name if stack.moved else None
+
+
 def target_in(lock: Lock, stack: Stack) -> Target | None:
-    return lock.target(stack.platform.name, chip_key(stack))
+    return lock.target(stack.platform.name, chip_key(stack), vendor_key(stack))
 
 
 def locked_target(stack: Stack) -> Target | None:
@@ -54,7 +58,8 @@ def inherited_target(stack: Stack) -> Target | None:
     """The nearest parent's entry. Starting from it keeps the parent's versions, and so shares its layers."""
     for parent in stack.lineage:
         lock = lockfile.read(current_path(parent))
-        if found := target_in(lock, stack) or lock.target(stack.platform.name, None):
+        platform, vendor = stack.platform.name, None if vendors.owner_of(parent) else vendor_key(stack)
+        if found := lock.target(platform, chip_key(stack), vendor) or lock.target(platform, None, vendor):
             return found
     return None
 
@@ -75,6 +80,7 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
         "provides": sorted(f"{name} for {other}" for name, other in stack.provides.items()),
         "overlays": sorted(f"{name} over {other}" for name, other in stack.overlays.items()),
         _STUBS: (settings.selftest.driver_stubs or ["none"]) if scripts else [],
+        "models": [models.input_of(name, model) for name, model in sorted(stack.models.items())],
         "projects": [short_hash(*projects.metadata_fingerprint(path)) for path in projects.of(stack)],
     }
     return {key: lines for key, lines in inputs.items() if lines}

@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,13 +62,15 @@ def metadata_fingerprint(project: Path) -> list[str]:
     return [files.sha256_file(path) for path in paths]
 
 
-def source_files(project: Path, *, tests: bool = False) -> dict[str, Path]:
+def source_files(project: Path, *, tests: bool = False, without: Collection[str] = ()) -> dict[str, Path]:
     """What of a project is sent to the build: not its dot files, environments, outputs or kiln's own files."""
     if project.is_file():
         return {project.name: project}
     state, site_files = home.root(), {"kiln.toml", os.path.basename(os.environ.get("KILN_CONFIG", ""))}
 
     def skip(path: Path) -> bool:
+        if str(path) in without:
+            return True
         if path.name.startswith("."):
             return path.name not in _READ_BY_BUILDS
         if path.is_dir():

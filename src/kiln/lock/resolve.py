@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from kiln.formats.lockfile import Base, Package, Project, Target
-from kiln.lock import freshness, layers, pins, preflight, projects, uv
+from kiln.lock import freshness, layers, models, pins, preflight, projects, uv
 from kiln.lock.wheel_tags import Interpreter, version_of
 from kiln.site.config import Site
 from kiln.stack.model import Stack
@@ -47,7 +47,8 @@ def resolve(
     preflight.require_indexes(sources, known={package.name for package in kept})
     base = read_base()
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
-        return _Resolver(sources, base, kept, Path(scratch), read_extras).target()
+        target = _Resolver(sources, base, kept, Path(scratch), read_extras).target()
+    return msgspec.structs.replace(target, models=models.lock(stack, site, previous))
 
 
 class _Resolver:
@@ -76,6 +77,7 @@ class _Resolver:
         return Target(
             platform=self.stack.platform.name,
             chip=freshness.chip_key(self.stack),
+            vendor=freshness.vendor_key(self.stack),
             inputs=freshness.inputs_of(self.stack),
             base=self.base,
             projects=[Project(project.name, project.version) for project in metadata],

@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
+from kiln.formats.references import Reference
 from kiln.formats.reports import Report
 from kiln.registry import cosign
+from kiln.registry.oras import Repository
 from kiln.release import attestations, published, pull, push, resolve, tags
 from kiln.release.published import Published
 from kiln.release.push import Release
 from kiln.selftest import report_store, runner
 from kiln.util import progress
-from kiln.util.errors import Finding, Refused
+from kiln.util.errors import BadInput, Finding, Refused, Unavailable
 from kiln.util.platforms import Platform
 
 
@@ -23,18 +25,33 @@ class Request:
 
 
 def locate(session: Session, request: Request) -> Published | Image:
-    """The image in its registry, or in the engine where the site has no registry."""
+    """The image in its registry, or in the engine where it has not been pushed anywhere."""
     site, name, kind = session.site, request.image, resolve.kind_of(request.image)
-    if kind != "remote":
-        engine = session.engine()
-        if not (request.registry or site.settings.registry):
-            return engine.require_image(name)
-        local = engine.image(name)
-        if kind != "tag" or (local and request.platform in (None, local.platform)):
-            # The image that the user has looked at here, though its alias may since have moved on in the registry.
-            local = engine.require_image(name)
-            name = f"{local.names.repository}:{local.names.immutable(engine.config_digest(local))}"
-    repository, version = resolve.in_registry(name, site, request.registry)
+    has_registry = bool(request.registry or site.settings.registry)
+    local = resolve.own_image(name, session) if kind == "remote" else session.engine().image(name)
+    if (kind == "remote" or (kind == "tag" and has_registry)) and not (
+        local and request.platform in (None, local.platform)
+    ):
+        return _published(*resolve.in_registry(name, site, request.registry), request)
+    # The image that the user has looked at here, though its alias may since have moved on in the registry.
+    local = session.engine().require_image(name)
+    names = local.names
+    if not (has_registry or Reference.has_host(names.repository)):
+        return local
+    repository, tag = (
+        resolve.repository_of(names, site, request.registry),
+        names.immutable(session.engine().config_digest(local)),
+    )
+    try:
+        return _published(repository, tag, request)
+    except (BadInput, Unavailable) as error:
+        if has_registry:
+            raise
+        progress.warn("promote.local", f"only this engine's alias moves: {error}", f"Then run `kiln push {name}`.")
+        return local
+
+
+def _published(repository: Repository, version: str, request: Request) -> Published:
     image = published.require(repository, version, request.platform)
     published.require_own_tag(image, version)
     return image
@@ -44,6 +61,9 @@ def in_registry(session: Session, image: Published, options: runner.Options) -> 
     report = published.report_of(image)
     if report.verdict == "verified" and options.reuse:
         progress.say("self-test: this image has been verified already")
+        if session.has_engine and (local := session.engine().image(image.config_digest)):
+            report_store.keep(report, imported=True)
+            tags.apply(session.engine(), local, report.verdict, "promote")
         return push.release(image, report, "promote")
     cosign.require_keys(session.site)
     engine = session.engine()

@@ -6,7 +6,8 @@ It restates the manifest that the build left in the image, so it stays true when
 from typing import Any
 
 from kiln.release.contents import Contents
-from kiln.release.sbom import python_url
+from kiln.release.sbom import model_url, python_url
+from kiln.stack.service import MODELS
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
 
@@ -22,6 +23,13 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
         }
         for package in (*target.packages, *target.tools)
     ]
+    models = [
+        {"name": f"{MODELS}/{model.name}/{each.path}", "digest": {"sha256": each.sha256}}
+        | ({"uri": model_url(model)} if model.hub_name else {})
+        for model in target.models
+        for each in model.files
+    ]
+    unlocked = [step["run"] for step in manifest["stack"].get("steps", []) if step.get("network")]
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [{"name": name, "digest": _digest_set(digest)}],
@@ -30,7 +38,8 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
             "buildDefinition": {
                 "buildType": "urn:torchkiln:build:1",
                 "externalParameters": {"stack": manifest["stack"], "platform": manifest["platform"]},
-                "resolvedDependencies": [_base(manifest["base"]), *wheels],
+                **({"internalParameters": {"unlockedSteps": unlocked}} if unlocked else {}),
+                "resolvedDependencies": [_base(manifest["base"]), *wheels, *models],
             },
             "runDetails": {
                 "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest["kiln"]}},

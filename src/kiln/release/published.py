@@ -93,7 +93,8 @@ def require_own_tag(image: Published, tag_or_digest: str) -> None:
     """Evidence for one stack or chip says nothing of another, however well it is signed."""
     names = image.names
     own = (image.immutable_tag, names.alias("verified"), names.alias("candidate"))
-    if image.repository.name.rpartition("/")[2] != names.vendor or not (":" in tag_or_digest or tag_or_digest in own):
+    is_its_repository = image.repository.name.rpartition("/")[2] == names.repository.rpartition("/")[2]
+    if not is_its_repository or not (":" in tag_or_digest or tag_or_digest in own):
         raise Refused(
             "evidence.mismatch",
             f"{image.repository.reference(tag_or_digest)} holds another image, {names.vendor}:{image.immutable_tag}",

@@ -12,7 +12,7 @@ from kiln.formats.reports import Report, Verdict
 from kiln.host import fit, probe
 from kiln.host.probe import Host
 from kiln.registry.oras import Repository
-from kiln.release import published, tags
+from kiln.release import published, resolve, tags
 from kiln.release.published import Published
 from kiln.selftest import report_store
 from kiln.stack import vendor as vendors
@@ -27,6 +27,7 @@ class PullFilter:
     chip: str | None = None
     platform: Platform | None = None
     candidate: bool = False  # whether one will do
+    vendor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class RemoteImage:
     findings: list[Finding] = field(default_factory=list)
 
 
-def by_stack(engine: Engine, prefix: str, spec: str | None, asked: PullFilter) -> RemoteImage:
+def by_stack(engine: Engine, registry: str | None, spec: str | None, asked: PullFilter) -> RemoteImage:
     """The first stack that fits, verified ones before any candidate."""
     host = probe.of_engine(engine)
     platform = asked.platform or platforms.parse(host.platform)
-    stacks = _stacks(host, spec or next(iter(host.vendors()), vendors.WITHOUT_CARDS), asked)
-    repository = Repository(f"{prefix}/{stacks[0].vendor}", engine.site).mirror()
+    stacks = _stacks(host, spec or asked.vendor or next(iter(host.vendors()), vendors.WITHOUT_CARDS), asked)
+    repository = resolve.repository_of(stacks[0], engine.site, registry).mirror()
     present = repository.tags()
     misfits: list[Finding] = []
     for verdict in ("verified", "candidate"):
@@ -100,11 +101,14 @@ def _stacks(host: Host, spec: str, asked: PullFilter) -> list[Names]:
         specs = [f"{vendor_name}/{each}" for each in ([name] if name else vendor.stacks())]
     else:
         specs = [spec]
-    first, *others = (load(each, chip=asked.chip, host_chip=lambda vendor: host.chip(vendor.name)) for each in specs)
+    first, *others = (
+        load(each, on_vendor=asked.vendor, chip=asked.chip, host_chip=lambda vendor: host.chip(vendor.name))
+        for each in specs
+    )
     progress.say(f"stack: {first.id} for {first.chip} ({first.chip_origin})")
     # For a driver that the default is too new for, another stack may do; a server is no stand-in for plain torch.
     alike = [each for each in others if bool(each.settings.serve) == bool(first.settings.serve)]
-    return [Names(each.vendor.name, each.slug, first.chip) for each in (first, *alike)]
+    return [each.names._replace(chip=first.chip) for each in (first, *alike)]
 
 
 def _fitness(host: Host, image: Published, asked: PullFilter) -> fit.Fit:

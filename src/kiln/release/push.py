@@ -7,7 +7,7 @@ from kiln.engine.transfer import push
 from kiln.formats.reports import Report
 from kiln.registry import cosign
 from kiln.registry.oras import Artifact, Repository
-from kiln.release import aliases, attestations, contents, published, tags
+from kiln.release import aliases, attestations, contents, published, resolve, tags
 from kiln.release.published import Published
 from kiln.util import progress
 from kiln.util.errors import Refused
@@ -25,15 +25,15 @@ class Release:
         return [self.image.repository.reference(tag) for tag in (self.image.immutable_tag, self.alias)]
 
 
-def publish(engine: Engine, name: str, prefix: str) -> Release:
+def publish(engine: Engine, name: str, registry: str | None = None) -> Release:
     image = engine.require_image(name)
     names = image.names
+    repository = resolve.repository_of(names, engine.site, registry)
     report = attestations.passing_report(engine, image, name)
     cosign.require_keys(engine.site)
     held = contents.read(engine, image)
     tags.apply(engine, image, report.verdict, "push", alias=False)
 
-    repository = Repository(f"{prefix}/{names.vendor}", engine.site)
     uploaded = upload(engine, image, repository, names.immutable(held.digest))
     documents = attestations.of_contents(held, repository.name, uploaded.manifest.digest)
     attach(uploaded, [*documents, attestations.of_report(report)])

@@ -4,8 +4,10 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
+from kiln.formats.lockfile import Model
 from kiln.formats.names import LABEL
 from kiln.release.contents import Contents, OsPackage, python_packages
+from kiln.stack.service import MODELS
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 
@@ -20,6 +22,7 @@ def document(contents: Contents) -> dict[str, Any]:
         {"type": "operating-system", "name": system.get("ID", "linux"), "version": system.get("VERSION_ID", "")},
         *(_os_package(package, system) for package in contents.os_packages),
         *(_python_package(name, version, contents) for name, version in python_packages(contents.target).items()),
+        *map(_model, contents.target.models),
         {"type": "library", "name": "kiln-compat", "version": kiln_version},
     ]
     return {
@@ -51,6 +54,23 @@ def _python_package(name: str, version: str, contents: Contents) -> dict[str, An
         component["hashes"] = [{"alg": "SHA-256", "content": locked.sha256}]
         component["properties"] = [{"name": f"{LABEL}.index", "value": locked.index}]
     return component
+
+
+def model_url(model: Model) -> str | None:
+    return f"pkg:huggingface/{model.hub_name}@{model.revision}" if model.hub_name else None
+
+
+def _model(model: Model) -> dict[str, Any]:
+    files = [
+        {
+            "type": "file",
+            "name": f"{MODELS}/{model.name}/{each.path}",
+            "hashes": [{"alg": "SHA-256", "content": each.sha256}],
+        }
+        for each in model.files
+    ]
+    on_hub = {"version": model.revision, "purl": model_url(model)} if model.hub_name else {}
+    return {"type": "machine-learning-model", "name": model.hub_name or model.name, **on_hub, "components": files}
 
 
 def _library(name: str, version: str, url: str) -> dict[str, Any]:

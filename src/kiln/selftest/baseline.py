@@ -9,8 +9,9 @@ from kiln.formats.reports import WHOLE_RUN, Report
 from kiln.selftest import payload, runner
 from kiln.stack.schema import Settings
 from kiln.util import home, toml
+from kiln.util.digests import fingerprint
 from kiln.util.errors import Refused
-from kiln.util.files import Files, fingerprint, write_atomically
+from kiln.util.files import Files, write_atomically
 
 _FOLDER = "/opt/kiln-baseline"  # not /opt/kiln: the base may be one of kiln's own images
 

@@ -22,11 +22,14 @@ class Link:
     is_defaults: bool
 
 
-def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
-    """The vendor, and the files from the common defaults down to the stack itself."""
+def read(spec: str, on_vendor: str | None = None) -> tuple[vendors.Vendor, list[Link], bool]:
+    """The vendor, the files from the common defaults down to the stack itself, and whether `on_vendor` moved it."""
     links: list[Link] = []
-    path = locate(spec, Path.cwd(), "")
+    path, moved = locate(spec, Path.cwd(), ""), False
     while True:
+        if on_vendor and (written_for := vendors.owner_of(path)):
+            path, moved = _counterpart(path, written_for, on_vendor), bool(links) and on_vendor != written_for
+            on_vendor = None
         _refuse_endless(path, [link.path for link in links])
         link = _link(path, toml.read_toml(path))
         links.append(link)
@@ -40,13 +43,25 @@ def read(spec: str) -> tuple[vendors.Vendor, list[Link]]:
                 _link(vendor.folder / "vendor.toml", vendor.defaults, is_defaults=True),
                 _link(common, toml.read_toml(common), is_defaults=True),
             ]
-            return vendor, links[::-1]
+            return vendor, links[::-1], moved
         else:
             raise BadInput(
                 "stack.extends",
                 f"{path}: `extends` is missing",
                 f'Start the file with extends = "cpu", or another of: {", ".join(vendors.names())}.',
             )
+
+
+def _counterpart(path: Path, owner: str, wanted: str) -> Path:
+    """Another vendor's stack of the same name; for a default stack, that vendor's default."""
+    if wanted not in vendors.names():
+        raise BadInput("stack.unknown", f"--vendor: there is no vendor `{wanted}`", nearest(wanted, vendors.names()))
+    other = vendors.load(wanted)
+    is_default = path.stem == vendors.load(owner).default_stack
+    if found := other.stacks().get(path.stem) or (is_default and other.stacks()[other.default_stack]):
+        return found
+    fix = f"Extend a stack that both have. {wanted} has: {', '.join(other.stacks())}."
+    raise BadInput("stack.unknown", f"--vendor: {wanted} has no stack like {owner}/{path.stem}", fix)
 
 
 def locate(spec: str, folder: Path, where: str) -> Path:

@@ -1,17 +1,21 @@
 """Merging a chain of stack files into one stack, for one chip and one platform."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from kiln.stack import bootstrap, chain
+from kiln.stack import vendor as vendors
 from kiln.stack.chain import Link
 from kiln.stack.model import Stack
 from kiln.stack.schema import Settings
+from kiln.stack.service import MODELS, Model
 from kiln.stack.vendor import Vendor
 from kiln.util import platforms, toml
-from kiln.util.errors import BadInput
+from kiln.util.errors import BadInput, nearest
 from kiln.util.platforms import Platform
 
 _REPLACED = {path[-1] for path in toml.marked(Settings, "replaces")}
@@ -20,11 +24,14 @@ _REPLACED = {path[-1] for path in toml.marked(Settings, "replaces")}
 def load(
     spec: str,
     *,
+    on_vendor: str | None = None,
     chip: str | None = None,
     platform: Platform | None = None,
     host_chip: Callable[[Vendor], str | None] = lambda vendor: None,
 ) -> Stack:
-    vendor, links = chain.read(spec)
+    vendor, links, moved = chain.read(spec, on_vendor and on_vendor.strip().lower())
+    if moved:
+        links = [_without_other_chips(link, vendor) for link in links]
     own = links[-1]
     platform = platform or platforms.native()
     chips = [vendor.chip_named(each, "`chips`") for each in _last(links, "chips") or vendor.chips]
@@ -50,7 +57,11 @@ def load(
         raise BadInput("stack.incomplete", f"{own.path}: `base` and `python` must be set", "Add them.")
     if "{sdk}" in settings.base and settings.sdk is None:
         raise BadInput("stack.incomplete", f"{own.path}: `base` has {{sdk}}, and no `sdk` is set", 'Add sdk = "...".')
-    env = _texts(settings.env)
+    env, models = (
+        _texts(settings.env),
+        {name: each for name, each in settings.models.items() if isinstance(each, Model)},
+    )
+    _check_service(settings, models, own.path)
     return Stack(
         path=own.path,
         lineage=[link.path for link in reversed(links[:-1]) if not link.is_defaults],
@@ -59,11 +70,12 @@ def load(
         description=own.data.get("description", ""),
         tested=own.data.get("tested", "untested"),
         vendor=vendor,
+        moved=moved,
         chip=chip,
         chip_origin=chip_origin,
         chips=chips,
         varies_by_chip="{chip}" in settings.base
-        or any("chips" in table for link in links for table in link.data.get("when", [])),
+        or any("chips" in table for link in links for table in _of_vendor(link, vendor)),
         platform=platform,
         platforms=[str(platforms.parse(each)) for each in _last(links, "platforms") or ["amd64", "arm64"]],
         base=settings.base.format(sdk=settings.sdk, python=settings.python, chip=vendor.chips[chip].base_word or chip),
@@ -77,6 +89,8 @@ def load(
         requirements={layer: list(dict.fromkeys(lines)) for layer, lines in requirements.items()},
         sdk_env={name: value for name, value in env.items() if name in sdk_variables},
         user_env={name: value for name, value in env.items() if name not in sdk_variables},
+        files=_texts(settings.files),
+        models=models,
         settings=_without_unmet_markers(settings, links, platform.markers(settings.python)),
     )
 
@@ -107,12 +121,58 @@ def merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 def _applicable(link: Link, vendor: Vendor, chip: str, platform: Platform) -> Iterator[dict[str, Any]]:
     """The file's settings, then those of each [[when]] table that holds."""
     tables = [link.data]
-    for table in link.data.get("when", []):
-        chips = [vendor.chip_named(each, f"{link.path}: `when.chips`") for each in table.get("chips", [chip])]
+    for table in _of_vendor(link, vendor):
+        named = _own_chips(table.get("chips", [chip]), vendor)
+        chips = [vendor.chip_named(each, f"{link.path}: `when.chips`") for each in named]
         if chip in chips and platform in map(platforms.parse, table.get("platforms", [platform.name])):
             tables.append(table)
     for table in tables:
         yield {key: value for key, value in table.items() if key in Settings.__struct_fields__}
+
+
+def _of_vendor(link: Link, vendor: Vendor) -> Iterator[dict[str, Any]]:
+    for table in link.data.get("when", []):
+        named = [each.strip().lower() for each in table.get("vendors", [vendor.name])]
+        for unknown in set(named) - set(vendors.names()):
+            message = f"{link.path}: `when.vendors`: there is no vendor `{unknown}`"
+            raise BadInput("stack.value", message, nearest(unknown, vendors.names()))
+        if vendor.name in named:
+            yield table
+
+
+def _own_chips(words: list[str], vendor: Vendor) -> list[str]:
+    """Less those that are another vendor's. A word that is nobody's stays, to be refused."""
+    return [
+        word
+        for word in words
+        if vendor.has_chip(word) or not any(vendors.load(name).has_chip(word) for name in vendors.names())
+    ]
+
+
+def _without_other_chips(link: Link, vendor: Vendor) -> Link:
+    """A file that was written for another vendor says nothing of this one's chips."""
+    data = dict(link.data)
+    if "chip" in data and not _own_chips([data["chip"]], vendor):
+        del data["chip"]
+    if not (chips := _own_chips(data.pop("chips", []), vendor)):
+        return replace(link, data=data)
+    return replace(link, data=data | {"chips": chips})
+
+
+def _check_service(settings: Settings, models: dict[str, Model], path: Path) -> None:
+    """What only the merged files can show."""
+    serve = settings.serve
+    if serve and serve.default and settings.image.command is not None:
+        message = "`image.command` and `serve.default` both say what the image starts"
+        raise BadInput("stack.value", f"{path}: {message}", "Keep one; a server's command goes in [serve].")
+    if serve and serve.default and not serve.command:
+        raise BadInput("stack.value", f"{path}: `serve.default` is set, and there is no `serve.command`", "Add it.")
+    if serve and serve.default and "{model}" in "".join(serve.command) and len(models) != 1:
+        message = f"`serve.command` has {{model}}, and [models] has {len(models)} entries"
+        raise BadInput("stack.value", f"{path}: {message}", f"List one model, or write {MODELS}/NAME in its place.")
+    for target in _texts(settings.files):
+        if name := next((name for name in models if target == f"{MODELS}/{name}"), None):
+            raise BadInput("stack.value", f"{path}: [files] and the model {name} both go to {target}", "Keep one.")
 
 
 def _choose_chip(

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kiln.formats.names import Names
 from kiln.stack.bootstrap import Bootstrap
 from kiln.stack.schema import PUBLIC, Settings
+from kiln.stack.service import Model
 from kiln.stack.vendor import Vendor
 from kiln.util.files import short_hash
 from kiln.util.platforms import Platform
@@ -23,6 +25,7 @@ class Stack:
     description: str
     tested: str
     vendor: Vendor
+    moved: bool  # --vendor has put it on another vendor than it extends
     chip: str
     chip_origin: str  # how the chip was chosen, in words
     chips: list[str]
@@ -40,6 +43,8 @@ class Stack:
     requirements: dict[str, list[str]]  # by the layer that they go to
     sdk_env: dict[str, str]  # set before anything is installed
     user_env: dict[str, str]  # set last, so that changing it rebuilds nothing
+    files: dict[str, str]  # a path in the image, with its source
+    models: dict[str, Model]
     settings: Settings  # the rest, merged; paths are absolute
 
     @property
@@ -53,6 +58,11 @@ class Stack:
     @property
     def id(self) -> str:
         return f"{self.vendor.name}/{self.slug}"
+
+    @property
+    def names(self) -> Names:
+        repository = self.settings.image.repository
+        return Names(self.vendor.name, self.slug, self.chip, repository and repository.removeprefix("localhost/"))
 
     def index_of(self, pin: str) -> str:
         return self.pin_index.get(pin, PUBLIC)

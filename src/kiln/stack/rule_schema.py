@@ -1,6 +1,6 @@
 """Rules as data: the tables of images/rules.toml and images/<vendor>/rules.toml, and a stack's own [[rules]].
 
-See docs/rules.md.
+See docs/reference/rules.md.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""What can be known before a build: known good, unlisted (a warning) or known bad (an error). See docs/rules.md."""
+"""What can be known before a build: known good, unlisted or known bad. See docs/concepts/rules.md."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -87,12 +87,12 @@ def _name(stack: Stack) -> Iterator[Finding]:
     if stack.shipped:
         return
     fix = 'Give it another with name = "...".'
-    if stack.slug in stack.vendor.stacks():
+    if stack.slug in stack.vendor.stacks() and not stack.settings.image.repository:
         message = f"{stack.path.name} has the name of the shipped stack {stack.id}, and takes over its tags"
         yield Finding("warning", "stack.name", message, fix)
     if re.search("[/:@]", stack.name):
         message = f"`name` is only the start of a tag, so `{stack.name}` becomes `{stack.slug}`"
-        yield Finding("warning", "stack.name", message, fix)
+        yield Finding("warning", "stack.name", message, "An image's name goes in [image] repository.")
     if stack.path.name == "kiln.toml":
         message = "kiln.toml is the name of the site file: kiln would read this stack as one, if run in its folder"
         yield Finding("warning", "stack.name", message, "Rename the file.")

@@ -11,7 +11,7 @@ of_vendor it holds for any image of the vendor, kiln's or not
 from typing import Annotated, Literal
 
 from kiln.stack.rule_schema import Rule
-from kiln.stack.serve import Serve
+from kiln.stack.service import ImageConfig, Model, Serve, Step
 from kiln.util.toml import Table, key
 
 FORMAT = 1
@@ -77,12 +77,21 @@ class Settings(Table):
     rules: Annotated[list[Rule], key("Rules of your own on which versions go together.")] = []
     ops: Annotated[Ops, key("How kiln_compat's ops are compiled.")] = Ops()
     selftest: Annotated[Selftest, key("What the self-test expects.")] = Selftest()
+    image: Annotated[ImageConfig, key("The image's name, user and command.")] = ImageConfig()
+    files: Annotated[
+        Entries, key("A path in the image, with the file or folder to put there.", path="file or folder")
+    ] = {}
+    models: Annotated[
+        dict[str, str | bool | Model], key("Models to bake in as /models/NAME: each a `source`, or a table.")
+    ] = {}
+    steps: Annotated[list[Step], key("Commands to run after packages, models and files are in place.")] = []
     serve: Annotated[Serve | None, key("How the image's server starts.")] = None
 
 
 class When(Settings):
-    """Settings for some chips or platforms only."""
+    """Settings for some vendors, chips or platforms only."""
 
+    vendors: Annotated[Lines, key("The vendors that this table is for.")] = []
     chips: Annotated[Lines, key("The chips that this table is for.")] = []
     platforms: Annotated[Lines, key("The platforms that this table is for.")] = []
 
@@ -98,4 +107,4 @@ class StackFile(Settings):
     chip: Annotated[str | None, key("The chip to build for, unless --chip is given. Default: the host's.")] = None
     chips: Annotated[Lines, key("The chips that the stack supports. Replaces the parent's.")] = []
     platforms: Annotated[Lines, key("The platforms that the stack supports. Replaces the parent's.")] = []
-    when: Annotated[list[When], key("Settings for some chips or platforms only.")] = []
+    when: Annotated[list[When], key("Settings for some vendors, chips or platforms only.")] = []

@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import posixpath
 import re
 import unicodedata
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from kiln.formats.manifest import RESERVED
 from kiln.formats.references import Reference
 from kiln.stack import requirements
 from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, Settings
@@ -46,7 +48,14 @@ class _Normaliser:
         if "waive" in data:
             data["waive"] = self.waivers(data["waive"])
         for table, key, kind in toml.places(data, Settings, "path"):
-            table[key] = [self.existing(key, entry, kind) for entry in table[key]]
+            if isinstance(entries := table[key], dict):
+                table[key] = {name: entry and self.existing(key, entry, kind) for name, entry in entries.items()}
+            else:
+                table[key] = [self.existing(key, entry, kind) for entry in entries]
+        if "files" in data:
+            data["files"] = {self.file_target(target, source): source for target, source in data["files"].items()}
+        if "models" in data:
+            data["models"] = {name: self.model(name, given) for name, given in data["models"].items()}
         for key in ("constraints", "overrides"):
             for line in data.get(key, []):
                 requirements.parse(line, f"{self.path}: `{key}`")
@@ -147,7 +156,37 @@ class _Normaliser:
         except InvalidVersion:
             self.refuse(key, f"{text!r} is not an exact version", "Give one version; ranges go in `requirements`.")
 
-    def existing(self, key: str, entry: str, kind: str) -> str:
+    def file_target(self, target: str, source: str | bool) -> str:
+        key = f'files."{target}"'
+        if not target.startswith("/") or _UNPRINTABLE.search(target):
+            self.refuse(key, "this is not an absolute path in the image", 'Write "/app/config.yaml" = "config.yaml".')
+        if target.endswith("/") and source and os.path.isfile(source):
+            target += os.path.basename(str(source))
+        target = "/" + posixpath.normpath(target).lstrip("/")
+        if taken := next((folder for folder in RESERVED if f"{target}/".startswith(f"{folder}/")), None):
+            self.refuse(key, f"{taken} is not yours to fill", "Choose another path, such as one under /app.")
+        return target
+
+    def model(self, name: str, given: str | bool | dict[str, Any]) -> dict[str, Any] | bool:
+        key = f"models.{name}"
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+            self.refuse(key, "this cannot name a folder under /models", "Use letters, digits and . - _")
+        if given is False:
+            return False
+        table = given if isinstance(given, dict) else {"source": given}
+        source = table["source"]
+        if source is True or source.startswith((".", "/", "~")) or (source and (self.path.parent / source).exists()):
+            if "revision" in table:
+                self.refuse(key, "a folder has no revision", "Remove it.")
+            return table | {"source": self.existing(key, source, "folder")}
+        source, _, revision = source.partition("@")
+        if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source, re.ASCII):
+            self.refuse(key, "this is neither a folder nor a model's name", 'Write "owner/name" or "./folder".')
+        return table | {"source": source} | ({"revision": revision} if revision else {})
+
+    def existing(self, key: str, entry: str | bool, kind: str) -> str:
+        if not isinstance(entry, str):
+            self.refuse(key, "true means nothing here", "Give a path, or false to remove the parent's entry.")
         path = os.path.normpath(self.path.parent / os.path.expanduser(entry))
         if not (os.path.isdir if kind == "folder" else os.path.exists)(path):
             self.refuse(key, f"there is no {kind} {path}", "Paths are relative to the stack file.")

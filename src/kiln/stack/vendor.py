@@ -45,6 +45,9 @@ class Vendor(Table):
         paths = sorted(self.folder.glob("*.toml"), key=lambda path: (path.stem != self.default_stack, path))
         return {path.stem: path for path in paths if path.stem not in _NOT_STACKS}
 
+    def has_chip(self, word: str) -> bool:
+        return any(word.strip().lower() in (name, *chip.aliases) for name, chip in self.chips.items())
+
     def chip_named(self, word: str, where: str) -> str:
         for name, chip in self.chips.items():
             if word.strip().lower() in (name, *chip.aliases):

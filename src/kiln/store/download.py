@@ -1,5 +1,6 @@
 """Bringing one file into the store: resumed where it broke off, and kept only if its hash is right."""
 
+import os
 import shutil
 import time
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from kiln.util.errors import Refused, Unavailable
 from kiln.util.files import human_size, sha256_file, short_hash
 
 _FRUITLESS_ATTEMPTS = 4
+_SEALED = 946_684_800  # as a file's time
 _BLOCK = 64 * 1024
 
 
@@ -28,12 +30,29 @@ class Source:
     sha256: str | None = None
 
 
+def seal(path: Path) -> None:
+    """Mark a file whose hash has been checked. A write takes the mark off, so gigabytes need not be read each time."""
+    path.chmod(0o644)
+    os.utime(path, (_SEALED, _SEALED))
+
+
+def keep(partial: Path, file: str, sha256: str | None = None) -> Path:
+    """Move a whole file into the store."""
+    path = layout.path_of(sha256 or sha256_file(partial), file)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    seal(partial)
+    return partial.replace(path)
+
+
 def is_stored(sha256: str, file: str) -> bool:
     """Whether the store holds the file intact. A damaged copy is dropped, to be fetched again."""
     path = layout.path_of(sha256, file)
     if not path.exists():
         return False
+    if path.stat().st_mtime == _SEALED:
+        return True
     if sha256_file(path) == sha256:
+        seal(path)
         return True
     progress.warn("store.damaged", f"{file} is damaged in the store; fetching it again")
     path.unlink(missing_ok=True)
@@ -61,9 +80,7 @@ def fetch(source: Source, site: Site) -> Path:
                 f"{source.url} has sha256 {actual}, and {source.sha256} was expected",
                 "That source serves other bytes. Use another; if the change is meant, run `kiln lock --upgrade`.",
             )
-        path = layout.path_of(actual, source.file)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return partial.replace(path)
+        return keep(partial, source.file, actual)
 
 
 def _receive(source: Source, partial: Path, site: Site) -> str:

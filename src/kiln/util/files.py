@@ -75,12 +75,14 @@ def short_hash(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, Path]:
+def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False, *, every_link: bool = False) -> dict[str, Path]:
     """Every file under `root` by its relative name, leaving out bytecode and what `skip` names."""
     found = {}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)
-        subfolders[:] = sorted(name for name in subfolders if _is_source(here / name) and not skip(here / name))
+        subfolders[:] = sorted(
+            name for name in subfolders if _is_source(here / name, every_link) and not skip(here / name)
+        )
         prefix = folder[len(str(root)) + 1 :]
         for name in sorted(names):
             path = here / name
@@ -89,12 +91,14 @@ def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[
     return found
 
 
-def _is_source(folder: Path) -> bool:
-    """A link is followed to shared code, but not to a disk of models, and not in a circle."""
+def _is_source(folder: Path, every_link: bool) -> bool:
+    """A link is followed to shared code, but not unasked to a disk of models, and never in a circle."""
     if not folder.is_symlink():
         return folder.name != "__pycache__"
     target = folder.resolve()
-    return any(target.rglob("*.py")) and not any(above.resolve().is_relative_to(target) for above in folder.parents)
+    return (every_link or any(target.rglob("*.py"))) and not any(
+        above.resolve().is_relative_to(target) for above in folder.parents
+    )
 
 
 def human_size(size: float) -> str:
@@ -103,14 +107,6 @@ def human_size(size: float) -> str:
             return f"{size:.0f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
-
-
-def fingerprint(files: Files, *more: str) -> str:
-    digest = hashlib.sha256("\0".join(more).encode())
-    for name, source in sorted(files.items()):
-        content = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else sha256_file(source)
-        digest.update(f"\0{name}\0{content}\0{mode_of(source)}".encode(errors="surrogateescape"))
-    return digest.hexdigest()
 
 
 def mode_of(source: Path | bytes) -> int:

@@ -27,12 +27,20 @@ _LOG_SECONDS = 25
 
 verbose = False
 reported: list[Finding] = []  # all that `report` was given, for --json
+_secrets: list[str] = []
 _subject = ""
 _display: Progress | None = None
 
 
+def hide(secret: str) -> None:
+    """From now on. Output is read line by line, so each line of the secret is one too."""
+    _secrets.extend(filter(None, map(str.strip, secret.splitlines())))
+
+
 def redact(text: str) -> str:
-    """Hide what URLs carry as passwords and tokens."""
+    """Hide known secrets, and what URLs carry as passwords and tokens."""
+    for secret in _secrets:
+        text = text.replace(secret, "***")
     return _URL_QUERY.sub(r"\1?***", _URL_CREDENTIALS.sub("***@", text))
 
 

@@ -127,10 +127,19 @@ def _faults(value: Any, kind: Any, key: str) -> Iterator[tuple[str, str, str]]:
             if name in fields:
                 yield from _faults(item, fields[name].type, prefix + name)
             else:
-                yield "file.unknown-key", f"unknown key `{prefix}{name}`", nearest(name, fields)
+                yield "file.unknown-key", f"unknown key `{prefix}{name}`", _where_instead(name, fields)
         for name, field in fields.items():
             if field.required and name not in value:
                 yield "file.missing-key", f"`{prefix}{name}` is missing", "Add it."
+
+
+def _where_instead(name: str, fields: dict[str, inspect.Field]) -> str:
+    for table, field in fields.items():
+        kind = field.type.type if isinstance(field.type, inspect.Metadata) else field.type
+        inner = kind.types[0] if isinstance(kind, inspect.UnionType) else kind
+        if isinstance(inner, inspect.StructType) and name in (each.name for each in inner.fields):
+            return f"It belongs under [{table}]."
+    return nearest(name, fields)
 
 
 def _wrong_type(value: Any, wanted: str, key: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@ from kiln.build import context
 from kiln.build.plan import Plan
 from kiln.formats.lockfile import Base, Project, Target
 from kiln.stack.load import load
-from kiln.util.files import fingerprint
+from kiln.util.digests import fingerprint
 from support.toys import write
 
 

@@ -1,0 +1,101 @@
+"""The tables that make an image a service: [image], [serve], [models] and [[steps]]."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from kiln.formats.names import LABEL, is_repository
+from kiln.util.toml import Table, key
+
+MODELS = "/models"
+Offer = Literal["completion", "chat", "image-chat", "transcription", "speech"]
+
+_ACCOUNT = r"([a-z_][a-z0-9_-]{0,31}|\d{1,9})"
+
+
+class ImageConfig(Table):
+    repository: Annotated[str | None, key("Where its tags go, in place of kiln/VENDOR.")] = None
+    user: Annotated[str | None, key('Who it runs as: "app", "10001" or "10001:0". Made if absent.')] = None
+    workdir: Annotated[str | None, key("Its working folder. Made if absent, and then owned by the user.")] = None
+    labels: Annotated[dict[str, str], key("More labels.")] = {}
+    command: Annotated[list[str] | None, key("Its CMD, unless it is a [serve] server.", replaces=True)] = None
+    entrypoint: Annotated[list[str], key("Its ENTRYPOINT.", replaces=True)] = []
+    ports: Annotated[list[int | str], key('Ports to expose, as 8000 or "8000/udp".')] = []
+
+    def __post_init__(self) -> None:
+        if self.repository is not None and not is_repository(self.repository):
+            raise ValueError("`repository` is written [host[:port]/]path in lower case, with no scheme, login or tag")
+        if self.user is not None and not re.fullmatch(f"{_ACCOUNT}(:{_ACCOUNT})?", self.user, re.ASCII):
+            raise ValueError('`user` is a name in lower case or a number, and may have a group, as in "app:0"')
+        if self.workdir is not None and not (self.workdir.startswith("/") and self.workdir.isprintable()):
+            raise ValueError("`workdir` must be an absolute path, on one line")
+        for name, value in self.labels.items():
+            if not re.fullmatch(r"\w[\w./-]*", name, re.ASCII) or name.startswith(f"{LABEL}."):
+                raise ValueError(f"a label's name holds letters, digits and . / - _, and {LABEL}.* is kiln's: {name!r}")
+            if re.search("[\x00-\x08\x0a-\x1f]", value):
+                raise ValueError(f"the label {name} must be one line of text")
+        for port in self.ports:
+            if (
+                not (number := re.fullmatch(r"(\d+)(/tcp|/udp)?", str(port), re.ASCII))
+                or not 0 < int(number[1]) < 65536
+            ):
+                raise ValueError(f"`ports` has {port!r}, and a port is from 1 to 65535")
+
+
+class Serve(Table):
+    default: Annotated[bool, key("The image starts this server, and so does the self-test.")] = False
+    command: Annotated[list[str], key("Its command. {model}, {host} and {port} are filled in.", replaces=True)] = []
+    port: Annotated[int, key("The port that it listens on.")] = 8000
+    health: Annotated[str, key("The path that answers 200 once it is ready.")] = "/health"
+    timeout: Annotated[float, key("Seconds that it may take to get ready.")] = 900
+    tests: Annotated[list[str], key("pytest files, run against $KILN_SERVE_URL.", path="file or folder")] = []
+    offers: Annotated[
+        list[Offer] | None, key("The OpenAI-style requests to try. Default: those that it has.", replaces=True)
+    ] = None
+    needs_card: Annotated[bool, key("For a vendor with cards: it cannot start without one.")] = True
+
+    def __post_init__(self) -> None:
+        if not 0 < self.port < 65536:
+            raise ValueError("`port` must be from 1 to 65535")
+        if not re.fullmatch(r"/[!-~]*", self.health):
+            raise ValueError("`health` must be a URL's path that starts with /")
+        if not 0 < self.timeout < 1e6:
+            raise ValueError("`timeout` must be above zero, in seconds")
+
+    def words(self, *, model: str, host: str, port: int) -> list[str]:
+        """The command with its blanks filled. Other braces are left alone, since arguments may hold JSON."""
+        values = {"model": model, "host": host, "port": str(port)}
+        return [re.sub(r"\{(model|host|port)\}", lambda blank: values[blank[1]], word) for word in self.command]
+
+
+class Model(Table):
+    source: Annotated[str, key("A model's name on the hub, or a folder.")]
+    revision: Annotated[str | None, key("A branch, tag or commit on the hub. Default: main, as it is when locked.")] = (
+        None
+    )
+    files: Annotated[
+        list[str], key("Patterns of the files to take. Default: all that PyTorch uses.", replaces=True)
+    ] = []
+
+    @property
+    def is_folder(self) -> bool:
+        """Once a stack is loaded, its paths are absolute."""
+        return self.source.startswith("/")
+
+
+class Step(Table):
+    run: Annotated[str | list[str], key("A script for `sh -e`, or a program and its arguments. It runs as root.")]
+    network: Annotated[bool, key("Give it the network. What it fetches is not locked.")] = False
+    secrets: Annotated[list[str], key("Variables of the host that it gets, and that reach no layer or log.")] = []
+
+    def __post_init__(self) -> None:
+        if not "".join(self.run).strip() or "\0" in "".join(self.run):
+            raise ValueError("a step's `run` must be a command")
+        if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in self.secrets):
+            raise ValueError("`secrets` lists the names of variables, never their values")
+
+
+def only_model(names: Iterable[str]) -> str | None:
+    """What {model} stands for."""
+    paths = [f"{MODELS}/{name}" for name in names]
+    return paths[0] if len(paths) == 1 else None
