@@ -3,7 +3,6 @@
 KILN_TEST_DOCKER_HOST and KILN_TEST_HOME name a daemon and a home to keep from run to run.
 """
 
-import compileall
 import os
 import signal
 import tempfile
@@ -12,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from support import dockerd
-from support.runner import CHECKOUT, Kiln
+from support.runner import Kiln
 
-pytest_plugins = [f"support.fixtures.{name}" for name in ("hosts", "indexes", "rehearsal", "shipping", "toy_stack")]
+pytest_plugins = [f"support.fixtures.{name}" for name in ("images", "indexes", "rehearsal", "shipping", "toy_stack")]
 
 _RUN_FOLDER = "KILN_TEST_RUN"
 
@@ -30,8 +29,8 @@ def pytest_configure(config):
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds, so that no daemon or image is left
         # Under /tmp, since sockets are made there and their paths must be short.
         os.environ[_RUN_FOLDER] = tempfile.mkdtemp(prefix="kiln-test-", dir="/tmp")
-        # Under PYTHONDONTWRITEBYTECODE, each of the many kilns that the tests start would compile itself.
-        compileall.compile_dir(CHECKOUT / "src", quiet=2)
+        # Or each of the many Pythons that the tests start would compile kiln and torch again.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_unconfigure(config):
@@ -46,12 +45,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"lab", "embedded_lab"} & set(item.fixturenames):
             item.add_marker(pytest.mark.engine)
+        # The worker that builds it runs all that need it, so that no other waits.
+        if "cpu_image" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("cpu-image"))
 
 
 @pytest.fixture(scope="session")
 def run_folder():
     """Shared by all workers, and removed at the end."""
     return Path(os.environ[_RUN_FOLDER])
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_cards(monkeypatch):
+    for name in ("KILN_HOST_ROOT", "CUDA_VISIBLE_DEVICES", "MUSA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
@@ -75,9 +83,3 @@ def lab(run_folder, request):
         return request.getfixturevalue("embedded_lab")
     home = os.environ.get("KILN_TEST_HOME") or run_folder / "home"
     return Kiln.at(home, run_folder, DOCKER_HOST=address or dockerd.start(run_folder / "docker"))
-
-
-@pytest.fixture(scope="session")
-def cpu_image(lab):
-    """What `kiln build cpu --json` printed. A second worker waits for the first, and finds it built."""
-    return lab.json("build", "cpu").ok().json

@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from promises import tour
 from support import registry, shipping
+from support.engines import engine_of
 from support.runner import Kiln
 
 
@@ -36,7 +37,7 @@ def record(checkout, folder, scratch):
     kiln("lock", stack, "--platform=amd64").ok()
     report = kiln.json("build", "cpu").ok().json["report"]
     (folder / "report.json").write_text(json.dumps(report, indent=1) + "\n")
-    with shipping.engine_of(kiln) as engine, registry.serve(scratch / "registry") as served:
+    with engine_of(kiln) as engine, registry.serve(scratch / "registry") as served:
         images = shipping.Images(kiln, engine)
         answers = tour.answers(shipping.at_site(kiln, served, scratch / "kiln.toml"), images, scratch, stack)
         stored_image(kiln, images, scratch, folder)

@@ -6,6 +6,7 @@ import pytest
 
 from promises import tour
 from support import registry, shipping
+from support.engines import engine_of
 from support.runner import CHECKOUT
 
 
@@ -33,7 +34,7 @@ def test_a_key_that_goes_is_noticed():
 
 
 def test_every_command_keeps_its_status_and_json_keys(lab, cpu_image, release, interface, tmp_path):
-    with shipping.engine_of(lab) as engine, registry.serve(tmp_path / "registry") as served:
+    with engine_of(lab) as engine, registry.serve(tmp_path / "registry") as served:
         images, kiln = shipping.Images(lab, engine), shipping.at_site(lab, served, tmp_path / "kiln.toml")
         answers = tour.answers(kiln, images, tmp_path, release / "service/speech.toml")
         images.remove(engine)

@@ -7,6 +7,7 @@ from kiln.util import platforms
 from rehearsal import parts
 from rehearsal import stage as stages
 from support import toys
+from support.engines import build_os_stage
 
 MUSA = """
 extends = "musa"
@@ -122,5 +123,5 @@ def ascend_on_arm(stage):
     parts.apt_archive(stage.index.folder / "apt", {"clang": {}})
     debian = toys.write(folder / "debian.toml", f'extends = "cpu"\n[pins]\ntorch = "{pins["torch"]}"')
     context = cann_context(folder / "cann-on-arm", wheels["torch"], wheels["torch-npu"])
-    stage.publish(context, stack, ARM, OS=stages.os_stage(stage.kiln, debian, ARM))
+    stage.publish(context, stack, ARM, OS=build_os_stage(stage.kiln, debian, ARM))
     return stack

@@ -11,7 +11,7 @@ from kiln.engine import container
 from kiln.formats import lockfile
 from kiln.util.errors import Unavailable
 from rehearsal import parts, rehearsals
-from rehearsal import stage as stages
+from support.engines import session_of
 
 # One worker runs them all, so that the shared Debian layers are pushed once.
 pytestmark = [pytest.mark.rehearsal, pytest.mark.xdist_group("rehearsal")]
@@ -29,7 +29,7 @@ class Rehearsal:
 
     def run(self, *command, **options):
         """With no shell and no entrypoint."""
-        with stages.session_of(self.stage.kiln) as session:
+        with session_of(self.stage.kiln) as session:
             outcome = container.capture(session.engine(), container.Container(self.built["image"], command, **options))
         assert outcome.status == 0, outcome.stderr.decode()
         return outcome.stdout.decode().strip()

@@ -8,8 +8,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from support import forked
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = CHECKOUT / ".cache"
+_THIS_CHECKOUT = (sys.executable, "-m", "kiln.cli")
 # A port that this process holds and does not listen on, so a source mapped here refuses at once.
 _held = socket.socket()
 _held.bind(("127.0.0.1", 0))
@@ -40,7 +43,7 @@ class Run:
 class Kiln:
     env: dict
     cwd: Path
-    program: tuple = (sys.executable, "-m", "kiln.cli")
+    program: tuple = _THIS_CHECKOUT
 
     @classmethod
     def at(cls, home, cwd, **env):
@@ -81,9 +84,14 @@ class Kiln:
             said += line
         return said
 
-    def __call__(self, *args, input=None, timeout=1800, **options):
-        pipe = {} if input is None else {"stdin": subprocess.PIPE}
-        return self.finish(self.popen(*args, **options, **pipe), input, timeout)
+    def __call__(self, *args, env=None, cwd=None, input=None, timeout=1800, **options):
+        """Run it to its end: forked, unless the call needs a new interpreter or Popen's options."""
+        whole_env = self.using(**env or {}).env
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        if options or self.program != _THIS_CHECKOUT or not forked.can_obey(whole_env):
+            return self.finish(self.popen(*args, env=env, cwd=cwd, **options), input, timeout)
+        return Run(*forked.run([*map(str, args)], whole_env, cwd or self.cwd, timeout))
 
     def json(self, verb, *args, **options):
         return self(verb, "--json", *args, **options)

@@ -9,14 +9,13 @@ import json
 import os
 import subprocess
 import tarfile
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
 from kiln.engine import archive
-from kiln.engine.connect import connect
 from kiln.engine.transfer import push
 from kiln.release import push as publishing
 from kiln.release.resolve import prefix
@@ -24,6 +23,7 @@ from kiln.site import tools
 from kiln.site.config import Site
 from kiln.util import platforms
 from support import toys
+from support.engines import engine_of
 from support.runner import CACHE
 
 KEY_PASSWORD = "open-sesame"
@@ -107,12 +107,6 @@ def attached(registry, reference):
 
 def cosign_accepts(registry, reference, key):
     return tool(registry, "cosign", "verify", f"--key={key}", "--insecure-ignore-tlog", reference).returncode == 0
-
-
-@contextmanager
-def engine_of(runner):
-    with mock.patch.dict(os.environ, runner.env, clear=True), connect(Site.load()) as engine:
-        yield engine
 
 
 def publish(runner, *images):

@@ -6,23 +6,14 @@ import re
 import shutil
 import subprocess
 import tarfile
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from unittest import mock
 
 from kiln.engine import container
-from kiln.engine.connect import connect
 from kiln.formats.names import HOME_LABEL
-from kiln.site.config import Site
+from support.engines import engine_of
 
 _PROGRAMS = ("sh", "cat", "sleep", "id", "yes", "stty")
-
-
-@contextmanager
-def engine_of(runner):
-    with mock.patch.dict(os.environ, runner.env, clear=True), connect(Site.load()) as engine:
-        yield engine
 
 
 def labels(vendor, chip, sdk=None):
@@ -94,18 +85,3 @@ class Shelf:
         with engine_of(self.runner) as engine:
             for name in filter(engine.image, reversed(self._names)):
                 engine.api.remove_image(name, force=True)
-
-
-def any_cpu_image(request, lab):
-    """A built cpu image. The engine of a kept lab may have one already, and then its age does not matter."""
-    with engine_of(lab) as engine:
-        found = engine.image("kiln/cpu:torch-generic")
-    return found.id if found else request.getfixturevalue("cpu_image")["image"]
-
-
-def debian_with_python(lab, image):
-    """The OS stage under a built image: Debian with python3 and g++, and nothing of kiln's."""
-    with engine_of(lab) as engine:
-        layers = engine.require_image(image).layers
-        stages = (engine.image(each["Id"]) for each in engine.api.images() if "kiln-cache/os" in str(each["RepoTags"]))
-        return next(stage.id for stage in stages if stage and layers[: len(stage.layers)] == stage.layers)

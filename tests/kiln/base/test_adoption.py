@@ -13,6 +13,7 @@ from kiln.stack.load import load
 from rehearsal import parts, rehearsals
 from rehearsal import stage as stages
 from support import toys
+from support.engines import build_image, session_of
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +39,7 @@ def pip_built(lab, folder, start, wheels, **arguments):
     for wheel in wheels:
         shutil.copy(wheel, context / "debs" if wheel.suffix == ".deb" else context / "wheels")
     tag = f"localhost/kiln-stand-in:{folder.name}"
-    stages.build_image(lab, context, tag, OS=start, **arguments)
+    build_image(lab, context, tag, OS=start, **arguments)
     shutil.rmtree(context)
     return tag
 
@@ -58,7 +59,7 @@ def test_the_faults_of_an_untouched_base_are_recorded_once(lab, os_stage, tmp_pa
     wheels.append(toys.wheel(folder, "banner", "1.0", {"banner.pth": "import os; os.write(1, b'Welcome\\n')"}))
     base = pip_built(lab, folder, os_stage, wheels)
     stack = load(str(toys.write(folder / "mine.toml", f'extends = "cpu"\nbase = "{base}"\nadopt = true')))
-    with stages.session_of(lab) as session:
+    with session_of(lab) as session:
         target = locking.ensure(stack, session)
         manifest, image = Plan(stack, target.base).manifest(target, []), session.engine().require_image(base)
         report = baseline.of(session.engine(), image, manifest)
@@ -74,7 +75,7 @@ def finished_musa(lab, os_stage, tmp_path_factory):
     """Laid out as the vendor's SGLang image is said to be, with its packages in a venv under /root."""
     folder = tmp_path_factory.mktemp("adopt") / "finished-musa"
     sdk = "localhost/kiln-stand-in:musa"
-    stages.build_image(lab, rehearsals.musa_context(folder / "musa"), sdk, OS=os_stage)
+    build_image(lab, rehearsals.musa_context(folder / "musa"), sdk, OS=os_stage)
     rehearsals.musa_apt(folder / "apt", folder)
     wheels = [
         *stages.cpu_wheels(lab).values(),
@@ -109,7 +110,7 @@ def test_a_package_that_overwrites_the_bases_files_gets_no_tag(lab, finished_mus
 @pytest.mark.heavy
 def test_ascend_adopts_an_image_with_the_real_torch_npu(lab, os_stage, tmp_path):
     folder, cann, torch = tmp_path / "finished-cann", "localhost/kiln-stand-in:cann", stages.cpu_wheels(lab)
-    stages.build_image(lab, rehearsals.cann_context(folder / "cann", torch["torch"]), cann, OS=os_stage)
+    build_image(lab, rehearsals.cann_context(folder / "cann", torch["torch"]), cann, OS=os_stage)
     frameworks = (toys.wheel(folder, name, "0.23.0+empty") for name in ("vllm", "vllm_ascend"))
     base = pip_built(lab, folder, cann, [*torch.values(), parts.public_wheel("torch-npu==2.13.0"), *frameworks])
     result, checks, target = adopt(

@@ -5,8 +5,8 @@ import pytest
 from kiln.base import inspect
 from kiln.stack.load import load
 from kiln.util.errors import BadInput, Refused
-from rehearsal import stage as stages
 from support import toys
+from support.engines import build_image, session_of
 
 pytestmark = pytest.mark.slow
 
@@ -30,11 +30,11 @@ def read(lab, os_stage, tmp_path_factory):
     toys.write(folder / "Dockerfile", DOCKERFILE)
     for name, text in SCRIPTS.items():
         toys.write(folder / "sdk" / name, text)
-    image = stages.build_image(lab, folder, "localhost/kiln-stand-in:scripts", OS=os_stage)
+    image = build_image(lab, folder, "localhost/kiln-stand-in:scripts", OS=os_stage)
 
     def run(text):
         stack = load(str(toys.write(folder.parent / "mine.toml", f'extends = "cpu"\n{text}')))
-        with stages.session_of(lab) as session:
+        with session_of(lab) as session:
             return inspect.read(session.engine(), image, stack)
 
     return run

@@ -46,6 +46,20 @@ def test_pip_in_the_image_cannot_displace_a_pin(lab, cpu_image):
     assert "(constraint) torch==2.13.0+cpu" in run.stdout + run.stderr
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="AVX-512 is an x86 extension")
+def test_our_own_binaries_never_use_avx512(lab, cpu_image):
+    script = """
+    count() { objdump -d "$@" | grep -cE '%zmm|%k[0-7]'; }
+    objdump -d /opt/kiln/ops/*.so | grep -c ret
+    count /opt/kiln/ops/*.so
+    echo 'void f(float* a) { for (int i = 0; i < 256; i++) a[i] *= 3; }' | g++ -xc++ -O3 -mavx512f -c -o /tmp/x.o -
+    count /tmp/x.o
+    """
+    run = lab("run", cpu_image["image"], "--", "sh", "-c", script).ok()
+    functions, ours, control = map(int, run.stdout.split())
+    assert (functions > 0, ours, control > 0) == (True, 0, True)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_kiln_builds_the_same_image_and_writes_nothing_beside_itself(lab, cpu_image, tmp_path, source):
     def uv(*words):

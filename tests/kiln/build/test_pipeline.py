@@ -5,8 +5,8 @@ import pytest
 from kiln.build import stages
 from kiln.stack.load import load
 from kiln.util import home
+from support.engines import engine_of
 from support.fixtures.toy_stack import write_stack
-from support.small_images import engine_of
 
 pytestmark = pytest.mark.xdist_group("pipeline")
 

@@ -17,6 +17,7 @@ from kiln.stack.load import load
 from kiln.util import platforms
 from kiln.util.errors import BadInput
 from support import shipping, toys
+from support.engines import engine_of
 from support.runner import CHECKOUT, CLOSED
 
 AMD64 = platforms.parse("amd64")
@@ -32,12 +33,12 @@ def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the
     user, node, images, plain, small_stack, capsys
 ):
     def build(cache):
-        with shipping.engine_of(node) as far:  # as a new builder would be
+        with engine_of(node) as far:  # as a new builder would be
             for each in far.api.images():
                 if plain.host in " ".join([*(each["RepoTags"] or []), *(each["RepoDigests"] or [])]):
                     far.api.remove_image(each["Id"], force=True)
             far.api.prune_builds(all=True)
-        with shipping.engine_of(user) as engine:
+        with engine_of(user) as engine:
             staging = remote.staging(f"{plain.host}/kiln", engine.site)
             make = remote.Isolated(Builder.named("far", engine.site), staging, cache)
             image = make(*small_stack, engine, locked=True, use_cache=True)
@@ -66,7 +67,7 @@ def test_bake_builds_an_exported_folder_on_another_machine(user, node, plain, sm
     folder = (tmp_path / "out").rename(tmp_path / "carried")
     environment = node.env | {"BUILDX_CONFIG": str(tmp_path / "buildx")}
     subprocess.run([shipping.helper("docker-buildx"), "bake", "--load"], cwd=folder, env=environment, check=True)
-    with shipping.engine_of(node) as engine:
+    with engine_of(node) as engine:
         image = engine.image(target["tags"][0])
     assert len(image.layers) == 5
     assert image.tags[0].startswith("kiln-untested/cpu:")

@@ -8,9 +8,9 @@ import time
 import pytest
 
 from support import registry, shipping, toys
+from support.engines import engine_of
 from support.fixtures.toy_stack import write_stack
 from support.model_hub import Hub
-from support.small_images import engine_of
 
 pytestmark = pytest.mark.xdist_group("service")
 

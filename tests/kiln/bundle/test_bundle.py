@@ -9,6 +9,7 @@ from kiln.build import stages
 from kiln.bundle import installer, save, tar
 from kiln.util.errors import Refused
 from support import shipping
+from support.engines import engine_of
 
 pytestmark = pytest.mark.slow
 
@@ -104,7 +105,7 @@ def test_a_damaged_or_altered_bundle_tags_nothing(lab, node, images, tmp_path):
     ]
     for changed, rule in alterations:
         assert node.json("load", seal(tmp_path / "altered.tar", files | changed)).rules == [rule]
-    with shipping.engine_of(node) as engine:
+    with engine_of(node) as engine:
         assert engine.image(toy.id) is None
     assert not list(node.home.glob("store/*/*"))
     node("load", seal(tmp_path / "resealed.tar", files)).ok()
@@ -123,7 +124,7 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
 ):
     monkeypatch.setattr(installer, "files", lambda *_: {})  # 220 MB; the heavy test installs it
     path = shipping.path_with("docker-buildx")
-    with shipping.engine_of(pusher.using(PATH=path)) as engine:
+    with engine_of(pusher.using(PATH=path)) as engine:
         built = stages.make(*small_stack, engine, locked=True, use_cache=True)
         images.made.append(built.id)
         shipping.Toy(engine.config_digest(built), "cpu", "").store_report(pusher, "verified")
@@ -133,7 +134,7 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
     assert node.json("load", tmp_path / "bundle.tar").ok().json["inputs"]
     node("clean").ok()
     asked = plain.requests()
-    with shipping.engine_of(node.using(PATH=path)) as engine:
+    with engine_of(node.using(PATH=path)) as engine:
         engine.site.offline = True
         rebuilt = stages.make(*small_stack, engine, locked=True, use_cache=True)
     assert rebuilt.layers[:3] == built.layers[:3]

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import pytest
 
 from support import hosts, signals
-from support.small_images import any_cpu_image, labels
+from support.small_images import labels
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
@@ -200,17 +200,3 @@ def test_an_illegal_instruction_is_explained_by_the_hosts_flags(lab, image, tmp_
 def test_bad_usage(lab, image, words):
     run = lab.json("run", image, *words)
     assert (run.status, run.rules) == (2, ["usage"])
-
-
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="AVX-512 is an x86 extension")
-def test_our_own_binaries_never_use_avx512(request, lab):
-    script = """
-    count() { objdump -d "$@" | grep -cE '%zmm|%k[0-7]'; }
-    objdump -d /opt/kiln/ops/*.so | grep -c ret
-    count /opt/kiln/ops/*.so
-    echo 'void f(float* a) { for (int i = 0; i < 256; i++) a[i] *= 3; }' | g++ -xc++ -O3 -mavx512f -c -o /tmp/x.o -
-    count /tmp/x.o
-    """
-    run = lab("run", any_cpu_image(request, lab), "--", "sh", "-c", script).ok()
-    functions, ours, control = map(int, run.stdout.split())
-    assert (functions > 0, ours, control > 0) == (True, 0, True)

@@ -10,6 +10,7 @@ from kiln.engine import build, container, stamps
 from kiln.engine.base import BuildRequest
 from kiln.util import platforms
 from support import small_images, toys
+from support.engines import engine_of
 
 DOCKERFILE = """FROM {base} AS shared
 RUN --mount=type=bind,source=slow,target=/mnt/slow \\
@@ -47,7 +48,7 @@ def test_a_stamp_follows_its_mounts_and_the_stages_that_it_mounts(tmp_path, chan
 def test_podman_takes_a_layer_from_its_cache_only_for_the_same_mounts(embedded_lab, tmp_path, kind):
     if kind == "podman" and not shutil.which("podman"):
         pytest.skip("this host has no Podman of its own")
-    with small_images.engine_of(embedded_lab.using(KILN_ENGINE=kind)) as engine:
+    with engine_of(embedded_lab.using(KILN_ENGINE=kind)) as engine:
         base = small_images.shell(engine, f"localhost/kiln-test-{os.urandom(4).hex()}:latest")
 
         def built(**contents):

@@ -15,7 +15,7 @@ from kiln.host.fit import Needs
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.stack import vendor as vendors
-from support import hosts, small_images
+from support import hosts
 from support.runner import CACHE, CHECKOUT
 from support.small_images import labels
 from support.toys import write
@@ -76,8 +76,7 @@ def test_compose_reads_the_committed_file(kiln, services):
 
 
 @pytest.mark.slow
-def test_the_cpu_profile_runs_under_compose(request, daemon, docker_compose):
-    small_images.any_cpu_image(request, daemon)
+def test_the_cpu_profile_runs_under_compose(daemon, cpu_image, docker_compose):
     words = ["--profile", "cpu", "run", "--rm", "selftest-cpu", "--json", "--tier=image", "-k=pins"]
     done = docker_compose(daemon, CHECKOUT / "compose.yaml", *words)
     assert done.returncode == 0, done.stderr
@@ -88,9 +87,9 @@ def test_the_cpu_profile_runs_under_compose(request, daemon, docker_compose):
 
 @pytest.mark.slow
 def test_a_foreign_image_gets_the_self_test_under_compose_and_in_a_job(
-    request, daemon, shelf, docker_compose, tmp_path
+    daemon, os_stage, shelf, docker_compose, tmp_path
 ):
-    image = shelf.layered(small_images.debian_with_python(daemon, small_images.any_cpu_image(request, daemon)), "true")
+    image = shelf.layered(os_stage, "true")
     daemon("export", "compose", image, "-o", tmp_path / "c.yaml").ok()
     done = docker_compose(daemon, tmp_path / "c.yaml", "run", "--rm", "selftest-cpu", "--tier=image", "-k=toolchain")
     assert done.returncode == 0, done.stderr

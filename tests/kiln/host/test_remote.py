@@ -12,7 +12,8 @@ from kiln.host.remote import Remote
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
 from support import hosts
-from support.small_images import engine_of, labels
+from support.engines import engine_of
+from support.small_images import labels
 from support.toys import write
 
 pytestmark = pytest.mark.slow

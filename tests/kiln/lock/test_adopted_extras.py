@@ -13,7 +13,7 @@ INSTALLED = {
 }
 
 
-def test_they_are_read_from_the_base_as_far_as_they_lead(lab, cpu_image, tmp_path):
+def test_they_are_read_from_the_base_as_far_as_they_lead(lab, os_stage, tmp_path):
     files = {}
     for name, (version, requires) in INSTALLED.items():
         lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {line}" for line in requires)]
@@ -21,7 +21,7 @@ def test_they_are_read_from_the_base_as_far_as_they_lead(lab, cpu_image, tmp_pat
     for name in ("sound", "fast-loop"):
         toys.wheel(tmp_path / "dist", name, "1.0")
     with small_images.Shelf(lab) as shelf:
-        base = shelf.layered(small_images.debian_with_python(lab, cpu_image["image"]), "true", files=files)
+        base = shelf.layered(os_stage, "true", files=files)
         text = f'extends = "cpu"\nbase = "{base}"\nadopt = true\nwheels = ["dist"]\nrequirements = ["engine[audio,x]"]'
         run = lab("lock", toys.write(tmp_path / "mine.toml", text)).ok()
     (target,) = lockfile.read(tmp_path / "mine.lock").targets

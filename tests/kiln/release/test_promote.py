@@ -10,6 +10,7 @@ import docker
 import pytest
 
 from support import hosts, shipping
+from support.engines import engine_of
 from support.runner import CACHE
 
 pytestmark = pytest.mark.slow
@@ -75,7 +76,7 @@ def test_rollback_restores_the_earlier_digest_with_no_engine_or_card(pusher, kil
 
 
 def test_a_site_with_no_registry_promotes_and_rolls_back_in_its_engine(node, card):
-    with shipping.engine_of(node) as engine:
+    with engine_of(node) as engine:
         images = shipping.Images(node, engine)
         first, second = images.make("candidate", **S5000), images.make("candidate", **S5000)
         alias = f"kiln/musa:{first.alias}"

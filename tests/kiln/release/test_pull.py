@@ -4,6 +4,7 @@ import pytest
 
 from kiln.release import attestations
 from support import hosts, shipping, toys
+from support.engines import engine_of
 
 pytestmark = pytest.mark.slow
 S5000 = {"vendor": "musa", "chip": "s5000"}
@@ -80,7 +81,7 @@ def test_evidence_of_another_image_is_refused(pusher, puller, images, plain, tmp
     assert (refused.status, refused.rules) == (1, ["evidence.mismatch"])
     retag(plain, other_stack, tested.alias)
     assert puller.json(*words).rules == ["evidence.mismatch"]
-    with shipping.engine_of(puller) as engine:
+    with engine_of(puller) as engine:
         assert engine.image(untested.id) is engine.image(other_stack.id) is None
 
     retag(plain, tested, tested.alias)

@@ -11,6 +11,7 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from support import dockerd, shipping
+from support.engines import engine_of
 from support.runner import Kiln
 
 pytestmark = pytest.mark.heavy
@@ -89,5 +90,5 @@ def test_bake_builds_what_was_exported_and_push_waits_for_the_gate(pusher, cpu_i
     subprocess.run(command, cwd=tmp_path / "bake", env=environment, check=True)
     assert pusher.json("push", image).rules == ["evidence.missing"]
     assert pusher.json("test", image).ok().json["verdict"] == "verified"
-    with shipping.engine_of(pusher) as engine:
+    with engine_of(pusher) as engine:
         engine.api.remove_image(image)

@@ -10,7 +10,7 @@ import pytest
 
 from kiln.formats import lockfile
 from kiln.util import resources
-from support import hosts, small_images, toys
+from support import hosts, toys
 from support.runner import CHECKOUT
 from support.toy_image import TOY_TORCH
 
@@ -21,24 +21,14 @@ SITE = "/opt/venv/lib/python3.11/site-packages"
 
 
 @pytest.fixture(scope="module")
-def ours(request, lab):
-    return small_images.any_cpu_image(request, lab)
-
-
-@pytest.fixture(scope="module")
-def debian(lab, ours):
-    return small_images.debian_with_python(lab, ours)
-
-
-@pytest.fixture(scope="module")
-def pip_built(shelf, debian):
+def pip_built(shelf, os_stage):
     pip = Path(find_spec("pip").origin).parent
 
     def build(wheels, *changes, then=""):
         script = "python3 -m venv --without-pip /opt/venv\n"
         script += f"PYTHONPATH=/mnt /opt/venv/bin/python -m pip install -q --no-index --no-deps /mnt/wheels/*\n{then}"
         binds = [f"{pip}:/mnt/pip:ro", *(f"{wheel}:/mnt/wheels/{wheel.name}:ro" for wheel in wheels)]
-        return shelf.layered(debian, script, *changes, binds=binds)
+        return shelf.layered(os_stage, script, *changes, binds=binds)
 
     return build
 
@@ -130,8 +120,8 @@ def test_an_old_python_or_none_is_said_and_does_not_stop_the_others(lab, shelf, 
     assert [line.split()[-1] for line in run.stdout.splitlines()] == ["VERDICT", "failed", "partial"]
 
 
-def test_the_overlay_brings_this_checkouts_compat(lab, shelf, ours):
-    venv = "/opt/kiln/venv/lib/python3.11/site-packages"
+def test_the_overlay_brings_this_checkouts_compat(lab, shelf, cpu_image):
+    ours, venv = cpu_image["image"], "/opt/kiln/venv/lib/python3.11/site-packages"
     foreign = shelf.layered(ours, f"rm -r {venv}/kiln_compat*", "LABEL io.torchkiln.vendor=")
     stale = shelf.layered(ours, f"echo 'raise ImportError' > {venv}/kiln_compat/__init__.py")
     narrow = ["--tier", "host", "-k", "host.compat"]
@@ -175,7 +165,7 @@ def test_junit_does_not_replace_what_is_no_plain_file(kiln, tmp_path):
 
 
 @pytest.mark.heavy
-def test_a_pip_built_image_with_real_torch_is_verified(lab, pip_built):
+def test_a_pip_built_image_with_real_torch_is_verified(lab, cpu_image, pip_built):
     (target, *_) = lockfile.read(resources.IMAGES / "cpu/torch.lock").targets
     real = [wheel for package in target.packages for wheel in lab.home.glob(f"store/{package.sha256}/*.whl")]
     image = pip_built(real, ON_PATH)

@@ -13,7 +13,8 @@ from kiln.host.probe import Host
 from kiln.selftest import report_store, runner
 from kiln.util.errors import Refused, Unavailable
 from support import hosts
-from support.small_images import engine_of, labels
+from support.engines import engine_of
+from support.small_images import labels
 from support.toys import write
 
 pytestmark = pytest.mark.slow
