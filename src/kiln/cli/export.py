@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from kiln.build import context, remote
@@ -20,12 +20,22 @@ from kiln.selftest import manifests, payload
 from kiln.site.config import Site
 from kiln.util import home, platforms
 from kiln.util.digests import fingerprint
-from kiln.util.errors import BadInput, Finding, Unavailable
+from kiln.util.errors import BadInput, Unavailable
 from kiln.util.files import Files, write_atomically
 
 # The options that belong to one format.
 _ONLY_FOR = {
-    "k8s": ("resource", "cards", "kit_from"),
+    "k8s": (
+        "deployment",
+        "replicas",
+        "resource",
+        "cards",
+        "scheduler",
+        "runtime_class",
+        "pull_secret",
+        "group",
+        "kit_from",
+    ),
     "bake": ("all", "vendor", "chip", "platform", "locked", "registry"),
 }
 
@@ -36,8 +46,14 @@ def configure(parser: ArgumentParser) -> None:
     add("stack", metavar="IMAGE-or-STACK", nargs="?", help="an image; for bake, a stack")
     add("-o", "--output", type=Path, metavar="PATH", help="default: stdout; for bake, the folder kiln-bake")
     add = parser.add_argument_group("k8s").add_argument
-    add("--resource", metavar="NAME", help="the cluster's name for a card; default: the vendor's")
-    add("--cards", type=int, metavar="N", help="how many to ask for (1)")
+    add("--deployment", action="store_true", default=None, help="a Deployment and a Service, not the self-test's Job")
+    add("--replicas", type=_number, metavar="N", help="the Deployment's pods (1)")
+    add("--resource", action="append", metavar="NAME[=N]", help="the cluster's name for a card; default: the vendor's")
+    add("--cards", type=int, metavar="N", help="how many each pod asks for (1)")
+    add("--scheduler", type=_object_name, metavar="NAME", help="the pods' scheduler, such as volcano")
+    add("--runtime-class", type=_object_name, metavar="NAME", help="where the vendor's runtime is not the default")
+    add("--pull-secret", type=_object_name, action="append", metavar="NAME", help="a Secret with the registry's login")
+    add("--group", type=_number, action="append", metavar="GID", help="a group that owns the cards' device nodes")
     add("--kit-from", metavar="IMAGE", help="for a foreign image: one that kiln built, to copy the self-test from")
     add = parser.add_argument_group("bake").add_argument
     add("--all", action="store_true", default=None, help="every stack on every chip; STACK and --chip narrow it")
@@ -55,13 +71,15 @@ def run(args: Namespace) -> Result:
     if args.format == "bake":
         return _bake(args, args.output or Path("kiln-bake"))
     if args.format == "k8s" and not args.stack:
-        raise BadInput("usage", "a Job needs an image", "Name one, as the cluster will pull it.")
+        raise BadInput("usage", "k8s needs an image", "Name one, as the cluster will pull it.")
+    if args.replicas is not None and not args.deployment:
+        raise BadInput("usage", "--replicas is for a Deployment", "Add --deployment.")
     if args.stack is None:
         result = Result(text=compose.of_shipped_stacks(Site.load().mirrored(compose.REGISTRY_IMAGE)))
     else:
         with open_session() as session:
             workload, engine = _workload(session, args.stack)
-            result = _job(workload, args) if args.format == "k8s" else _services(workload, engine, session)
+            result = _manifests(workload, args) if args.format == "k8s" else _services(workload, engine, session)
     if args.output:
         write_atomically(args.output, result.text.encode())
     fields = {"text": result.text, "file": args.output and str(args.output)}
@@ -94,7 +112,7 @@ def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:
             raise
         return named, None
     if named and engine.image(name) is None:
-        return named, engine
+        return workloads.as_pushed(engine, name) or named, engine
     return workloads.of_image(engine, engine.require_image(name), name), engine
 
 
@@ -116,20 +134,40 @@ def _write_kit(workload: Workload) -> Path:
     return folder
 
 
-def _job(workload: Workload, args: Namespace) -> Result:
-    resource = args.resource or kubernetes.resource_of(workload)
-    if resource and not re.fullmatch(r"[a-z0-9.-]+/[\w.-]+", resource, re.ASCII):
-        raise BadInput("usage", f"`{resource}` is not a resource's name", "Write it as in huawei.com/Ascend910.")
-    if args.cards is not None and (args.cards < 1 or not resource):
+def _manifests(workload: Workload, args: Namespace) -> Result:
+    cluster = kubernetes.Cluster(
+        _limits(workload, args.resource or [], args.cards),
+        args.scheduler,
+        args.runtime_class,
+        args.pull_secret or [],
+        args.group or [],
+    )
+    if args.deployment:
+        text = kubernetes.deployment(workload, cluster, 1 if args.replicas is None else args.replicas)
+    else:
+        text = kubernetes.job(workload, cluster, args.kit_from)
+    return Result(text=text, findings=list(kubernetes.remarks(workload, cluster, serving=bool(args.deployment))))
+
+
+def _limits(workload: Workload, resources: list[str], cards: int | None) -> dict[str, int]:
+    limits = {}
+    for entry in resources or filter(None, [kubernetes.resource_of(workload)]):
+        if not (found := re.fullmatch(r"([a-z0-9.-]+/[\w.-]+)(?:=([1-9]\d*))?", entry, re.ASCII)):
+            fix = "Write it as in huawei.com/Ascend910, or with an amount, as in mthreads.com/sgpu-memory=32."
+            raise BadInput("usage", f"`{entry}` is not a resource's name", fix)
+        limits[found[1]] = int(found[2] or cards or 1)
+    if cards is not None and (cards < 1 or not limits):
         raise BadInput("usage", "--cards is from 1 up, for an image that uses cards", "Correct it, or leave it out.")
-    if workload.python and not args.kit_from:
-        raise BadInput(
-            "usage",
-            f"{workload.image} has no self-test, and a cluster cannot reach this machine's",
-            "Push any image that kiln built, and name it with --kit-from.",
-        )
-    kit_image = args.kit_from if workload.python else None
-    text = kubernetes.job(workload, resource=resource, cards=args.cards or 1, kit_image=kit_image)
-    message = f"{workload.image} is a name in this engine; a node would look for it on Docker Hub or on itself"
-    local = Finding("warning", "export.local-name", message, "Push it, and export its name in the registry.")
-    return Result(text=text, findings=[local] if workload.is_local else [])
+    return limits
+
+
+def _object_name(text: str) -> str:
+    if len(text) > 253 or not re.fullmatch(r"[a-z0-9]+((\.|-+)[a-z0-9]+)*", text):
+        raise ArgumentTypeError(f"`{text}` is no name in Kubernetes, which takes a-z, 0-9, dots and dashes")
+    return text
+
+
+def _number(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise ArgumentTypeError(f"`{text}` is not a whole number that Kubernetes takes")
+    return int(text)

@@ -1,1 +1,1 @@
-"""Files with which other tools run an image: Compose services and Kubernetes Jobs."""
+"""Files with which other tools run an image: Compose services, and Kubernetes Jobs and Deployments."""

@@ -7,12 +7,12 @@ from typing import Any
 
 from kiln.export import workloads
 from kiln.export.workloads import Workload
-from kiln.formats.manifest import PAYLOAD
+from kiln.formats.manifest import HEALTH_CHECK, PAYLOAD
 from kiln.host import allocate
 from kiln.host.allocate import Allocation
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
-from kiln.stack.service import MODELS
+from kiln.stack.service import MODELS, Serve
 
 REGISTRY_IMAGE = "docker.io/library/registry:2"
 
@@ -24,6 +24,13 @@ _USAGE = """\
   docker compose up registry
 
 {variables}"""
+_SERVICE_USAGE = """\
+Written by `kiln export compose`.
+
+  docker compose up
+  docker compose run --rm selftest-{vendor}
+
+{cards}PORT moves the published port."""
 _VARIABLES = "PORT and REGISTRY_PORT move the published ports."
 
 
@@ -45,9 +52,12 @@ def of_image(workload: Workload, allocation: Allocation | None, kit: Path | None
     """With a allocation, cards are passed as on this host. `kit` holds the self-test for an image that lacks it."""
     vendor = workload.needs.vendor
     services = {f"selftest-{vendor}": _selftest(workload, allocation, kit, workload.image)}
-    if workload.server:
-        services[_server_name(workload)] = _server(workload, allocation, workload.image)
     cards = "DEVICES chooses cards (0). " if devices.load(vendor) and not allocation else ""
+    if (server := workload.server) and (server.default or workload.model):
+        services = {_server_name(workload): _whole_service(workload, server, allocation)} | services
+        return workloads.as_yaml(_SERVICE_USAGE.format(vendor=vendor, cards=cards), {"services": services})
+    if server:
+        services[_server_name(workload)] = _server(workload, allocation, workload.image)
     usage = _USAGE.format(vendor=vendor, server=_server_name(workload), variables=cards + _VARIABLES)
     lines = [line for line in usage.splitlines() if workload.server or "MODEL=" not in line]
     return _file("\n".join(["Written by `kiln export compose`.", "", *lines]), services, registry_image)
@@ -81,18 +91,36 @@ def _server(workload: Workload, allocation: Allocation | None, image: str) -> Se
     assert server
     service = _service(workload, allocation, _server_name(workload), image, [])
     model = {"type": "bind", "source": "${MODEL:-./model}", "target": f"{MODELS}/model", "read_only": True}
-    url = f"http://127.0.0.1:{server.port}{server.health}"
-    probe = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({json.dumps(url)})"
     return service | {
         "working_dir": MODELS,
         "command": _literal(server.words(model="model", host="0.0.0.0", port=server.port)),
         "volumes": [*service.get("volumes", []), model | {"bind": {"create_host_path": False}}],
-        "ports": [f"127.0.0.1:${{PORT:-{server.port}}}:{server.port}"],
-        "healthcheck": {"test": _literal(["CMD", "python3", "-c", probe]), "start_period": f"{server.timeout:g}s"},
+        **_port_and_health(server),
     }
 
 
-def _service(workload: Workload, allocation: Allocation | None, profile: str, image: str, binds: list[str]) -> Service:
+def _whole_service(workload: Workload, server: Serve, allocation: Allocation | None) -> Service:
+    """For an image that needs no model from outside. With no profile, so that a bare `up` starts it."""
+    service = _service(workload, allocation, None, workload.image, [])
+    if server.default:  # its /tmp is a volume. A tmpfs would be noexec, and Inductor loads what it compiles there.
+        return service | {"read_only": True} | _port_and_health(server)
+    command = server.words(model=workload.model, host="0.0.0.0", port=server.port)
+    return service | {"command": _literal(command)} | _port_and_health(server)
+
+
+def _port_and_health(server: Serve) -> Service:
+    url = f"http://127.0.0.1:{server.port}{server.health}"
+    script = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({json.dumps(url)})"
+    probe = [HEALTH_CHECK, str(server.port), server.health] if server.default else ["python3", "-c", script]
+    return {
+        "ports": [f"127.0.0.1:${{PORT:-{server.port}}}:{server.port}"],
+        "healthcheck": {"test": _literal(["CMD", *probe]), "start_period": f"{server.timeout:g}s"},
+    }
+
+
+def _service(
+    workload: Workload, allocation: Allocation | None, profile: str | None, image: str, binds: list[str]
+) -> Service:
     if allocation:
         env, config = (
             dict(zip(allocation.env, _literal(list(allocation.env.values())), strict=True)),
@@ -103,7 +131,7 @@ def _service(workload: Workload, allocation: Allocation | None, profile: str, im
     else:
         env, config = {}, Allocation().host_config
     service = {
-        "profiles": [profile],
+        "profiles": profile and [profile],
         "image": image,
         "pull_policy": "never" if workload.is_local else None,
         **{key: config.get(key) for key in ("runtime", "shm_size", "group_add", "devices")},

@@ -1,6 +1,9 @@
-"""A Job that runs an image's self-test on a node with the vendor's card."""
+"""For a node with the vendor's card: a Job that runs an image's self-test, or a Deployment that runs its server."""
 
+import math
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from kiln.export import workloads
@@ -8,9 +11,27 @@ from kiln.export.workloads import Workload
 from kiln.formats.manifest import PAYLOAD
 from kiln.host.allocate import SHARED_MEMORY
 from kiln.stack import devices
+from kiln.stack.service import Serve
 from kiln.util import platforms
+from kiln.util.errors import BadInput, Finding
 
-_DEADLINE_SECONDS = 3600
+Spec = dict[str, Any]
+
+# Kubernetes' clocks run while a node pulls the image, which may be tens of gigabytes.
+_PULL_SECONDS = 7200
+_SELFTEST_SECONDS = 3600
+_PROBE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What a pod must say to get its cards and its image there."""
+
+    limits: dict[str, int]
+    scheduler: str | None
+    runtime_class: str | None
+    pull_secrets: list[str]
+    groups: list[int]
 
 
 def resource_of(workload: Workload) -> str | None:
@@ -18,37 +39,148 @@ def resource_of(workload: Workload) -> str | None:
     return data.kubernetes.get(workload.needs.chip or "", data.kubernetes["default"]) if data else None
 
 
-def job(workload: Workload, *, resource: str | None, cards: int, kit_image: str | None) -> str:
+def job(workload: Workload, cluster: Cluster, kit_image: str | None) -> str:
     """A foreign image gets the self-test from `kit_image`, which kiln built."""
-    shared = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": f"{SHARED_MEMORY.upper()}i"}}
-    test: dict[str, Any] = _container("selftest", workload.image, ["kiln-selftest"]) | {
-        "args": ["--require-device"],
-        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+    test = _container("selftest", workload, cluster) | {"command": ["kiln-selftest"], "args": ["--require-device"]}
+    # On the pod, not on the Job, the deadline leaves out the wait for a free card.
+    pod = _pod(test, workload, cluster) | {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": _PULL_SECONDS + _SELFTEST_SECONDS,
     }
-    pod: dict[str, Any] = {"restartPolicy": "Never", "automountServiceAccountToken": False}
-    if workload.needs.platform:
-        pod["nodeSelector"] = {"kubernetes.io/arch": platforms.parse(workload.needs.platform).arch}
-    if resource:
-        test["resources"] = {"limits": {resource: cards}}
-        pod["tolerations"] = [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}]
-    pod |= {"containers": [test], "volumes": [shared]}
-    if kit_image:
-        copy = _container("kit", kit_image, ["cp", "-R", f"{PAYLOAD}/.", "/kit"])
-        pod["initContainers"] = [copy | {"volumeMounts": [{"name": "kit", "mountPath": "/kit"}]}]
-        pod["volumes"].append({"name": "kit", "emptyDir": {}})
+    if workload.python:
+        if not kit_image:
+            message = f"{workload.image} has no self-test, and a cluster cannot reach this machine's"
+            raise BadInput("usage", message, "Push any image that kiln built, and name it with --kit-from.")
         test["command"] = [workload.python, f"{PAYLOAD}/kiln_selftest/__main__.py"]
-        test["volumeMounts"].append({"name": "kit", "mountPath": PAYLOAD})
+        _add_folder(pod, "kit", PAYLOAD)
+        pod["initContainers"] = [
+            {
+                "name": "kit",
+                "image": kit_image,
+                "command": ["cp", "-R", f"{PAYLOAD}/.", "/kit"],
+                "securityContext": _security(workload),
+                "volumeMounts": [{"name": "kit", "mountPath": "/kit"}],
+            }
+        ]
+    name = _name("selftest", workload)
+    return workloads.as_yaml(
+        f"Written by `kiln export k8s`. Read its result with: kubectl logs job/{name}",
+        _object("batch/v1", "Job", name, {"backoffLimit": 0, "template": {"spec": pod}}),
+    )
 
-    words = filter(None, ["selftest", workload.needs.vendor, workload.stack, workload.needs.chip])
-    name = re.sub(r"[^a-z0-9]+", "-", "-".join(words).lower())[:52].rstrip("-")
-    document = {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {"name": name},
-        "spec": {"backoffLimit": 0, "activeDeadlineSeconds": _DEADLINE_SECONDS, "template": {"spec": pod}},
+
+def deployment(workload: Workload, cluster: Cluster, replicas: int) -> str:
+    server, name = _server_of(workload), _name("serve", workload)
+    container = _container("server", workload, cluster) | _port_and_probes(server)
+    container["securityContext"]["readOnlyRootFilesystem"] = True
+    if workload.is_alias and not workload.is_local:
+        container["imagePullPolicy"] = "Always"  # or each node would keep whichever image it pulled first
+    if not server.default:
+        words = server.words(model=workload.model, host="0.0.0.0", port=server.port)
+        container["command"] = [word.replace("$", "$$") for word in words]  # Kubernetes would expand $(NAME)
+    # A Service puts NAME_PORT=tcp://... into each pod of its namespace, and servers take such names for settings.
+    pod = _pod(container, workload, cluster) | {"enableServiceLinks": False}
+    _add_folder(pod, "tmp", "/tmp")
+
+    labels = {"app.kubernetes.io/name": name}
+    spec: Spec = {"replicas": replicas, "progressDeadlineSeconds": _PULL_SECONDS + math.ceil(server.timeout)}
+    if cluster.limits:  # by default, an update waits for a spare card
+        spec["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    spec |= {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    ports = [{"name": "http", "port": server.port, "targetPort": server.port}]
+    return workloads.as_yaml(
+        f"Written by `kiln export k8s --deployment`. Try it with: kubectl port-forward service/{name} {server.port}",
+        _object("apps/v1", "Deployment", name, spec),
+        _object("v1", "Service", name, {"selector": labels, "ports": ports}),
+    )
+
+
+def remarks(workload: Workload, cluster: Cluster, *, serving: bool) -> Iterator[Finding]:
+    if workload.is_local:
+        message = f"{workload.image} is a name in this engine; a node would look for it on Docker Hub or on itself"
+        yield Finding("warning", "export.local-name", message, "Push it, and export its name in the registry.")
+    if serving and not _is_unprivileged(workload):
+        message = f"{workload.image} runs as root, and so will its pods; a `restricted` namespace refuses them"
+        yield Finding("warning", "export.root", message, 'Set user = "app" under [image], and build again.')
+    data = devices.load(workload.needs.vendor)
+    if _is_unprivileged(workload) and data and data.groups and not cluster.groups:
+        message = f"its user may need the group {' or '.join(data.groups)} of the nodes to open a card"
+        yield Finding("note", "export.groups", message, "If it does, give that group's number with --group.")
+
+
+def _server_of(workload: Workload) -> Serve:
+    if workload.account is None:
+        message = f"a Deployment is made from the image's user and server, and the engine lacks {workload.image}"
+        raise BadInput("image.unknown", message, "Build it, or get it with `kiln pull`.")
+    if workload.server is None:
+        fix = "Build it from a stack that has [serve], with a command and default = true."
+        raise BadInput("export.no-server", f"{workload.image} declares no server", fix)
+    if "{model}" in "".join(workload.server.command) and not workload.model:
+        fix = "Extend its stack with one entry in [models], and default = true in [serve]."
+        raise BadInput("export.no-model", f"the server of {workload.image} needs a model, and the image has none", fix)
+    return workload.server
+
+
+def _port_and_probes(server: Serve) -> Spec:
+    """A server that is busy with a long request is out of the Service soon, and is restarted only after minutes."""
+    get = {"httpGet": {"path": server.health, "port": server.port}}
+    often = get | {"periodSeconds": _PROBE_SECONDS, "timeoutSeconds": _PROBE_SECONDS}
+    return {
+        "ports": [{"name": "http", "containerPort": server.port}],
+        "startupProbe": often | {"failureThreshold": math.ceil(server.timeout / _PROBE_SECONDS)},
+        "readinessProbe": often,
+        "livenessProbe": get | {"periodSeconds": 30, "timeoutSeconds": 30, "failureThreshold": 4},
     }
-    return workloads.as_yaml(f"Written by `kiln export k8s`. Read its result with: kubectl logs job/{name}", document)
 
 
-def _container(name: str, image: str, command: list[str]) -> dict[str, Any]:
-    return {"name": name, "image": image, "command": command, "securityContext": {"allowPrivilegeEscalation": False}}
+def _container(name: str, workload: Workload, cluster: Cluster) -> Spec:
+    resources = {"resources": {"limits": cluster.limits}} if cluster.limits else {}
+    return {"name": name, "image": workload.image, "securityContext": _security(workload), **resources}
+
+
+def _security(workload: Workload) -> Spec:
+    """Root keeps its capabilities, since it opens a driver's device nodes by them."""
+    context: Spec = {"allowPrivilegeEscalation": False}
+    if workload.account and _is_unprivileged(workload):
+        context |= {
+            "runAsNonRoot": True,
+            "runAsUser": workload.account.uid,
+            "runAsGroup": workload.account.gid,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
+    return context
+
+
+def _is_unprivileged(workload: Workload) -> bool:
+    return workload.account is not None and workload.account.uid != 0
+
+
+def _pod(container: Spec, workload: Workload, cluster: Cluster) -> Spec:
+    platform = workload.needs.platform
+    optional = {
+        "schedulerName": cluster.scheduler,
+        "runtimeClassName": cluster.runtime_class,
+        "imagePullSecrets": [{"name": name} for name in cluster.pull_secrets],
+        "securityContext": cluster.groups and {"supplementalGroups": cluster.groups},
+        "nodeSelector": platform and {"kubernetes.io/arch": platforms.parse(platform).arch},
+        "tolerations": [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in cluster.limits],
+    }
+    given = {key: value for key, value in optional.items() if value}
+    pod = {"automountServiceAccountToken": False, **given, "containers": [container]}
+    _add_folder(pod, "shm", "/dev/shm", medium="Memory", sizeLimit=f"{SHARED_MEMORY.upper()}i")
+    return pod
+
+
+def _add_folder(pod: Spec, name: str, path: str, **settings: str) -> None:
+    pod.setdefault("volumes", []).append({"name": name, "emptyDir": settings})
+    pod["containers"][0].setdefault("volumeMounts", []).append({"name": name, "mountPath": path})
+
+
+def _name(purpose: str, workload: Workload) -> str:
+    words = filter(None, [purpose, workload.needs.vendor, workload.stack, workload.needs.chip])
+    return re.sub(r"[^a-z0-9]+", "-", "-".join(words).lower())[:52].rstrip("-")
+
+
+def _object(version: str, kind: str, name: str, spec: Spec) -> Spec:
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}

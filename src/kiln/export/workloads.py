@@ -2,19 +2,27 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import yaml
 
+from kiln.engine import container
 from kiln.engine.base import Engine, Image
-from kiln.formats.names import NAMESPACE
+from kiln.formats.names import LABEL, NAMESPACE
 from kiln.formats.references import Reference
 from kiln.host import image_needs
 from kiln.host.fit import Needs
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.service import Serve
+from kiln.util import progress
+from kiln.util.errors import BadInput, Finding
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
 
 
 @dataclass(frozen=True)
@@ -25,19 +33,68 @@ class Workload:
     server: Serve | None = None
     python: str | None = None  # a foreign image's
     env: Mapping[str, str] = field(default_factory=dict)
+    account: Account | None = None  # None if only the image's name is known
+    model: str = ""  # the path of its one baked model
+    repository: str | None = None  # its stack's own
 
     @property
     def is_local(self) -> bool:
         """An id, or a name that means nothing to another engine. On Docker Hub it would be somebody else's."""
+        if self.image.rpartition(":")[0] == self.repository:
+            return not Reference.has_host(self.image)
         return bool(re.match(rf"{NAMESPACE}(-\w+)?/|localhost/|sha256:|[0-9a-f]{{12,64}}$", self.image))
+
+    @property
+    def is_alias(self) -> bool:
+        """Whether the name may come to mean another image."""
+        return not re.search(r"[0-9a-f]{12}$", self.image)
+
+
+def as_pushed(engine: Engine, name: str) -> Workload | None:
+    """For a name in a registry, from the engine's image under its local tag. A push keeps a name's last part."""
+    last = name.rpartition("/")[2]
+    images = list(filter(image_needs.is_ours, engine.tagged_images(lambda tag: tag.rpartition("/")[2] == last)))
+    if len(images) != 1:
+        return None
+    local = f"{images[0].names.repository}:{name.rpartition(':')[2]}"
+    progress.report(Finding("note", "export.read-locally", f"{name} is taken to be this engine's {local}"))
+    found = of_image(engine, images[0], name)
+    # In a registry, an alias may hold other platforms too.
+    return replace(found, needs=replace(found.needs, platform=None)) if found.is_alias else found
 
 
 def of_image(engine: Engine, image: Image, name: str) -> Workload:
-    if image_needs.is_ours(image):
-        needs = image_needs.needs_of(image, None)
-        return Workload(name, needs, image.names.name, image_needs.server_of(engine, image), env=image.env)
-    python = image_needs.require_python(engine, image, name)
-    return Workload(name, image_needs.needs_of(image, python), None, python=python.python, env=image.env)
+    if not image_needs.is_ours(image):
+        python = image_needs.require_python(engine, image, name)
+        needs = image_needs.needs_of(image, python)
+        return Workload(name, needs, None, python=python.python, env=image.env, account=_account(engine, image, name))
+    return Workload(
+        name,
+        image_needs.needs_of(image, None),
+        image.names.name,
+        image_needs.server_of(engine, image),
+        env=image.env,
+        account=_account(engine, image, name),
+        model=image_needs.baked_model(engine, image),
+        repository=image.labels.get(f"{LABEL}.repository"),
+    )
+
+
+def _account(engine: Engine, image: Image, name: str) -> Account:
+    """Its USER in numbers, as an engine looks it up. Kubernetes cannot tell from a name that it is not root."""
+
+    def row(file: str, word: str) -> list[str]:
+        text = (container.read_file(engine, image, file) or b"").decode(errors="replace")
+        rows = (line.split(":") for line in text.splitlines() if re.match(r"[^:]*:[^:]*:\d+:", line))
+        if found := next((row for row in rows if word in (row[0], row[2])), None):
+            return found
+        if word.isdigit():
+            return ["", "", word, "0"]
+        raise BadInput("image.user", f"{name} runs as `{word}`, which its {file} lacks", "Give its USER as a number.")
+
+    user, _, group = (image.config.get("User") or "").partition(":")
+    uid, gid = ("0", "0") if user in ("", "root") else row("/etc/passwd", user)[2:4]
+    return Account(int(uid), int(row("/etc/group", group)[2] if group else gid))
 
 
 def of_name(name: str) -> Workload | None:
@@ -46,16 +103,21 @@ def of_name(name: str) -> Workload | None:
         reference = Reference.parse(name)
     except ValueError:
         return None
-    vendor = reference.repository.rpartition("/")[2]
-    if vendor not in vendors.names():
-        return None
+    tag, last = reference.tag or "", reference.repository.rpartition("/")[2]
+    if last in vendors.names() and (found := _stack_and_chip(last, tag)):
+        stack, chip = found
+        server = load(f"{last}/{stack}", chip=chip).settings.serve if stack in vendors.load(last).stacks() else None
+        return Workload(name, Needs(last, chip), stack, server)
+    for vendor in vendors.names():  # under a stack's own `repository`
+        if tag.startswith(f"{vendor}-") and (found := _stack_and_chip(vendor, tag.removeprefix(f"{vendor}-"))):
+            return Workload(name, Needs(vendor, found[1]), found[0], repository=name.rpartition(":")[0])
+    return None
+
+
+def _stack_and_chip(vendor: str, tag: str) -> tuple[str, str] | None:
     chips = "|".join(map(re.escape, vendors.load(vendor).chips))
-    tag = re.fullmatch(rf"(.+)-({chips})(-candidate|-[0-9a-f]{{12}})?", reference.tag or "")
-    if tag is None:
-        return None
-    shipped = tag[1] in vendors.load(vendor).stacks()
-    server = load(f"{vendor}/{tag[1]}", chip=tag[2]).settings.serve if shipped else None
-    return Workload(name, Needs(vendor, tag[2]), tag[1], server)
+    found = re.fullmatch(rf"(.+)-({chips})(-candidate|-[0-9a-f]{{12}})?", tag)
+    return (found[1], found[2]) if found else None
 
 
 def shipped(vendor: str) -> Iterator[Workload]:
@@ -83,6 +145,6 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def as_yaml(comment: str, document: dict[str, Any]) -> str:
+def as_yaml(comment: str, *documents: dict[str, Any]) -> str:
     head = "".join(f"# {line}".rstrip() + "\n" for line in comment.splitlines())
-    return head + yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1000, allow_unicode=True)
+    return head + yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=1000, allow_unicode=True)
