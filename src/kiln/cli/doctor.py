@@ -12,17 +12,17 @@ from msgspec.structs import replace
 from kiln.cli.result import Result, table
 from kiln.engine.base import Engine
 from kiln.engine.connect import connect, is_elsewhere, would_install
-from kiln.host import fit, image_needs, masks, probe
+from kiln.host import driver_copies, fit, image_needs, masks, probe
 from kiln.host.hardware import Hardware
 from kiln.host.probe import Host
-from kiln.maintenance import diagnosis
+from kiln.maintenance import diagnosis, host_report
 from kiln.maintenance.diagnosis import Diagnosis
 from kiln.release import resolve
 from kiln.selftest import entry, report_store
 from kiln.site.config import Site
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
-from kiln.util import home
+from kiln.util import home, progress
 from kiln.util.errors import Finding, Refused, Unavailable, has_errors
 
 _STATUSES = {None: 0, "image": Refused.exit_status, "host": Unavailable.exit_status}
@@ -30,15 +30,22 @@ _STATUSES = {None: 0, "image": Refused.exit_status, "host": Unavailable.exit_sta
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("subject", metavar="IMAGE-or-STACK", nargs="?", help="default: every shipped stack")
-    parser.add_argument("--root", type=Path, metavar="FOLDER", help="read the host's files under this folder")
+    parser.add_argument(
+        "--root", type=Path, metavar="FOLDER", help="read the host's files under this folder, or replay this report"
+    )
+    parser.add_argument(
+        "--report", type=Path, metavar="FILE", help="write what a bug report needs, without names, addresses or secrets"
+    )
 
 
 def run(args: Namespace) -> Result:
-    root, named = probe.root_folder(args.root), args.subject
+    replayed = host_report.ReportedHost(args.root) if args.root and args.root.is_file() else None
+    root, named = args.root if replayed else probe.root_folder(args.root), args.subject
     is_image = bool(named) and resolve.kind_of(named) != "stack"
     with home.in_use(), ExitStack() as cleanup:
         engine, findings = _engine(cleanup, required=is_image) if is_image or not root else (None, [])
-        host = Host(root, engine)
+        host = replayed or Host(root, engine)
+        recorder = host_report.record(host) if args.report else None
         if engine and is_image:
             answers = [_of_image(host, engine, named)]
         else:
@@ -51,8 +58,12 @@ def run(args: Namespace) -> Result:
             "engine": engine and {"kind": engine.kind, "version": engine.version},
             "images" if is_image else "stacks": [each.fields() for each in answers],
         }
+        findings += [finding for found in present for finding in (*found.findings, *_ambient_mask(found))]
+        if recorder:
+            about = {"engine": fields["engine"], "findings": [finding.rule for finding in findings]}
+            host_report.write(args.report, host, recorder, about | {"subject": named and answers[0].anonymous()})
+            progress.say(f"wrote {args.report}; read it before you send it")
 
-    findings += [finding for found in present for finding in (*found.findings, *_ambient_mask(found))]
     status = _STATUSES["host" if has_errors(findings) else answers[0].fit.fault if named else None]
     if named:
         findings += answers[0].fit.findings
@@ -80,6 +91,8 @@ def _of_image(host: Host, engine: Engine, name: str) -> Diagnosis:
     python = None if image_needs.is_ours(image) else image_needs.find_python(engine, image)
     needs = image_needs.needs_of(image, python)
     findings = fit.assess(host, needs).findings + (entry.broken_rules(needs, python) if python else [])
+    if (found := host.hardware(needs.vendor)) and image.platform == engine.platform:
+        findings += driver_copies.check(engine, image, found)
     report = report_store.find(engine.config_digest(image))
     if report and (failed := [check.id for check in report.checks if check.outcome == "failed"]):
         message = f"its latest self-test failed: {', '.join(failed)}"

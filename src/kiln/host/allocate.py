@@ -1,15 +1,16 @@
 """Which cards a container gets, and the settings that give them to it. Never --privileged."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from kiln.host import fit, masks
+from kiln.host import fit, masks, versions
 from kiln.host.cards import Card
 from kiln.host.hardware import Hardware
 from kiln.host.probe import Host
 from kiln.stack import devices
-from kiln.stack.devices import Devices
+from kiln.stack.devices import Devices, Part
+from kiln.util import platforms
 from kiln.util.errors import BadInput, Finding, Refused, Unavailable
 
 # Engines give 64 MiB, too little for a data loader or a collective. Only what is used counts against memory.
@@ -70,7 +71,7 @@ def decide(
         return Allocation(env=withheld, findings=[_as_remark(finding) for finding in error.findings])
     if faults := masks.check(data.mask, {**image_env, **user_env}, [card.id for card in cards]):
         raise BadInput.of(faults)
-    env, host_config = settings(found, cards, {**image_env, **user_env})
+    env, host_config = settings(found, cards, {**image_env, **user_env}, host.platform)
     return Allocation(cards, found.driver, withheld | env, host_config, findings)
 
 
@@ -96,6 +97,11 @@ def _choose(
         remarks = [Finding("warning", "host.card-busy", f"card {card} is in use, and taken as asked") for card in busy]
         return found, cards, [*judged.findings, *remarks]
     suitable = [card for card in found.cards if fit.suits(card, needs)]
+    # A card of an unknown kind, or one that another container has, is better than none.
+    suitable = [card for card in suitable if card.chip] or suitable
+    if found.data.exclusive:
+        held = host.held_cards(found)
+        suitable = [card for card in suitable if card not in held and card.state != "busy"] or suitable
     if request.idle_only:
         first = next((card for card in suitable if card.state == "idle" and claim(card)), None)
         cards = [first] if first else []
@@ -127,28 +133,48 @@ def through_runtime(data: Devices, ids: str, env: Mapping[str, str]) -> tuple[di
     return {data.runtime.variable: ids, **defaults}, {"runtime": data.runtime.name, "shm_size": SHARED_MEMORY}
 
 
-def settings(found: Hardware, cards: list[Card], env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
+def settings(
+    found: Hardware, cards: list[Card], env: Mapping[str, str], platform: str
+) -> tuple[dict[str, str], dict[str, Any]]:
     """Variables, and host settings as the docker SDK takes them. `env` is what the container has otherwise."""
     data, ids = found.data, [str(card.id) for card in cards]
     added: dict[str, str] = {}
     config: dict[str, Any] = {"shm_size": SHARED_MEMORY}
+    parts = []
     if found.route == "runtime":
         added, config = through_runtime(data, ",".join(ids), env)
+        parts = [part for part in found.parts if part.with_runtime]
+        since = data.runtime.nodes_from_driver
+        if since and versions.numbers(found.driver) >= versions.numbers(since):
+            config["devices"] = found.nodes(cards)
     elif found.route == "hook":
         config["device_requests"] = [{"Driver": "", "DeviceIDs": ids, "Capabilities": [["gpu"]]}]
     elif found.route == "cdi" and data.runtime.cdi:
         config["device_requests"] = [{"Driver": "cdi", "DeviceIDs": [data.runtime.cdi.format(id=each) for each in ids]}]
     else:
-        parts = [(part, path) for part in data.parts for path in found.paths_of(part)]
-        config["devices"] = [card.node for card in cards] + [path for part, path in parts if part.use == "node"]
-        config["binds"] = [
-            f"{path}:{part.into + path[path.rindex('/') :] if part.into else path}:ro"
-            for part, path in parts
-            if part.use == "mount"
-        ]
+        config["devices"], parts = found.nodes(cards), found.parts
+    mounts = [mount for part in parts if part.use == "mount" for mount in _mounts(found, part, platform)]
+    if mounts:
+        config["binds"] = [f"{mount.source}:{mount.folder}/{mount.name}:ro" for mount in mounts]
+    wanted = dict.fromkeys([*data.library_path, *(mount.folder for mount in mounts if mount.searched)])
     present = env.get("LD_LIBRARY_PATH", "").split(":")
-    if absent := [folder for folder in data.library_path if folder not in present]:
+    if absent := [folder for folder in wanted if folder not in present]:
         added["LD_LIBRARY_PATH"] = ":".join(filter(None, [*absent, *present]))
     if found.group_ids:
         config["group_add"] = found.group_ids
     return added, config
+
+
+class _Mount(NamedTuple):
+    source: str
+    folder: str
+    name: str
+    searched: bool
+
+
+def _mounts(found: Hardware, part: Part, platform: str) -> Iterator[_Mount]:
+    into = part.into and part.into.replace("{machine}", platforms.parse(platform).machine)
+    for path in found.paths_of(part):
+        folder, _, own_name = path.rpartition("/")
+        for name in part.names or [own_name]:
+            yield _Mount(path, into or folder, name, part.searched)

@@ -9,9 +9,6 @@ from msgspec import Struct
 from kiln.host.machine import Files
 from kiln.stack.devices import Tool
 
-# An idle card shows a few MiB in use, and the smallest context some hundreds.
-_IDLE_MIB = 100
-
 State = Literal["idle", "busy", "unknown"]
 Row = dict[str, str]
 
@@ -22,6 +19,7 @@ class Card(Struct, frozen=True):
     name: str | None = None
     chip: str | None = None
     state: State = "unknown"
+    arch: str | None = None  # as the vendor's tool gives it
 
     def __str__(self) -> str:
         return f"{self.id} ({self.name or self.node})"
@@ -55,9 +53,12 @@ def paired(tool: Tool, listed: list[Row], nodes: Mapping[int, str], files: Files
 
 
 def state_of(tool: Tool, row: Row, output: str) -> State:
-    for process in rows(tool.process, output):
+    """Memory counts even beside a list of processes, which lacks those of other containers."""
+    lines = output.splitlines()
+    work = "\n".join(line for line in lines if not (tool.desktop and re.search(tool.desktop, line)))
+    for process in rows(tool.process, work):
         if all(row.get(name, value) == value for name, value in process.items()):
             return "busy"
     if row.get("used", "").isdigit():
-        return "busy" if int(row["used"]) > _IDLE_MIB else "idle"
+        return "busy" if int(row["used"]) > tool.idle_mib else "idle"
     return "idle" if tool.lists_processes and tool.lists_processes in output else "unknown"

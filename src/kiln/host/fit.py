@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from kiln.formats.names import LABEL
+from kiln.host import versions
 from kiln.host.cards import Card
 from kiln.host.hardware import Hardware
 from kiln.host.probe import Host
@@ -64,8 +64,8 @@ def assess(host: Host, needs: Needs) -> Fit:
 
 
 def suits(card: Card, needs: Needs) -> bool:
-    """A card with neither a name nor a chip may be the right one."""
-    return needs.chip in (None, card.chip) or (card.chip is None and card.name is None)
+    """A card of which only the name is known may be the right one. The self-test will say."""
+    return needs.chip in (None, card.chip) or (card.chip is None and card.arch is None)
 
 
 def wrong_chip(found: Hardware, cards: list[Card], needs: Needs) -> Finding:
@@ -88,23 +88,12 @@ def _driver(found: Hardware, needs: Needs) -> Iterator[Finding]:
         return
     sdk, best = f"{found.vendor.title} {needs.sdk}", floor.full or floor.least
     fix = f"Upgrade the host's driver to {best} or newer, or use an image with an older SDK."
-    if not _numbers(found.driver or ""):
+    if not versions.numbers(found.driver):
         message = f"cannot read the driver's version; {sdk} wants {best} or newer"
         yield Finding("warning", "host.driver-version", message, "Check it by hand.")
-    elif _is_older(found.driver, floor.least):
+    elif versions.is_older(found.driver, floor.least):
         message = f"{sdk} needs driver {floor.least} or newer, and the host has {found.driver}"
         yield Finding("error", "host.driver-version", message, fix)
-    elif _is_older(found.driver, floor.full):
+    elif versions.is_older(found.driver, floor.full):
         message = f"driver {found.driver} is older than {sdk} wants ({floor.full}): {found.data.driver_caveat}"
         yield Finding("warning", "host.driver-version", message, fix)
-
-
-def _numbers(version: str) -> list[int]:
-    """The leading numbers, since drivers are called 26.0.RC1 and 3.3.5-server too."""
-    leading = re.match(r"\d+(\.\d+)*", version)
-    return [int(number) for number in leading[0].split(".")] if leading else []
-
-
-def _is_older(version: str | None, floor: str | None) -> bool:
-    ours, theirs = _numbers(version or ""), _numbers(floor or "")
-    return ours < theirs[: len(ours)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kiln.engine.abilities import Abilities
-from kiln.host import cards
+from kiln.host import cards, cdi
 from kiln.host.cards import Card
 from kiln.host.machine import Files, Machine
 from kiln.stack import devices
@@ -14,11 +14,10 @@ from kiln.stack.devices import Devices, Part
 from kiln.stack.vendor import Vendor
 from kiln.util.errors import Finding
 
-TOOL_SECONDS = 8
+TOOL_SECONDS = 8  # for every two cards, since a tool asks each in turn
 PCI_FOLDER = "/sys/bus/pci/devices"
 _PCI = f"{PCI_FOLDER}/*"
 _PROGRAM_FOLDERS = ("/usr/bin", "/usr/local/bin", "/usr/sbin", "/usr/local/sbin", "/usr/local/*/bin")
-_CDI_SPECS = [f"{folder}/*.{kind}" for folder in ("/etc/cdi", "/var/run/cdi") for kind in ("json", "yaml")]
 
 Route = Literal["runtime", "hook", "cdi", "by-hand"]
 
@@ -46,13 +45,24 @@ class Hardware:
         entries = (line.split(":") for line in self.files.get("/etc/group", "").splitlines())
         return [entry[2] for entry in entries if len(entry) > 2 and entry[0] in self.data.groups]
 
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part in self.data.parts if not part.chips or self.chip in part.chips]
+
     def paths_of(self, part: Part) -> list[str]:
         """Of files with one name, the first: both /usr/lib64 and /usr/lib may hold a library."""
+        if part.names:  # the highest version, as ldconfig would choose
+            return next(filter(None, map(self.files.matching, part.patterns)), [])[-1:]
         by_name: dict[str, str] = {}
         for pattern in part.patterns:
             for path in self.files.matching(pattern):
                 by_name.setdefault(path.rpartition("/")[2], path)
         return list(by_name.values())
+
+    def nodes(self, chosen: list[Card]) -> list[str]:
+        """These cards' own, and those that all cards share."""
+        shared = (path for part in self.parts if part.use == "node" for path in self.paths_of(part))
+        return [*(card.node for card in chosen), *dict.fromkeys(shared)]
 
 
 def glance(machine: Machine, vendor: Vendor, data: Devices) -> Hardware:
@@ -61,7 +71,7 @@ def glance(machine: Machine, vendor: Vendor, data: Devices) -> Hardware:
     files = machine.look(
         find=[data.cards, *_tool_paths(data), *filter(None, [data.runtime.hook])]
         + [pattern for part in data.parts for pattern in part.patterns],
-        read=[*(f"{_PCI}/{name}" for name in ("vendor", "device", "class")), "/etc/group", *_CDI_SPECS, *sources],
+        read=[*(f"{_PCI}/{name}" for name in ("vendor", "device", "class")), "/etc/group", *cdi.SPECS, *sources],
     )
     found = Hardware(vendor, data, files, [address[:9] for address in _pci(files) if re.match(data.pci, address)])
     chip = devices.chip_of(vendor, data, *found.pci) if len(set(found.pci)) == 1 else None
@@ -73,7 +83,7 @@ def glance(machine: Machine, vendor: Vendor, data: Devices) -> Hardware:
 def examine(machine: Machine, vendor: Vendor, data: Devices, abilities: Abilities) -> Hardware:
     found = glance(machine, vendor, data)
     if found.cards or found.pci or _tool(found):
-        ask_tool(machine, found, TOOL_SECONDS)
+        ask_tool(machine, found, TOOL_SECONDS * max(1, len(found.cards) / 2))
     if found.cards:
         found.route = _route(found, abilities)
         found.findings += _missing_parts(found)
@@ -91,8 +101,7 @@ def ask_tool(machine: Machine, found: Hardware, seconds: float) -> None:
     if program is None:
         found.findings.append(_tool_fault(found, f"{tool.command[0]} is not installed"))
         return
-    shared = [path for part in found.data.parts if part.use == "node" for path in found.paths_of(part)]
-    answer = machine.run([program, *tool.command[1:]], seconds, [*(card.node for card in found.cards), *shared])
+    answer = machine.run([program, *tool.command[1:]], seconds, found.nodes(found.cards))
     listed = cards.rows(tool.card, answer.output)
     if answer.status != 0 or not listed:
         what = {None: f"gave no answer in {seconds:g} s", 0: "lists no card"}.get(answer.status)
@@ -105,13 +114,23 @@ def ask_tool(machine: Machine, found: Hardware, seconds: float) -> None:
 
     def described(card: Card, row: cards.Row) -> Card:
         chip = devices.chip_of(found.vendor, found.data, row.get("arch"), row["name"], card.chip)
-        return Card(cards.id_of(row), card.node, row["name"], chip, cards.state_of(tool, row, answer.output))
+        state = cards.state_of(tool, row, answer.output)
+        return Card(cards.id_of(row), card.node, row["name"], chip, state, row.get("arch"))
 
     known = [described(card, by_number[card.id]) for card in found.cards if card.id in by_number]
     if unlisted := [card.node for card in found.cards if card.id not in by_number]:
         message = f"{program} does not list {', '.join(unlisted)}, so kiln leaves it alone"
         found.findings.append(Finding("note", "host.card-unlisted", message, "If it should work, see `dmesg`."))
     found.cards = sorted(known, key=lambda card: card.id)
+    found.findings += _unknown_names(found)
+
+
+def _unknown_names(found: Hardware) -> Iterator[Finding]:
+    for name in dict.fromkeys(card.name for card in found.cards if card.arch is None):
+        if devices.chip_of(found.vendor, found.data, name) is None:
+            message = f"kiln does not know the {found.vendor.title} card {name}; the self-test will say if it fits"
+            fix = "Give --chip when you build or pull. To have it added, send us `kiln doctor --report FILE`."
+            yield Finding("warning", "host.card-unknown", message, fix)
 
 
 def _tool_fault(found: Hardware, problem: str) -> Finding:
@@ -148,26 +167,18 @@ def _route(found: Hardware, abilities: Abilities) -> Route:
 
 
 def _cdi(files: Files) -> set[str]:
-    """The devices that the host's CDI specs name. As for an engine, a broken spec names none."""
-    names = set()
-    for path in (path for pattern in _CDI_SPECS for path in files.matching(pattern)):
-        import yaml
-
-        try:
-            spec = yaml.safe_load(files[path].replace("\t", " "))  # JSON may be indented with tabs
-            names |= {f"{spec['kind']}={device['name']}" for device in spec["devices"]}
-        except (yaml.YAMLError, KeyError, TypeError):
-            continue
-    return names
+    specs = (cdi.parse(files[path]) for pattern in cdi.SPECS for path in files.matching(pattern))
+    return {f"{spec.kind}={device.name}" for spec in specs if spec for device in spec.devices}
 
 
 def _missing_parts(found: Hardware) -> Iterator[Finding]:
-    for part in found.data.parts:
-        if part.needed in ("always", found.route) and not found.paths_of(part):
-            name = part.paths[0].removeprefix("{lib}/")
-            yield Finding(
-                "error",
-                "host.missing-node" if part.use == "node" else "host.missing-library",
-                f"the host has {found.vendor.title} cards, but no {name}. The host is at fault, not the image",
-                part.fix or "Reinstall the driver on the host. If kiln runs in a container, pass that in too.",
-            )
+    for part in found.parts:
+        if part.needed not in ("always", "usually", found.route) or found.paths_of(part):
+            continue
+        rule = "host.missing-node" if part.use == "node" else "host.missing-library"
+        lack = f"the host has {found.vendor.title} cards, but no {(part.names or part.paths)[0].removeprefix('{lib}/')}"
+        fix = part.fix or "Reinstall the driver on the host. If kiln runs in a container, pass that in too."
+        if part.needed == "usually":
+            yield Finding("warning", rule, f"{lack}. The self-test will say whether it is needed", fix)
+        else:
+            yield Finding("error", rule, f"{lack}. The host is at fault, not the image", fix)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln.engine.abilities import Abilities
 from kiln.host import hardware
+from kiln.host.cards import Card
 from kiln.host.hardware import Hardware
 from kiln.host.machine import Folder, Machine
 from kiln.stack import devices
@@ -85,8 +88,17 @@ class Host:
         """None for a vendor that needs no card."""
         data = devices.load(vendor)
         if data and vendor not in self._hardware:
-            self._hardware[vendor] = hardware.examine(self.machine, vendors.load(vendor), data, self._abilities)
+            self._hardware[vendor] = hardware.examine(self.machine, vendors.load(vendor), data, self.abilities)
         return self._hardware.get(vendor)
+
+    def held_cards(self, found: Hardware) -> list[Card]:
+        """Those that were given to a running container of the engine's, whether or not it uses them."""
+        nodes, ids = set(), set()
+        for each in _running_containers(self._engine) if self._engine else ():
+            nodes |= {device["PathOnHost"] for device in each["HostConfig"].get("Devices") or []}
+            env = dict(entry.partition("=")[::2] for entry in each["Config"].get("Env") or [])
+            ids |= set(re.findall(r"(?:^|[,-])(\d+)", env.get(found.data.runtime.variable, "")))  # 0,1 or Ascend910-0
+        return [card for card in found.cards if card.node in nodes or str(card.id) in ids]
 
     def vendors(self) -> list[str]:
         """Those that have a card here."""
@@ -99,7 +111,7 @@ class Host:
         return found.chip if found else None
 
     @cached_property
-    def _abilities(self) -> Abilities:
+    def abilities(self) -> Abilities:
         found = self._engine.abilities if self._engine else Abilities(hooks=True, cdi=True)
         if found.hooks and (self._root or self._engine is None):  # Docker's settings are among the host's files
             return found._replace(runtimes=found.runtimes | self._configured_runtimes())
@@ -110,6 +122,12 @@ class Host:
             return set(json.loads(self.machine.look(read=[_DAEMON_SETTINGS])[_DAEMON_SETTINGS])["runtimes"])
         except (KeyError, TypeError, ValueError):
             return set()
+
+
+def _running_containers(engine: Engine) -> Iterator[dict[str, Any]]:
+    for listed in engine.api.containers():
+        with suppress(OSError):  # it has ended meanwhile
+            yield engine.api.inspect_container(listed["Id"])
 
 
 def root_folder(chosen: Path | None = None) -> Path | None:

@@ -1,6 +1,6 @@
 """The doctor's answer for one stack or one image, and how a stack gets it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,6 +24,10 @@ class Diagnosis:
     def fields(self) -> dict[str, Any]:
         facts = {"id": self.name, "vendor": self.needs.vendor, "chip": self.needs.chip, "sdk": self.needs.sdk}
         return facts | {"verdict": self.fit.verdict, "fault": self.fit.fault, "findings": self.fit.findings}
+
+    def anonymous(self) -> dict[str, Any]:
+        """Without its name, which may hold a registry's or a project's."""
+        return asdict(self.needs) | {"verdict": self.fit.verdict, "findings": [each.rule for each in self.fit.findings]}
 
     def cells(self) -> list[str]:
         reason = next(iter(self.of_severity("error") or self.of_severity("warning")), None)

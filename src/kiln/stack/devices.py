@@ -33,6 +33,7 @@ class ImageClues(Table):
     vendor: list[Clue] = []
     sdk: list[Clue] = []
     chip: list[Clue] = []
+    driver_library: str | None = None  # a copy of it is named for its driver: NAME.575.57.08
 
 
 class Tool(Table):
@@ -44,6 +45,8 @@ class Tool(Table):
     driver: str | None = None
     process: str | None = None
     lists_processes: str | None = None
+    desktop: str | None = None  # the processes that do not make a card busy
+    idle_mib: int = 100  # an idle card shows a few MiB in use, and the smallest context some hundreds
     numbers: Clue | None = None
 
 
@@ -54,6 +57,7 @@ class Runtime(Table):
     env: dict[str, str] = {}
     hook: str | None = None  # with this program, Docker's --gpus works
     cdi: str | None = None
+    nodes_from_driver: str | None = None  # from this version on, the runtime may pass no nodes
 
 
 class Part(Table):
@@ -62,13 +66,16 @@ class Part(Table):
     use: Literal["node", "mount", "none"]
     paths: list[str]
     into: str | None = None
-    needed: Literal["always", "by-hand", "no"] = "no"
+    names: list[str] = []  # only one file is mounted, under each of these
+    searched: bool = False  # its folder in the container joins LD_LIBRARY_PATH
+    with_runtime: bool = False  # it is passed beside what the vendor's runtime passes, too
+    chips: list[str] = []  # it concerns only hosts with these
+    needed: Literal["always", "by-hand", "usually", "no"] = "no"
     fix: str = ""
 
     @property
     def patterns(self) -> list[str]:
-        spelt = (path.replace("{lib}", folder) for path in self.paths for folder in _LIBRARY_FOLDERS)
-        return list(dict.fromkeys(spelt))
+        return spelt_out(self.paths)
 
 
 class Floor(Table):
@@ -92,6 +99,8 @@ class Devices(Table):
     mask: Mask
     kubernetes: dict[str, str]
     parts: list[Part] = []
+    exclusive: bool = False  # a card that one container has may be of no use to another
+    reported: list[str] = []
     groups: list[str] = []
     library_path: list[str] = []
     chips: dict[str, str] = {}
@@ -99,6 +108,10 @@ class Devices(Table):
     floors: list[Floor] = []
     driver_caveat: str = ""
     image: ImageClues = ImageClues()
+
+
+def spelt_out(paths: list[str]) -> list[str]:
+    return list(dict.fromkeys(path.replace("{lib}", folder) for path in paths for folder in _LIBRARY_FOLDERS))
 
 
 def load(vendor: str) -> Devices | None:

@@ -55,7 +55,6 @@ def test_a_sound_host_fits_its_vendor_and_no_other(tmp_path, make, needs):
         (hosts.ascend, "ascend", "dev/davinci_manager", "/dev/davinci_manager"),
         (hosts.ascend, "ascend", "dev/devmm_svm", "/dev/devmm_svm"),
         (hosts.ascend, "ascend", "usr/local/Ascend/driver/lib64/driver/libascend_hal.so", "libascend_hal.so"),
-        (hosts.musa, "musa", f"{hosts.LIBRARIES}/libmusa.so.1", "libmusa.so.1"),
         (hosts.nvidia, "cuda", f"{hosts.LIBRARIES}/libcuda.so.1", "libcuda.so.1"),
         (hosts.nvidia, "cuda", "dev/nvidia-uvm", "/dev/nvidia-uvm"),
     ],

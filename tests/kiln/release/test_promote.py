@@ -28,7 +28,9 @@ def card(second_docker, tmp_path):
     while "mthreads" not in docker.APIClient(address, version="auto").info()["Runtimes"]:
         assert time.monotonic() < deadline
         time.sleep(0.1)
-    return {"KILN_HOST_ROOT": hosts.musa(tmp_path)}
+    root = hosts.musa(tmp_path)
+    shutil.rmtree(root / hosts.LIBRARIES)  # to mount them, Docker would make folders of their names on this machine
+    return {"KILN_HOST_ROOT": root}
 
 
 def test_a_card_gives_the_verified_alias_to_the_candidates_own_digest(lab, node, images, plain, keys, card, tmp_path):
