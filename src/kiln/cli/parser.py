@@ -11,6 +11,7 @@ from kiln.util.errors import BadInput, nearest
 # Summaries stand here so that only the chosen verb is imported.
 VERBS = {
     "list": "show the stacks, with their pins and chips and how far each has been tested",
+    "init": "write a first stack file from a project, and from its Dockerfile",
     "check": "apply the rules to a stack; needs no network or engine",
     "lock": "resolve a stack and write its lock",
     "render": "print a stack's Dockerfile",

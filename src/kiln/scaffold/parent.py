@@ -1,0 +1,74 @@
+"""Which shipped stack a draft should extend, and what of the project must give way to it."""
+
+import re
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from kiln.scaffold.draft import Draft, Remark
+from kiln.scaffold.project import Project
+from kiln.stack import devices
+from kiln.stack import vendor as vendors
+from kiln.stack.load import load
+from kiln.stack.model import Stack
+
+# Images and indexes that are for NVIDIA's cards without saying so.
+_CUDA = re.compile(r"\bcu\d{3}\b|\bgpu\b|pytorch/pytorch|vllm/vllm-openai(:|$)|lmsysorg/sglang")
+_PLAIN_BASE = re.compile(r"(.*/)?(python|debian|ubuntu|uv)([:@].*)?")
+_PYTHONS = [f"3.{minor}" for minor in range(10, 15)]
+
+
+def choose(draft: Draft, asked: list[Requirement]) -> Stack:
+    words = re.split(r"[-_/:@]|\.(?=[a-z])", draft.base.lower())
+    vendor = vendors.load(_vendor(draft, words, asked))
+    served = (name for name in vendor.stacks() if name in words and load(f"{vendor.name}/{name}").settings.serve)
+    # A bare number in a tag is more likely a version than an alias.
+    chips = (word for word in words if word in vendor.chips or (re.search("[a-z]", word) and vendor.has_chip(word)))
+    chip = next(chips, None) if len(vendor.chips) > 1 else None
+    parent = load(f"{vendor.name}/{next(served, vendor.default_stack)}", chip=chip)
+    if draft.base and not _PLAIN_BASE.fullmatch(draft.base):
+        advice = f"{parent.id} takes its place; add what else it brought, or keep it with `base` and adopt = true"
+        draft.remarks.append(Remark(f"FROM {draft.base}", advice, draft.base_line))
+    return parent
+
+
+def _vendor(draft: Draft, words: list[str], asked: list[Requirement]) -> str:
+    packages = {canonicalize_name(each.name) for each in asked}
+    for name, data in devices.by_clue_order().items():
+        is_named = any(re.fullmatch(rf"({name}|{data.runtime.name})[\d.]*", word) for word in words)
+        if is_named or packages & {clue.package for clue in data.image.vendor}:
+            return name
+    if vendors.WITHOUT_CARDS in words or "rocm" in draft.base:
+        return vendors.WITHOUT_CARDS
+    builds = [*draft.installs.indexes, *(str(each.specifier) for each in asked)]
+    return "cuda" if any(map(_CUDA.search, [draft.base, *builds])) else vendors.WITHOUT_CARDS
+
+
+def python(draft: Draft, project: Project, parent: Stack) -> str | None:
+    """None for the parent's, with which its pins were tested. It gives way only to `requires-python`."""
+
+    def is_allowed(release: str) -> bool:
+        bounds = [each.version.removesuffix(".*") for each in project.pythons if each.version.startswith(f"{release}.")]
+        return any(map(project.pythons.contains, [release, f"{release}.99", *bounds]))
+
+    of_base = re.search(r"\bpy(?:thon)?[:-]?(3\.\d+)", draft.base)
+    used = of_base[1] if of_base else project.preferred_python
+    if not is_allowed(parent.python):
+        if allowed := next((each for each in [used, *_PYTHONS] if each in _PYTHONS and is_allowed(each)), None):
+            return allowed
+        draft.remarks.append(Remark("requires-python", f"kiln's images have Python {_PYTHONS[0]} or newer"))
+    elif used and used != parent.python:
+        advice = f"{parent.id} is tested with {parent.python}" + f'; to keep yours, add python = "{used}"' * (
+            used in _PYTHONS
+        )
+        draft.remarks.append(Remark(f"Python {used}", advice, draft.base_line if of_base else None))
+    return None
+
+
+def displaced(asked: list[Requirement], parent: Stack) -> Iterator[tuple[str, Remark]]:
+    """The packages of which the project asks for another version than the vendor's."""
+    for each in asked:
+        name = canonicalize_name(each.name)
+        if (pin := parent.pins.get(name)) and not each.specifier.contains(pin, prereleases=True):
+            yield name, Remark(f"{name}{each.specifier}", f"{parent.id} has {pin}, so `overrides` sets this aside")

@@ -1,0 +1,228 @@
+"""What `kiln init` carries over from a Dockerfile, and what it lists instead."""
+
+import os
+import re
+
+import pytest
+import tomli
+
+from support.runner import CHECKOUT
+from support.toys import write
+
+FROM = "FROM python:3.11-slim\n"
+WHOLE = r"""ARG BASE=python:3.11-slim
+ARG PORT=9000
+FROM ${BASE} AS builder
+RUN apt-get update && apt-get install -y build-essential
+COPY requirements.txt /tmp/
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -U pip -r /tmp/requirements.txt
+
+FROM builder AS tests
+RUN pip install pytest
+
+from --platform=linux/amd64 $BASE
+ARG PORT
+LABEL team="search and rescue" version=${VERSION:-dev}
+ENV GREETING="it's \"\$5\"" \
+    # a comment, and then an empty line
+
+    EMPTY= PATH=/opt/venv/bin:/srv/tools:$PATH
+ENV OLD_FORM two words
+RUN set -eux; apt-get update -qq > /dev/null \
+ && DEBIAN_FRONTEND=noninteractive apt-get -o Acquire::Retries=3 install -y --no-install-recommends \
+        ffmpeg python3-pip \
+ && rm -rf /var/lib/apt/lists/* && useradd -m web
+RUN pip3 install 'soxr>=0.3' "tqdm; python_version > '3'"
+COPY --from=builder /opt/venv /opt/venv
+WORKDIR /srv
+WORKDIR app
+COPY ["config file.yaml", "."]
+COPY src/ start.sh ./
+RUN chmod +x start.sh
+USER web
+EXPOSE $PORT/tcp 53/udp
+HEALTHCHECK --interval=30s CMD curl -f http://localhost:${PORT}/up || exit 1
+ENTRYPOINT ["tini", "--"]
+CMD ["/opt/venv/bin/uvicorn", "main:app", "--host", "0.0.0.0", "--port=9000"]
+"""
+
+
+@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_all_of_an_ordinary_one_is_carried_over(init, saved):
+    files = dict.fromkeys(["requirements.txt", "config file.yaml", "src/main.py", "start.sh"], "")
+    written = init(files, saved(WHOLE))
+    assert written.left == []
+    assert written.keys == {
+        "extends": "cpu",
+        "apt": ["ffmpeg"],
+        "requirement_files": ["requirements.txt"],
+        "requirements": ["soxr>=0.3", "tqdm; python_version > '3'"],
+        "env": {"GREETING": 'it\'s "$5"', "EMPTY": "", "OLD_FORM": "two words"},
+        "paths": {"PATH": ["/srv/tools"]},
+        "files": {"/srv/app/config file.yaml": "config file.yaml", "/srv/app": "src", "/srv/app/start.sh": "start.sh"},
+        "image": {
+            "user": "web",
+            "workdir": "/srv/app",
+            "ports": ["53/udp"],
+            "labels": {"team": "search and rescue", "version": "dev"},
+        },
+        "serve": {
+            "default": True,
+            "command": ["uvicorn", "main:app", "--host", "{host}", "--port={port}"],
+            "port": 9000,
+            "health": "/up",
+        },
+        "steps": [{"run": ["chmod", "+x", "/srv/app/start.sh"]}],
+    }
+
+
+@pytest.mark.parametrize(
+    ("instruction", "subject"),
+    [
+        ("RUN curl -L example.invalid/x | sh", "RUN curl ..."),
+        ("RUN if true; then pip install soxr; else apt-get install sox; fi", "RUN if ..."),
+        ("RUN (cd /x && pip install soxr)", "RUN cd ..."),
+        ("RUN pip install soxr==$UNSET", "RUN pip ..."),
+        ("RUN pip install 'soxr", "RUN pip ..."),
+        ("RUN python3 -m pip uninstall -y triton", "RUN pip ..."),
+        ("RUN pip install -r absent.txt", "pip install -r absent.txt"),
+        ("RUN pip install --no-deps", "pip install --no-deps"),
+        ("RUN pip install -i https://mirror.example/simple", "pip install -i ..."),
+        ("RUN apt-get install libcudnn8", "the apt package libcudnn8"),
+        ("RUN apk add sox", "RUN apk ..."),
+        ("RUN chmod +x /absent", "RUN chmod ..."),
+        ("RUN useradd -u 1000 web", "the UID 1000"),
+        ("RUN python <<EOF\nUSER inside\nEOF", "RUN python ..."),
+        ("COPY <<EOF /a\nUSER inside\nEOF", "COPY ..."),
+        ("COPY absent /app", "COPY absent"),
+        ("COPY Dockerfile /opt/kiln/", "COPY to /opt/kiln/Dockerfile"),
+        ("COPY --from=other/image /bin/tool /bin/", "COPY --from=other/image /bin/tool"),
+        ("COPY --exclude=*.pem . /app", "COPY"),
+        ("ADD https://files.example/a.bin /a", "ADD ..."),
+        ("ENV A=$UNSET", "ENV A"),
+        ("ENV https_proxy=http://proxy.example", "ENV https_proxy"),
+        ("ENV NVIDIA_VISIBLE_DEVICES=all", "ENV NVIDIA_VISIBLE_DEVICES"),
+        ("ENV LD_PRELOAD=/lib/x.so", "ENV LD_PRELOAD"),
+        ("LABEL io.torchkiln.vendor=musa", "LABEL io.torchkiln.vendor"),
+        ("USER Web", "USER"),
+        ("EXPOSE 70000", "EXPOSE"),
+        ("VOLUME /data", "VOLUME"),
+        ("STOPSIGNAL SIGINT", "STOPSIGNAL"),
+        ("HEALTHCHECK CMD pgrep python", "HEALTHCHECK"),
+    ],
+)
+def test_the_rest_is_listed_by_its_line(init, instruction, subject):
+    written = init(dockerfile=f"{FROM}\n{instruction}\n")
+    assert (written.keys, written.left) == ({"extends": "cpu"}, [f"3: {subject}"])
+    assert f"# - Dockerfile:3: {subject}: " in written.text
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        "ENV HF_TOKEN=hunter2",
+        "ENV db_password hunter2",
+        "ENV AWS_SECRET_ACCESS_KEY=hunter2",
+        "ENV DATABASE=postgres://me:hunter2@db/x",
+        "ENV LOGIN=hf_hunter2AAAAAAAAAAAAAAAAAAAA",
+        "ARG API_KEY=hunter2\nENV OTHER=$API_KEY\nLABEL a=$API_KEY",
+        "RUN TOKEN=$(echo hunter2) fetch --login hunter2",
+        "RUN pip install git+https://hunter2@git.example/a.git",
+        "RUN pip install --extra-index-url https://me:hunter2@mirror.example/simple",
+        "ADD https://files.example/a?token=hunter2 /a",
+        'CMD ["serve", "--api-key", "hunter2"]',
+        "CMD serve\nHEALTHCHECK CMD curl localhost:80/up?token=hunter2",
+        "COPY .env /app/",
+    ],
+)
+def test_a_secret_is_not_copied(init, instruction):
+    written = init({".env": "A=hunter2"}, FROM + instruction)
+    assert written.left and "hunter2" not in written.text and "files" not in written.keys
+
+
+def test_what_only_sounds_like_a_secret_is_copied(init):
+    env = {"TOKENIZERS_PARALLELISM": "no", "MAX_TOKENS": "512", "USE_AUTH": "false", "SECRET_FILE": "/run/s"}
+    assert init(dockerfile=f"{FROM}ENV {' '.join(map('='.join, env.items()))}").keys["env"] == env
+
+
+@pytest.mark.parametrize(
+    ("base", "extends", "chip"),
+    [
+        ("nvidia/cuda:12.0-runtime-ubuntu22.04", "cuda", None),
+        ("pytorch/pytorch:2.4.0-cuda12.1-cudnn9-runtime", "cuda", None),
+        ("nvcr.io/nvidia/pytorch:24.08-py3", "cuda", None),
+        ("vllm/vllm-openai:latest", "cuda/vllm", None),
+        ("huggingface/transformers-pytorch-gpu", "cuda", None),
+        ("quay.io/ascend/cann:9.1.0-910b-ubuntu22.04-py3.11", "ascend", "a2"),
+        ("quay.io/ascend/vllm-ascend:v0.23.0-a3", "ascend/vllm", "a3"),
+        ("registry.mthreads.com/mcconline/musa_sdk:5.2.0-devel-ubuntu22.04-s4000", "musa", "s4000"),
+        ("rocm/pytorch", "cpu", None),
+    ],
+)
+def test_the_base_tells_the_vendor_and_is_said_to_be_replaced(init, base, extends, chip):
+    written = init(dockerfile=f"FROM {base}")
+    assert (written.keys["extends"], written.keys.get("chip"), written.left[0]) == (extends, chip, f"1: FROM {base}")
+
+
+@pytest.mark.parametrize(
+    ("lines", "image"),
+    [
+        ("CMD python3.10 run.py 'a b'", {"command": ["python", "run.py", "a b"]}),
+        ("CMD serve --port $PORT", {"command": ["sh", "-c", "exec serve --port $PORT"]}),
+        ("CMD migrate && uv run serve", {"command": ["sh", "-c", "migrate && serve"]}),
+        ('CMD ["echo", "$HOME; *", "it\'s"]', {"command": ["echo", "$HOME; *", "it's"]}),
+        ('ENTRYPOINT ["poetry", "run", "tool"]\nCMD ["--help"]', {"entrypoint": ["tool"], "command": ["--help"]}),
+        ('ENTRYPOINT ["/bin/sh", "-c"]\nCMD ["tool -v"]', {"command": ["tool", "-v"]}),
+        ('ENTRYPOINT tool -v\nCMD ["unused"]', {"entrypoint": ["tool", "-v"]}),
+        ('EXPOSE 80\nCMD ["serve"]', {"ports": [80], "command": ["serve"]}),  # its health is not known
+        ('CMD ["--model", "x"]', None),
+    ],
+)
+def test_what_it_starts(init, lines, image):
+    assert init(dockerfile=FROM + lines).keys.get("image") == image
+
+
+def test_a_here_document_is_a_script_and_lines_still_count(init):
+    written = init(dockerfile=f"{FROM}RUN <<'EOF'\n# it's a comment\napt-get install \\\n sox=1.0\nEOF\nVOLUME /a")
+    assert (written.keys["apt"], written.left) == (["sox"], ["2: the version of sox", "7: VOLUME"])
+
+
+@pytest.mark.parametrize(
+    ("command", "keys"),
+    [
+        ("pip install -e .[fast]", {"projects": ["."], "requirements": ["demo[fast]"]}),
+        ("poetry install -E fast", {"projects": ["."], "requirements": ["demo[fast]"]}),
+        ("uv sync --no-install-project --all-extras", {"requirements": ["tqdm", "soxr"]}),
+    ],
+)
+def test_a_builder_stage_hands_on_its_project_and_its_files(init, command, keys):
+    project = 'project = { name = "demo", dependencies = ["tqdm"], optional-dependencies.fast = ["soxr"] }'
+    dockerfile = f"FROM python AS b\nCOPY . /src\nRUN cd /src && {command}\n{FROM}COPY --from=b /src /app"
+    written = init({"pyproject.toml": project, "setup.py": ""}, dockerfile)
+    assert written.keys == {"extends": "cpu", "files": {"/app": "."}, **keys}
+
+
+def test_copies_become_the_fewest_entries_and_name_nothing_that_is_ignored(init):
+    files = dict.fromkeys(["a.py", "private.py", "one/x", "two/y", "two/.git/config"], "")
+    copies = "WORKDIR /app\nCOPY a.py .\nCOPY . .\nCOPY *.py /lib/\nCOPY one two /both/"
+    written = init(files | {".dockerignore": "private.py"}, FROM + copies)
+    assert written.keys["files"] == {"/app": ".", "/lib/a.py": "a.py", "/both": "one", "/both/y": "two/y"}
+
+
+def test_what_it_writes_builds_and_runs(lab, toy_parent, tmp_path):
+    folder = tmp_path / f"toy{os.urandom(4).hex()}"
+    write(folder / "start.sh", '#!/bin/sh\necho "$WHO $(id -un) $PWD $1"')
+    lines = 'ENV WHO="it\'s \\$me"\nWORKDIR /app\nCOPY . .\nRUN chmod +x start.sh\nUSER web\nCMD ./start.sh "$WHO"'
+    write(folder / "Dockerfile", FROM + lines)
+    lab("init", folder).ok()
+    stack = folder / f"{folder.name}.toml"
+    stack.write_text(stack.read_text().replace('extends = "cpu"', f'extends = "{toy_parent}"'))
+    image = lab.json("build", stack).ok().json["tags"][0]
+    assert lab("run", image).ok().stdout == "it's $me web /app it's $me\n"
+
+
+def test_the_guide_shows_what_it_writes(init):
+    page = (CHECKOUT / "docs/guides/from-dockerfile.md").read_text()
+    dockerfile, stack = re.findall(r"```(?:dockerfile|toml)\n(.*?)```", page, re.DOTALL)
+    written = init({"requirements.txt": ""}, dockerfile)
+    assert (written.keys, written.left) == (tomli.loads(stack), ["7: RUN python ...", "8: ENV HF_TOKEN"])

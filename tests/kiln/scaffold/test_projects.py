@@ -1,0 +1,122 @@
+"""`kiln init` in a folder with no Dockerfile."""
+
+import pytest
+import tomli
+
+from support.toys import write
+
+PROJECT = '[project]\nname = "demo"\nversion = "1"\ndependencies = ["soxr"]\n'
+BUILT = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+API = "from fastapi import FastAPI\napp = FastAPI()\n"
+
+
+def test_a_package_is_built_and_its_one_script_is_the_command(init):
+    keys = init({"pyproject.toml": f'{PROJECT}scripts.hello = "demo:main"\n{BUILT}', "demo/__init__.py": ""}).keys
+    assert keys == {"extends": "cpu", "projects": ["."], "image": {"user": "app", "command": ["hello"]}}
+
+
+@pytest.mark.parametrize("more", ["", f"{BUILT}[tool.uv]\npackage = false"])
+def test_a_folder_of_scripts_goes_in_as_files(init, more):
+    assert init({"pyproject.toml": PROJECT + more, "main.py": ""}).keys == {
+        "extends": "cpu",
+        "requirements": ["soxr"],
+        "files": {"/app": "."},
+        "image": {"user": "app", "workdir": "/app"},
+    }
+
+
+@pytest.mark.parametrize(("route", "health"), [("", "/openapi.json"), ('@app.get("/healthz")', "/healthz")])
+def test_its_one_app_is_served(init, route, health):
+    keys = init({"requirements.txt": "fastapi", "api/main.py": API + route, "tests/test_it.py": API}).keys
+    command = ["uvicorn", "api.main:app", "--host", "{host}", "--port", "{port}"]
+    assert keys["serve"] == {"default": True, "command": command, "port": 8000, "health": health}
+    assert (keys["requirement_files"], keys["requirements"]) == (["requirements.txt"], ["uvicorn"])
+
+
+def test_two_apps_are_not_guessed_between(init):
+    assert "serve" not in init({"a.py": API, "b.py": API}).keys
+
+
+@pytest.mark.parametrize(
+    ("bounds", "used", "python", "left"),
+    [
+        (">=3.9", None, None, []),
+        ("==3.11.4", None, None, []),
+        (">=3.9", "3.12.1", None, ["Python 3.12"]),
+        (">=3.12", None, "3.12", []),
+        (">=3.12", "# ours\ncpython-3.13", "3.13", []),
+        ("~=3.10.2", None, "3.10", []),
+        ("<3.10", None, None, ["requires-python"]),
+    ],
+)
+def test_python_stays_the_vendors_unless_the_project_forbids_it(init, bounds, used, python, left):
+    written = init({"pyproject.toml": f'{PROJECT}requires-python = "{bounds}"', ".python-version": used or ""})
+    assert (written.keys.get("python"), written.left) == (python, left)
+
+
+def test_another_torch_gives_way_and_says_so(init):
+    written = init(
+        {"pyproject.toml": f'{PROJECT}optional-dependencies.x = ["torch==2.1.0"]\n{BUILT}'}
+        | {"requirements.txt": ".[x]"}
+    )
+    assert (written.keys["overrides"], written.left) == (["torch"], ["torch==2.1.0"])
+
+
+@pytest.mark.parametrize(
+    ("line", "vendor"), [("torch_npu", "ascend"), ("torch==2.6.0+cu124", "cuda"), ("torch", "cpu")]
+)
+def test_requirements_tell_the_vendor(init, line, vendor):
+    assert init({"requirements.txt": line}).keys["extends"] == vendor
+
+
+def test_a_lock_that_kiln_cannot_read_is_named(init):
+    assert init({"pyproject.toml": PROJECT, "poetry.lock": ""}).left == ["poetry.lock"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "file", "stack"),
+    [
+        ("my app.v2", "my app.v2.toml", "cpu/my-app.v2"),
+        ("cpu", "cpu.toml", "cpu/cpu"),
+        ("torch", "torch.toml", "cpu/my-torch"),
+        ("app@2", "app@2.toml", "cpu/app-2"),
+        *((name, f"{name}-stack.toml", f"cpu/{name}-stack") for name in ("kiln", "pyproject", "uv")),
+    ],
+)
+def test_a_folders_name_takes_over_no_other_file_or_tag(kiln, tmp_path, folder, file, stack):
+    where = write(tmp_path / "in" / folder / "main.py", "").parent
+    assert kiln.json("init", cwd=where).ok().json == {"findings": [], "file": str(where / file)}
+    checked = kiln.json("check", file, cwd=where).ok().json
+    assert (checked["stack"], checked["findings"]) == (stack, [])
+
+
+def test_nothing_is_overwritten(kiln, tmp_path):
+    mine = write(tmp_path / "demo/demo.toml", "mine")
+    run = kiln.json("init", "demo")
+    assert (run.status, run.rules, mine.read_text()) == (2, ["init.exists"], "mine")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rule"),
+    [
+        ("pyproject.toml", "[project", "file.syntax"),
+        ("pyproject.toml", 'project.dependencies = "soxr"', "project.invalid"),
+        ("pyproject.toml", 'project.requires-python = "3.11"', "project.invalid"),
+        ("Dockerfile", "RUN true", "init.dockerfile"),
+        ("../other", "", "usage"),
+    ],
+)
+def test_bad_input_leaves_no_file(kiln, tmp_path, name, content, rule):
+    write((tmp_path / "demo" / name).resolve(), content)
+    run = kiln.json("init", "demo")
+    assert (run.status, run.rules, list(tmp_path.glob("demo/demo.*"))) == (2, [rule], [])
+
+
+def test_what_check_would_refuse_is_said_and_the_stack_is_kept(kiln, tmp_path):
+    write(tmp_path / "demo/requirements.txt", "two words")
+    write(tmp_path / "demo/Dockerfile.gpu", "FROM nvidia/cuda:12.4.1-base-ubuntu22.04")
+    found = kiln.json("init", "demo").ok().json["findings"]
+    assert [each["rule"] for each in found] == ["init.dockerfile", "stack.requirement"]
+    (stack := tmp_path / "demo/demo.toml").unlink()
+    kiln("init", "demo", "--dockerfile", "demo/Dockerfile.gpu").ok()
+    assert tomli.loads(stack.read_text())["extends"] == "cuda"
