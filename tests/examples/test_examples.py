@@ -1,0 +1,73 @@
+"""The services in examples/, with their real models."""
+
+import shutil
+import time
+
+import pytest
+
+from kiln.formats.manifest import PAYLOAD, ROOT
+from kiln.lock import freshness
+from kiln.stack import vendor as vendors
+from kiln.stack.load import load
+from support.engines import engine_of
+from support.runner import CHECKOUT
+
+EXAMPLES = CHECKOUT / "examples"
+NAMES = sorted(path.parent.name for path in EXAMPLES.glob("*/*.toml"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_lock_is_current_and_holds_no_address(kiln, name):
+    stack = EXAMPLES / name / f"{name}.toml"
+    kiln("lock", stack, "--locked", "--platform=amd64").ok()
+    assert "://" not in freshness.beside(stack).read_text()
+
+
+@pytest.mark.parametrize("vendor", vendors.names())
+def test_one_stack_serves_for_every_vendor(kiln, vendor):
+    words = [EXAMPLES / "embeddings/embeddings.toml", "--vendor", vendor, "--platform=amd64"]
+    checked = kiln.json("check", *words).ok().json
+    assert (checked["stack"], checked["pins"]) == (f"{vendor}/embeddings", load(vendor).pins)
+    assert 'CMD ["uvicorn", "server:app"' in kiln("render", *words).ok().stdout
+
+
+def passes_its_tests_under_plain_run(runner, image):
+    """With a read-only root and no network, as the image's own user and with its own command."""
+    with engine_of(runner) as engine:
+        api, config = engine.api, engine.require_image(image).config
+        plain = api.create_host_config(read_only=True, network_mode="none", **engine.container_defaults())
+        container = api.create_container(image, host_config=plain)["Id"]
+
+        def inside(*command):
+            started = api.exec_create(container, command)
+            return api.exec_start(started).decode(), api.exec_inspect(started)["ExitCode"]
+
+        try:
+            api.start(container)
+            deadline = time.monotonic() + 600
+            while inside(f"{ROOT}/bin/kiln-health", "8000", "/health")[1]:
+                assert api.inspect_container(container)["State"]["Running"], api.logs(container)
+                assert time.monotonic() < deadline, api.logs(container)
+                time.sleep(2)
+            assert (config["User"], inside("id", "-un")[0]) == ("app", "app\n")
+            variables = ["KILN_SERVE_URL=http://127.0.0.1:8000", f"PYTHONPATH={PAYLOAD}/lib"]
+            said, status = inside("env", *variables, "python", "-m", "pytest", f"{ROOT}/serve-tests")
+            assert status == 0 and "skipped" not in said, said
+        finally:
+            engine.remove_container(container)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("engine", ["lab", "embedded_lab"])
+def test_it_is_verified_and_answers_and_an_edit_is_small(request, tmp_path, engine, name):
+    runner, folder = request.getfixturevalue(engine), shutil.copytree(EXAMPLES / name, tmp_path / name)
+    stack = folder / f"{name}.toml"
+    built = runner.json("build", stack, "--locked").ok().json
+    assert built["verdict"] == "verified"
+    passes_its_tests_under_plain_run(runner, built["tags"][0])
+
+    code = next(path for path in (folder / "server.py", folder / "test_answers.py") if path.exists())
+    code.write_text(f"{code.read_text()}# edited\n")
+    edited = runner.json("build", stack, "--locked").ok().json
+    assert 0 < runner.json("diff", built["tags"][0], edited["tags"][0]).ok().json["pull_bytes"] < 1_000_000
