@@ -1,12 +1,16 @@
-"""Builds a local project's wheel, offline, against the image's own packages. Runs inside the image."""
+"""Builds the wheel of a project or an sdist, offline, against the image's own packages. Runs inside the image."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shutil
+import tarfile
+import zipfile
 from pathlib import Path
 
+import patch
 from install import uv
 
 # A fixed path, since compilers write it into what they build.
@@ -14,17 +18,46 @@ _WORK = Path("/tmp/project")
 
 
 def build(project: Path, tools: str, out: str) -> None:
-    """`project` holds `version`, and either `source/` or an sdist in `sdist/`."""
-    shutil.copytree(project, _WORK)
-    source = next(_WORK.glob("sdist/*"), _WORK / "source")
-    print("kiln: building a local project", flush=True)
+    """`project` holds recipe.json, `source/` or an archive in `sdist/`, and perhaps more archives in `inputs/`."""
+    recipe, tree = json.loads((project / "recipe.json").read_bytes()), _WORK / "source"
+    print(f"kiln: building {recipe['name']}", flush=True)
+    if archive := next(project.glob("sdist/*"), None):
+        _unpack(archive, tree)
+    else:
+        shutil.copytree(project / "source", tree)
+    for number, folder in enumerate(recipe["inputs"]):
+        _unpack(next(project.glob(f"inputs/{number}/*")), tree / folder)
+    for each in recipe["patches"]:
+        patch.apply_to_tree(each, [tree, tree / recipe["subdirectory"]])
+    variables = {
+        "PATH": f"{tools}/bin:{os.environ['PATH']}",
+        "PYTHONPATH": os.pathsep.join(filter(None, [tools, os.environ.get("PYTHONPATH")])),
+        # Its git history is not here to take a version from.
+        **dict.fromkeys(("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"), recipe["version"]),
+    }
+    source = tree / recipe["subdirectory"]
     uv(
-        *("build", "--wheel", "--no-build-isolation", "--no-sources", "--out-dir", out, source),
-        PATH=f"{tools}/bin:{os.environ['PATH']}",
-        PYTHONPATH=os.pathsep.join(filter(None, [tools, os.environ.get("PYTHONPATH")])),
-        # The project's git history is not here to take a version from.
-        SETUPTOOLS_SCM_PRETEND_VERSION=(_WORK / "version").read_text(),
+        "build",
+        "--wheel",
+        "--no-build-isolation",
+        "--no-sources",
+        "--out-dir",
+        out,
+        source,
+        **variables | recipe["env"],
     )
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Less the one folder that holds all of it, if there is one."""
+    scratch = _WORK / "unpacked"
+    with tarfile.open(archive) if tarfile.is_tarfile(archive) else zipfile.ZipFile(archive) as opened:
+        opened.extractall(scratch)
+    entries = list(scratch.iterdir())
+    shutil.copytree(
+        entries[0] if len(entries) == 1 and entries[0].is_dir() else scratch, folder, True, dirs_exist_ok=True
+    )
+    shutil.rmtree(scratch)
 
 
 if __name__ == "__main__":

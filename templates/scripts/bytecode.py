@@ -28,3 +28,7 @@ def _compile(batch: list[Path]) -> None:
     # Wheels hold templates and Python 2 files that do not compile; as with pip, that is no error.
     command = [sys.executable, "-BS", "-Wignore", "-m", "compileall", "-fqq", "--invalidation-mode=timestamp"]
     subprocess.run([*command, *batch], env={**os.environ, "PYTHONHASHSEED": "0"}, check=False)
+
+
+if __name__ == "__main__":  # the standard library of the Python that runs this
+    compile_all([path for path in Path(os.__file__).parent.rglob("*.py") if "test" not in path.parts])

@@ -59,7 +59,8 @@ class Index:
     def content(self, path):
         """The body for a path, or None. Paths outside /simple/ are files under the folder."""
         if project := re.fullmatch(r"/simple/([^/]+)/", path):
-            wheels = [w for w in self.folder.glob("*.whl") if canonicalize_name(w.name.split("-")[0]) == project[1]]
+            files = [*self.folder.glob("*.whl"), *self.folder.glob("*.tar.gz")]
+            wheels = [w for w in files if canonicalize_name(w.name.split("-")[0]) == project[1]]
             links = [
                 f'<a href="/{quote(w.name)}#sha256={hashlib.sha256(w.read_bytes()).hexdigest()}">{w.name}</a>'
                 for w in wheels

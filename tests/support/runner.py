@@ -34,6 +34,10 @@ class Run:
         """The rules of the errors among the findings."""
         return [finding["rule"] for finding in self.json["findings"] if finding["severity"] == "error"]
 
+    @property
+    def notices(self):
+        return [finding["rule"] for finding in self.json["findings"] if finding["severity"] != "error"]
+
     def ok(self):
         assert self.status == 0, f"exit {self.status}\n{self.stderr[-6000:]}"
         return self

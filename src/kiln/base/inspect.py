@@ -16,6 +16,7 @@ from kiln.stack.model import Stack
 from kiln.util.errors import BadInput, Refused
 
 _SYSTEM = '. /etc/os-release; echo "$ID $VERSION_ID"; getconf GNU_LIBC_VERSION'
+_PYTHONS = "for minor in $(seq 10 30); do if command -v python3.$minor >/dev/null; then echo 3.$minor; fi; done"
 _SHELL_VARIABLES = {"_", "SHLVL", "PWD", "OLDPWD", "HOME", "HOSTNAME", "TERM", "PS1", "container"}
 # With no driver in sight, an SDK's script may put its link-time stubs on the path. Kept, they could hide the real one.
 _DROP_STUBS = """
@@ -42,7 +43,7 @@ print(json.dumps({name: importlib.metadata.requires(name) or [] for name in sys.
 
 def read(engine: Engine, image: Image, stack: Stack) -> Base:
     output = partial(_output, engine, image, stack)
-    system, glibc = output(["sh", "-c", _SYSTEM], "find glibc").strip().splitlines()[-2:]
+    system, glibc, *pythons = output(["sh", "-c", f"{_SYSTEM}; {_PYTHONS}"], "find glibc").strip().splitlines()
     env = {}
     if stack.settings.env_scripts:
         listing = output(["bash", "-c", _capture_script(stack)], "run the SDK's environment scripts")
@@ -58,7 +59,16 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
                 f'Set python = "{python}".',
             )
     user = image.config.get("User") or None
-    return Base("local", glibc.split()[-1], os=system.strip(), python=python, user=user, env=env, installed=installed)
+    return Base(
+        "local",
+        glibc.split()[-1],
+        os=system.strip(),
+        python=python,
+        user=user,
+        env=env,
+        installed=installed,
+        pythons=pythons or ["none"],
+    )
 
 
 def extras(engine: Engine, image: Image, stack: Stack, base: Base, names: list[str]) -> dict[str, list[str]]:

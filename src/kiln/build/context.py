@@ -4,9 +4,9 @@ import json
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kiln import __version__
 from kiln.build import user_files
@@ -15,6 +15,7 @@ from kiln.formats.lockfile import Package, Target
 from kiln.formats.manifest import ROOT
 from kiln.lock import projects
 from kiln.selftest import payload
+from kiln.stack import patches
 from kiln.stack.model import Stack
 from kiln.store import layout, wheels
 from kiln.util import resources
@@ -23,13 +24,22 @@ from kiln.util.files import Files, mode_of, replacing, tree, write_atomically
 
 T = TypeVar("T")
 
-_INSTALLER_SCRIPTS = ("install.py", "install_kit.py", "build_project.py", "bytecode.py")
+_INSTALLER_SCRIPTS = ("install.py", "install_kit.py", "build_project.py", "bytecode.py", "patch.py")
 
 
 def os_files(dockerfile: str) -> Files:
     return {
         "Dockerfile": dockerfile.encode(),
         **_under("os", tree(resources.SCRIPTS, lambda p: p.suffix != ".sh")),
+    }
+
+
+def foundation_files(plan: Plan, target: Target, dockerfile: str) -> Files:
+    """What each build of a stack has, whichever stage it is for."""
+    return {
+        **os_files(dockerfile),
+        **{f"installer/{name}": resources.SCRIPTS / name for name in _INSTALLER_SCRIPTS},
+        **{f"wheels/{layer}/skip-bytecode.txt": _skip_list(plan.stack, layer, target) for layer in plan.layers},
     }
 
 
@@ -43,8 +53,8 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
     manifest = plan.manifest(target, [f"{ROOT}/{name}" for name in kernels if name.endswith(".py")], hashes)
     pins = "".join(f"{name}=={version}\n" for name, version in plan.stack.pins.items())
     return {
-        **os_files(dockerfile),
-        **{f"installer/{name}": resources.SCRIPTS / name for name in _INSTALLER_SCRIPTS},
+        **foundation_files(plan, target, dockerfile),
+        **_patch_files(plan.stack, target),
         **_under("ops", tree(resources.OPS)),
         **_under("kit", payload.own_files(plan.stack.platform)),
         **_under("compat", tree(resources.COMPAT)),
@@ -58,25 +68,62 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
             for name, path in found.items()
         },
         **dict(_project_files(plan.stack, target)),
-        **{f"wheels/{layer}/skip-bytecode.txt": _skip_list(plan.stack, layer, target) for layer in plan.layers},
     }
 
 
-def whole(own: Files, plan: Plan, target: Target) -> Files:
+def whole(own: Files, plan: Plan, target: Target, built: Mapping[str, Path] = {}) -> Files:
     """`own` and what follows from it: the locked wheels and models, the installer, and kiln_compat as a wheel."""
     files = {name: source for name, source in own.items() if not name.startswith("compat/")}
     compat_name, compat_wheel = compat()
     files |= {f"wheels/compat/{compat_name}": compat_wheel, **_under("kit", payload.library_files())}
-    for package in (*target.packages, *target.tools):
-        depth = len(wheels.covered_by(package.name, plan.stack.overlays))
-        folder = f"wheels/{package.layer}" + (f"/overlay-{depth}" if depth else "")
-        if package.layer == "installer":
-            files["installer/uv"] = _installer(package)
-        else:
-            files[f"{folder}/{package.file}"] = layout.path_of(package.sha256, package.file)
+    tools = [each for each in target.tools if not each.layer.startswith("source-")]
+    files |= wheel_files(plan.stack, [*target.packages, *tools], built)
     for model in target.models:
         files |= {f"models/{model.name}/{each.path}": layout.path_of(each.sha256, each.file) for each in model.files}
     return files
+
+
+def wheel_files(stack: Stack, packages: Iterable[Package], built: Mapping[str, Path] = {}) -> Files:
+    """`built` has the wheel of each source."""
+    files: Files = {}
+    for package in packages:
+        path = layout.path_of(package.sha256, package.file) if package.is_wheel else built[package.name]
+        depth = len(wheels.covered_by(package.name, stack.overlays))
+        if package.layer == "installer":
+            files["installer/uv"] = _installer(package)
+        else:
+            files[f"wheels/{package.layer}{f'/overlay-{depth}' * bool(depth)}/{path.name}"] = path
+    return files
+
+
+def recipe(
+    stack: Stack, name: str, version: str, subdirectory: str | None = None, *, is_source: bool = False
+) -> dict[str, Any]:
+    """What templates/scripts/build_project.py is told of one build."""
+    before = [patch for patch in _patches_of(stack, name) if patches.needs_a_build(patch)] if is_source else []
+    env = stack.settings.build[name].env if name in stack.settings.build else {}
+    return {
+        "name": name,
+        "version": version,
+        "subdirectory": subdirectory or "",
+        "env": env,
+        "patches": before,
+        "inputs": [],
+    }
+
+
+def _patches_of(stack: Stack, name: str) -> list[patches.Patch]:
+    return [patches.read(Path(file)) for file in stack.settings.patches.get(name, [])]
+
+
+def _patch_files(stack: Stack, target: Target) -> Files:
+    """A patch that changes only Python files lies over the installed package, so that it compiles nothing."""
+    built = {package.name for package in target.sources}
+    listed = {
+        name: [patch for patch in _patches_of(stack, name) if not (name in built and patches.needs_a_build(patch))]
+        for name in stack.settings.patches
+    }
+    return {"patches/patches.json": json.dumps(listed).encode()} if listed else {}
 
 
 def compat() -> tuple[str, bytes]:
@@ -152,7 +199,7 @@ def _project_files(stack: Stack, target: Target) -> Iterator[tuple[str, Path | b
         yield from _under(
             folder, projects.source_files(path, without=[each.source for each in stack.models.values()])
         ).items()
-        yield f"projects/{number}/version", project.version.encode()
+        yield f"projects/{number}/recipe.json", json.dumps(recipe(stack, project.name, project.version)).encode()
         yield f"wheels/project-{number}/skip-bytecode.txt", b""  # the folder must exist, even with no tools
 
 

@@ -1,6 +1,6 @@
 """The images that this home has built: to skip a build that would change nothing, and to clean only our own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -17,9 +17,11 @@ class Entry(msgspec.Struct):
     wheels: list[str] = []  # the hashes of what it was built from
 
 
-def record(engine: Engine, image: Image, key: str | None = None, target: Target | None = None) -> None:
+def record(
+    engine: Engine, image: Image, key: str | None = None, target: Target | None = None, more: Iterable[str] = ()
+) -> None:
     wheels = [each.sha256 for each in target.stored] if target else []
-    data = msgspec.json.encode(Entry(image.id, engine.identity, wheels))
+    data = msgspec.json.encode(Entry(image.id, engine.identity, [*wheels, *more]))
     # Always by id too, since a rebuild with no cache gives the same key another image.
     for name in filter(None, (short_hash(engine.identity, image.id), key)):
         write_atomically(home.folder("builds") / f"{name}.json", data)

@@ -1,12 +1,14 @@
 """Check and lock: the steps that end in a target which matches the stack."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from kiln.base import inspect, select
+from kiln.build import foundation, source_wheels
 from kiln.engine.session import Session
 from kiln.formats import lockfile
-from kiln.formats.lockfile import Base, Target
-from kiln.lock import freshness
+from kiln.formats.lockfile import Base, Package, Target
+from kiln.lock import freshness, upgrades
 from kiln.stack import rules
 from kiln.stack.model import Stack
 from kiln.util import home, progress
@@ -15,16 +17,24 @@ from kiln.util.files import short_hash
 
 
 def ensure(
-    stack: Stack, session: Session, *, locked: bool = False, upgrade: bool = False, path: Path | None = None
+    stack: Stack,
+    session: Session,
+    *,
+    locked: bool = False,
+    upgrade: bool = False,
+    upgraded: Collection[str] = (),
+    path: Path | None = None,
 ) -> Target:
     """The stack's locked target, made or refreshed unless `locked` forbids it. `path` names another file."""
     rules.require_valid(stack)
-    target = _current(stack, session, locked, upgrade, path)
+    target = _current(stack, session, locked, upgrade, upgraded, path)
     progress.report(*rules.require_valid(stack, target.versions))
     return target
 
 
-def _current(stack: Stack, session: Session, locked: bool, upgrade: bool, path: Path | None) -> Target:
+def _current(
+    stack: Stack, session: Session, locked: bool, upgrade: bool, upgraded: Collection[str], path: Path | None
+) -> Target:
     destination = path or freshness.writable_path(stack.path)
     with home.mutex(f"lock-{short_hash(str(destination))}", waiting_for=f"another kiln to write {destination}"):
         lock = _read(path or freshness.current_path(stack.path), upgrade)
@@ -32,7 +42,7 @@ def _current(stack: Stack, session: Session, locked: bool, upgrade: bool, path: 
         changes = freshness.changes(stack, current) if current else []
         if current and "base" not in changes and select.has_moved(stack, current.base, session.engine):
             changes.append("base")
-        if current and not changes and not upgrade:
+        if current and not (changes or upgrade or upgraded):
             if locked:
                 select.require_digest(stack, current.base)
             return current
@@ -45,7 +55,9 @@ def _current(stack: Stack, session: Session, locked: bool, upgrade: bool, path: 
             )
         if changes:
             progress.say(f"the lock no longer matches the stack ({', '.join(changes)} changed); refreshing it")
-        target = _resolve(stack, session, None if upgrade else current or freshness.inherited_target(stack), upgrade)
+        previous = None if upgrade else current or freshness.inherited_target(stack)
+        target = _resolve(stack, session, previous, upgrade, upgraded)
+        upgrades.report(stack, upgraded, previous, target)
         rules.require_valid(stack, target.versions)
         lockfile.write(destination, lock.with_target(target))
         progress.say(f"wrote {destination}")
@@ -62,8 +74,10 @@ def _read(path: Path, upgrade: bool) -> lockfile.Lock:
         return lockfile.Lock(lockfile.FORMAT)
 
 
-def _resolve(stack: Stack, session: Session, previous: Target | None, upgrade: bool) -> Target:
-    from kiln.lock.resolve import resolve
+def _resolve(
+    stack: Stack, session: Session, previous: Target | None, upgrade: bool, upgraded: Collection[str]
+) -> Target:
+    from kiln.lock.resolve import InEngine, resolve  # slow to import
 
     def read_base() -> Base:
         same_base = previous and freshness.has_same_base(stack, previous)
@@ -77,5 +91,8 @@ def _resolve(stack: Stack, session: Session, previous: Target | None, upgrade: b
         image = select.obtain(stack, base, session.engine(), exactly=True).image
         return inspect.extras(session.engine(), image, stack, base, names)
 
+    def build_wheel(target: Target, source: Package) -> Path:
+        return source_wheels.wheel_of(foundation.lay(stack, target, session.engine()), source, session.engine())
+
     with progress.step(f"lock {stack.id} for {stack.platform}"):
-        return resolve(stack, session.site, read_base, previous, read_extras)
+        return resolve(stack, session.site, read_base, previous, InEngine(read_extras, build_wheel), upgraded)

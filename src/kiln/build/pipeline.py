@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kiln.build import locking, render, stages
+from kiln.build import foundation, locking, render, stages
 from kiln.build.plan import Plan
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
@@ -68,6 +68,6 @@ def _left_untested(stack: Stack) -> Iterator[Finding]:
 
 def _leave_dockerfile(stack: Stack) -> Finding:
     """Somebody who cannot build here can still read what would have been built."""
-    path = home.folder("dockerfiles") / f"{stages.work_name(stack)}.Dockerfile"
+    path = home.folder("dockerfiles") / f"{foundation.work_name(stack)}.Dockerfile"
     write_atomically(path, render.dockerfile(Plan(stack, None)).encode())
     return Finding("note", "build.dockerfile", f"the Dockerfile is at {path}")

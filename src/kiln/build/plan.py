@@ -7,20 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from kiln import __version__
 from kiln.build.service import Service
 from kiln.formats.lockfile import Base, Target
 from kiln.formats.manifest import MANIFEST_FORMAT, ROOT
 from kiln.formats.names import LABEL
-from kiln.lock import projects
-from kiln.stack import devices
+from kiln.lock import projects, python
+from kiln.stack import demands, devices
 from kiln.stack.model import Stack
 from kiln.stack.schema import CHECK_PREFIXES, Settings
 from kiln.stack.service import MODELS
 from kiln.util import toml
+from kiln.util.files import sha256_file
 
 # Caches go where any UID can write, also under a read-only root.
 _RUN_ENV = {
@@ -35,12 +34,22 @@ _RUN_ENV = {
 class Plan:
     stack: Stack
     base: Base | None  # None until the stack is locked
+    target: Target | None = None
 
     venv = f"{ROOT}/venv"
+    python_prefix = f"{ROOT}/python"
 
     @cached_property
     def project_count(self) -> int:
         return len(projects.of(self.stack))
+
+    @property
+    def adds_python(self) -> bool:
+        return bool(self.target.python) if self.target else python.is_lacking(self.stack, self.base)
+
+    @property
+    def builds_sources(self) -> bool:
+        return self.target is not None and any(each.layer.startswith("source-") for each in self.target.tools)
 
     @property
     def service(self) -> Service:
@@ -71,7 +80,10 @@ class Plan:
             "torch": not self.stack.settings.adopt,
             "pins": True,
             "framework": self.stack.requirements["framework"],
-            "user": self.stack.requirements["user"] or self.project_count,
+            "user": self.stack.requirements["user"]
+            or self.project_count
+            or self.stack.details.remotes
+            or (self.target and self.target.sources),
         }
         return [layer for layer, present in possible.items() if present]
 
@@ -145,13 +157,19 @@ class Plan:
             early[name] = ":".join(filter(None, [*self.paths[name], early[name]]))
         return early | self.run_env
 
+    def _given_way(self) -> list[str]:
+        """With a lock file of its own, a project's demands on the pins are set aside."""
+        return [*self.stack.pins, *demands.companions(self.stack)] if self.stack.details.their_lock else []
+
     def _asked_for(self, target: Target) -> list[str]:
         """The packages that the stack names itself, which the self-test imports."""
-        lines = [*self.stack.requirements["framework"], *self.stack.requirements["user"]]
-        markers = self.stack.platform.markers(self.stack.python)
-        wanted = [each for each in map(Requirement, lines) if each.marker is None or each.marker.evaluate(markers)]
-        names = [canonicalize_name(each.name) for each in wanted] + [project.name for project in target.projects]
-        return sorted({*names, *self.stack.user_pins} - {*self.stack.provides.values()})
+        stack, replaced = self.stack, demands.giving_way(self.stack)
+        lines = [
+            line for layer in ("framework", "user") for line in stack.requirements[layer] if replaced.get(line, line)
+        ]
+        names = {each.name for each in stack.asks_for(lines)} - {*stack.details.indirect}
+        names |= {project.name for project in target.projects} | {each.name for each in target.packages if each.url}
+        return sorted({*names, *stack.user_pins} - {*stack.provides.values()})
 
     def manifest(self, target: Target, kernels: list[str], files: Mapping[str, str] = {}) -> dict[str, Any]:
         """`files` holds a hash of each entry of [files]."""
@@ -159,6 +177,7 @@ class Plan:
         declared = msgspec.to_builtins(settings)
         for table, key, _ in toml.places(declared, Settings, "path"):
             del table[key]
+        declared.pop("requirements", None)  # the lock has them
         selftest = declared.pop("selftest", {})
         return {
             "format": MANIFEST_FORMAT,
@@ -177,7 +196,12 @@ class Plan:
                 "env": self.expected_env(),
                 "overlays": stack.overlays,
                 "provides": stack.provides,
-                "overrides": settings.overrides,
+                "overrides": [*settings.overrides, *self._given_way()],
+                "build": {name: {"env": build.env} for name, build in settings.build.items()},  # a URL may hold a login
+                "patches": {
+                    name: {Path(file).name: sha256_file(Path(file)) for file in listed}
+                    for name, listed in settings.patches.items()
+                },
                 "adopt": settings.adopt,
                 "gpu_ops": settings.ops.gpu,
                 "waive": settings.waive,

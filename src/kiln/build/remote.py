@@ -6,6 +6,7 @@ import msgspec
 
 from kiln.base import select
 from kiln.build import context, image_cache, render, stages, steps
+from kiln.build.foundation import Foundation
 from kiln.build.plan import Plan
 from kiln.build.stages import Prepared
 from kiln.engine.base import BuildRequest, Engine, Image
@@ -45,7 +46,7 @@ class Isolated:
     def __call__(self, stack: Stack, target: Target, engine: Engine, *, locked: bool, use_cache: bool) -> Image:
         prepared, os_stage = prepare(stack, target, engine, self.staging, locked=locked, use_cache=use_cache)
         tag = f"untested-{prepared.fingerprint[:16]}"
-        with stages.written_context(prepared, engine.site) as folder:
+        with stages.written_context(prepared, engine, use_cache=use_cache) as folder:
             log = home.folder("logs") / f"{folder.name}.log"
             arguments = {"BASE": os_stage, "OS": os_stage}
             request = BuildRequest(folder, stack.platform, log, arguments=arguments, use_cache=use_cache)
@@ -60,7 +61,7 @@ class Isolated:
 
             steps.build_in_turn(prepared.plan, request, engine.site, build_one)
         image = pull.download(engine, published.require(self.staging, tag, stack.platform))
-        image_cache.record(engine, image, target=target)
+        image_cache.record(engine, image, target=target, more=prepared.built_wheels)
         return image
 
 
@@ -71,7 +72,7 @@ def prepare(
 
     apt gives other bytes each time. So machines share one OS stage, or none could use another's cache above it.
     """
-    plan = Plan(stack, target.base)
+    plan = Plan(stack, target.base, target)
     staged = published.find(staging, _os_tag(plan), stack.platform) if use_cache else None
     if staged:
         progress.say(f"OS stage: {staged.reference}")
@@ -81,7 +82,7 @@ def prepare(
         image_cache.record(engine, image)
         # Only an adopted base is needed for its own sake: it is tested untouched.
         base = select.obtain(stack, target.base, engine, exactly=True).image if stack.settings.adopt else image
-        return Prepared.of(plan, target, base, image, name, engine), staged.reference
+        return Prepared.of(Foundation(plan, target, base, image, name), engine), staged.reference
     prepared = stages.prepare(stack, target, engine, locked=locked, use_cache=use_cache)
     push(engine, prepared.os_stage, staging.reference(_os_tag(prepared.plan)))
     return prepared, published.require(staging, _os_tag(prepared.plan), stack.platform).reference

@@ -32,7 +32,6 @@ _NAME = "torchkiln"
 _PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 _GLIBC = "2.28"
 _HELPERS = ["podman", "docker-buildx", "oras", "cosign"]
-_SUBDIRS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
 
 
 def files(platforms: set[Platform], site: Site) -> dict[str, Path | bytes]:
@@ -81,14 +80,14 @@ def _libraries(platform: Platform, site: Site) -> list[Source]:
     wanted = []
     for interpreter in (Interpreter(python, platform, _GLIBC) for python in _PYTHONS):
         with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
-            answer = uv.solve(question, interpreter, site, Path(scratch))
+            answer = uv.solve(question, interpreter, site, Path(scratch)).answer()
         wanted += [(interpreter, name, choice.version) for name, choice in answer.items()]
     return in_parallel(lambda each: wheel_for(*each), wanted)
 
 
 def _channel(platforms: set[Platform], site: Site) -> dict[str, Path | bytes]:
     """A conda channel that holds just the helpers. Each is solved alone, as it will be installed."""
-    subdirs = [_SUBDIRS[platform.arch] for platform in sorted(platforms)]
+    subdirs = [platform.conda for platform in sorted(platforms)]
     records = {
         each["url"]: each for subdir in subdirs for name in _HELPERS for each in tools.packages(name, subdir, site)
     }

@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
+from packaging.utils import canonicalize_name
+
 from kiln.build import locking
 from kiln.cli import stack_options
 from kiln.cli.result import Result
@@ -15,6 +17,14 @@ def configure(parser: ArgumentParser) -> None:
     stack_options.add(parser)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--upgrade", action="store_true", help="take the newest versions and base digest")
+    mode.add_argument(
+        "-P",
+        "--upgrade-package",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="move it, and only what must follow; may be repeated",
+    )
     mode.add_argument("--locked", action="store_true", help="write nothing; fail if the lock is missing or stale")
     parser.add_argument("--offline", action="store_true", help="use only the store and local folders")
     parser.add_argument(
@@ -28,7 +38,9 @@ def run(args: Namespace) -> Result:
         if args.in_checkout and stack.path.is_relative_to(resources.IMAGES) and not resources.IS_CHECKOUT:
             raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
         path = freshness.beside(stack.path) if args.in_checkout else None
-        target = locking.ensure(stack, session, locked=args.locked, upgrade=args.upgrade, path=path)
+        # Models and debs keep their spelling.
+        upgraded = {name if name in stack.models else canonicalize_name(name) for name in args.upgrade_package}
+        target = locking.ensure(stack, session, locked=args.locked, upgrade=args.upgrade, upgraded=upgraded, path=path)
     path = path or freshness.current_path(stack.path)
     return Result(
         {"lock": str(path), "platform": target.platform, "packages": target.versions},

@@ -20,7 +20,7 @@ def run(args: Namespace) -> Result:
     findings = rules.require_valid(stack)
     target = freshness.locked_target(stack)
     base = target.base if target and freshness.has_same_base(stack, target) else None
-    plan, site = Plan(stack, base), Site.load()
+    plan, site = Plan(stack, base, target if base else None), Site.load()
     text = render.dockerfile(plan)
     # Only here: a build names its base by argument, and its Dockerfile stays the same at every site.
     if site.settings.images:

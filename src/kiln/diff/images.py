@@ -12,6 +12,7 @@ SECTIONS = {
     "asked": "Pins and requirements",
     "packages": "Python packages",
     "os_packages": "OS packages",
+    "source_patches": "Patches to packages",
     "models": "Models",
     "files": "Files",
     "steps": "Steps",
@@ -75,8 +76,12 @@ def between(old: Facts, new: Facts) -> Difference:
                 before, after = _with_hashes(old, new), _with_hashes(new, old)
             names = sorted(before.keys() | after.keys())
             changes[section] = [Change(n, before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)]
-    # Only stacks ask for things, and only a service has the other three.
-    unknown = [each for each in SECTIONS if each not in changes and each not in ("asked", "models", "files", "steps")]
+    # Only stacks ask for things, and few images have the others.
+    unknown = [
+        each
+        for each in SECTIONS
+        if each not in changes and each not in ("asked", "source_patches", "models", "files", "steps")
+    ]
     return Difference(old.name, new.name, changes, unknown, *_size(old, new))
 
 

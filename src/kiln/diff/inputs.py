@@ -51,10 +51,11 @@ def _of_target(name: str, target: Target, stack: Mapping[str, str | None] = {}, 
     base = target.base
     described = f"Debian {base.suite}, bootstrapped" if base.kind == "bootstrap" else f"{base.ref} ({base.digest})"
     python = next((line.split()[1] for line in target.inputs.get("base", []) if line.startswith("python ")), None)
+    python = next((f"{each.version}, added" for each in target.python if each.name == "python"), python)
     known = {"platform": target.platform, "python": python, "base": described, "glibc": base.glibc, **stack}
     sections |= {"stack": {key: value or "none" for key, value in known.items()}}
     sections |= {
-        "packages": contents.python_packages(target),
+        "packages": contents.python_packages(target) | {each.name: each.release for each in target.packages},
         "models": {each.name: str(each) for each in target.models},
     }
     return Facts(name, sections, {package.name: package.sha256 for package in target.packages})
@@ -129,11 +130,16 @@ def _attached(image: Published, artifact_type: str) -> bytes | None:
 
 
 def _added(stack: Mapping[str, Any]) -> dict[str, dict[str, str]]:
-    """What a manifest says of the image's files and steps."""
+    """What a manifest says of the image's files, patches and steps."""
     steps = [step.get("run") for step in stack.get("steps", [])]
     unlocked = [" (unlocked)" * step.get("network", False) for step in stack.get("steps", [])]
     return {
         "files": {target: f"sha256 {digest[:12]}" for target, digest in stack.get("files", {}).items()},
+        "source_patches": {
+            f"{package} {file}": f"sha256 {sha256[:12]}"
+            for package, files in stack.get("patches", {}).items()
+            for file, sha256 in files.items()
+        },
         "steps": {
             str(number): f"{run}{mark}" for number, (run, mark) in enumerate(zip(steps, unlocked, strict=True), 1)
         },

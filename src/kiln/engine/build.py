@@ -17,6 +17,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTP
 _LINES_SHOWN = 25
 # Printed by the build scripts in templates/scripts.
 _NEWS = re.compile(r"(?:#\d+ [\d.]+ )?kiln: (.*)")
+_UNPATCHED = re.compile("kiln: cannot patch: (.*)")
 _UNREACHABLE = "kiln: cannot reach"
 
 
@@ -82,6 +83,10 @@ def failure(request: BuildRequest, tail: list[str]) -> KilnError:
         return Unavailable("disk.full", message, fix_for(excerpt))
     if "exec format error" in excerpt.lower():
         return Unavailable("platform.emulator", message, emulator_fix(request.platform))
+    if unpatched := next(filter(None, map(_UNPATCHED.search, tail)), None):
+        return Refused(
+            "patch.failed", unpatched[1], "Bring the patch up to date with the locked release, or remove it."
+        )
     if any(_UNREACHABLE in line for line in tail):
         return Unavailable("apt.unreachable", message, "Name a mirror under [apt] in kiln.toml.")
     kept = shutil.copyfile(request.context / "Dockerfile", request.log.with_suffix(".Dockerfile"))

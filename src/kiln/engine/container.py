@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import tarfile
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ import docker.errors
 
 from kiln.engine.base import Engine, Image
 from kiln.formats.names import HOME_LABEL
-from kiln.util import home
+from kiln.util import archives, home
 from kiln.util.errors import KilnError
 
 Sink = Callable[[bytes], object]
@@ -153,6 +154,17 @@ def read_file(engine: Engine, image: Image, path: str) -> bytes | None:
             member = archive.getmembers()[0]
             content = archive.extractfile(member) if member.isfile() else None
             return content.read() if content else None
+
+
+def copy_out(engine: Engine, image: Image, folder: str, destination: Path) -> None:
+    """A folder of the image, into a folder here."""
+    with (
+        created(engine, Container(image.id, ["true"])) as container_id,
+        tempfile.NamedTemporaryFile(dir=destination) as tar,
+    ):
+        tar.writelines(engine.api.get_archive(container_id, folder)[0])
+        tar.flush()
+        archives.unpack(Path(tar.name), destination)
 
 
 def _archive(files: Mapping[str, Path | bytes]) -> bytes:

@@ -47,7 +47,7 @@ def _target(
         os_stage = prepared.os_tag
     tag = f"{stack.slug}-{stack.chip}-{stack.platform.arch}"
     name = re.sub(r"[^\w-]", "_", f"{stack.vendor.name}-{tag}")
-    with stages.written_context(prepared, session.site) as source:
+    with stages.written_context(prepared, session.engine()) as source:
         shutil.rmtree(folder / "contexts" / name, ignore_errors=True)
         shutil.copytree(source, folder / "contexts" / name, copy_function=_link_or_copy)
     secrets = sorted({f"id=step-{each},env={each}" for step in stack.settings.steps for each in step.secrets})

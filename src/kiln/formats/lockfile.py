@@ -16,21 +16,37 @@ from kiln.util.toml import Table
 
 FORMAT = 2
 MAX_SIZE = 8 * MIB
+CONDA_FORGE = "conda-forge"  # with a subdir, the `index` of a conda package
+BY_URL = "url"  # the `index` of what a URL names
 _HEADER = "# Written by `kiln lock`. Edit the stack, not this file.\n"
 
 
 class Package(Table):
+    """A wheel; a source from which one is built; or another file that a build installs or unpacks."""
+
     name: str
     version: str
     file: str
     sha256: str
     index: str
     layer: str = ""
+    url: str | None = None  # of a git or URL requirement, as the user wrote it, less any login
+    revision: str | None = None  # the branch or tag that was asked for
+    commit: str | None = None
+    subdirectory: str | None = None
 
     def __post_init__(self) -> None:
         # These three become paths on the host.
-        if not re.fullmatch(r"[0-9a-f]{64}/[\w.+!-]+\.whl/[\w-]*", f"{self.sha256}/{self.file}/{self.layer}"):
+        if not re.fullmatch(r"[0-9a-f]{64}/\w[\w.+!~%-]*/[\w-]*", f"{self.sha256}/{self.file}/{self.layer}"):
             raise ValueError(f"{self.name} has an invalid sha256, file or layer")
+
+    @property
+    def release(self) -> str:
+        return f"{self.version} at {self.commit[:12]}" if self.commit else self.version
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.endswith(".whl")
 
 
 class Project(Table):
@@ -38,6 +54,9 @@ class Project(Table):
 
     name: str
     version: str
+    # Where a backend computed the metadata: hashes of the files that it may have read, and of the requirements.
+    watched: str | None = None
+    requires: str | None = None
 
 
 class ModelFile(Table):
@@ -74,6 +93,7 @@ class Base(Table):
     user: str | None = None
     env: dict[str, str] = {}  # what the stack's `env_scripts` set
     installed: dict[str, str] = {}  # an adopted image's packages
+    pythons: list[str] = []  # the releases that it has, or "none"
 
 
 class Target(Table):
@@ -86,6 +106,8 @@ class Target(Table):
     projects: list[Project] = []
     packages: list[Package] = []
     tools: list[Package] = []  # used by the build, absent from the image
+    source_inputs: list[Package] = []  # unpacked into a source, each at the folder that is its name
+    python: list[Package] = []  # from conda-forge, where the base lacks the stack's Python
     models: list[Model] = []
     vendor: str | None = None
 
@@ -94,9 +116,19 @@ class Target(Table):
         return self.vendor or "", self.platform, self.chip or ""
 
     @property
+    def sources(self) -> list[Package]:
+        return [package for package in self.packages if not package.is_wheel]
+
+    @property
     def stored(self) -> list[Package | ModelFile]:
         """All that a build of it takes from the store."""
-        return [*self.packages, *self.tools, *(file for model in self.models for file in model.files)]
+        return [
+            *self.packages,
+            *self.tools,
+            *self.source_inputs,
+            *self.python,
+            *(file for model in self.models for file in model.files),
+        ]
 
     @property
     def versions(self) -> dict[str, str]:

@@ -1,18 +1,26 @@
 """Where a stack's lock is kept, and whether it still matches the stack."""
 
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import msgspec
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from kiln.formats import lockfile
-from kiln.formats.lockfile import Lock, Target
-from kiln.lock import models, projects
+from kiln.formats.lockfile import Base, Lock, Package, Project, Target
+from kiln.lock import metadata, models, projects
+from kiln.lock.metadata import Metadata
+from kiln.site.config import Site
+from kiln.site.urls import local_path
+from kiln.stack import remotes
 from kiln.stack import vendor as vendors
 from kiln.stack.model import Stack
-from kiln.stack.schema import Settings
+from kiln.stack.ruleset import RuleSet
+from kiln.stack.schema import PUBLIC, Settings
 from kiln.util import home, toml
+from kiln.util.digests import sha256_of
 from kiln.util.files import sha256_file, short_hash
 
 _STUBS = "driver stubs"  # they are taken off the LD_LIBRARY_PATH that the SDK's scripts set
@@ -80,6 +88,11 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
         "provides": sorted(f"{name} for {other}" for name, other in stack.provides.items()),
         "overlays": sorted(f"{name} over {other}" for name, other in stack.overlays.items()),
         _STUBS: (settings.selftest.driver_stubs or ["none"]) if scripts else [],
+        "URLs": sorted(
+            f"{each.requirement or ''} {each} {each.sha256 or ''}".strip() for each in stack.details.remotes
+        ),
+        "builds": sorted(_build_inputs(stack)),
+        "patched packages": sorted(settings.patches),
         "models": [models.input_of(name, model) for name, model in sorted(stack.models.items())],
         "projects": [short_hash(*projects.metadata_fingerprint(path)) for path in projects.of(stack)],
     }
@@ -97,7 +110,8 @@ def _met_by_folders(stack: Stack) -> list[str]:
 
 def changes(stack: Stack, target: Target) -> list[str]:
     """What has changed since the target was locked; empty if it is current."""
-    return _changed_inputs(stack, target) + rebuilt_wheels(stack, target)
+    changed = _changed_inputs(stack, target) + [package.file for package in _superseded(stack, target)]
+    return changed or [f"the metadata of {name}" for name in _changed_projects(stack, target)]
 
 
 def _changed_inputs(stack: Stack, target: Target) -> list[str]:
@@ -118,20 +132,79 @@ def has_same_base(stack: Stack, target: Target) -> bool:
     return {"base", _STUBS}.isdisjoint(_changed_inputs(stack, target))
 
 
-def rebuilt_wheels(stack: Stack, target: Target) -> list[str]:
-    """Locked wheels that the user has since rebuilt or replaced in the stack's own folders."""
-    if not stack.settings.wheels:
-        return []
-    from kiln.store.indexes import WHEEL_FOLDERS, project_of
+def _build_inputs(stack: Stack) -> Iterator[str]:
+    for name, build in stack.settings.build.items():
+        yield from (f"{name}: {line}" for line in build.requirements)
+        yield from (f"{name}: {folder} from {remotes.parse(url, name)}" for folder, url in build.inputs.items())
+        yield f"{name}: variables {short_hash(repr(sorted(build.env.items())))}"
 
-    present: dict[str | None, list[Path]] = {}
-    for folder in stack.settings.wheels:
-        for path in Path(folder).glob("*.whl"):
-            present.setdefault(project_of(path.name), []).append(path)
-    rebuilt = []
-    for package in (*target.packages, *target.tools):
-        namesakes = present.get(package.name, [])
-        same = (path.name == package.file and sha256_file(path) == package.sha256 for path in namesakes)
-        if package.index == WHEEL_FOLDERS and namesakes and not any(same):
-            rebuilt.append(package.file)
-    return rebuilt
+
+def still_good(stack: Stack, previous: Target | None, upgraded: Collection[str]) -> Target:
+    """What of an earlier target a new one may keep."""
+    if previous is None:
+        return Target(stack.platform.name, {}, Base("local", ""))
+    gone = _superseded(stack, previous)
+    return msgspec.structs.replace(
+        previous,
+        packages=[each for each in previous.packages if each not in gone and each.name not in upgraded],
+        tools=[each for each in previous.tools if each not in gone and each.name not in upgraded],
+        source_inputs=[each for each in previous.source_inputs if each.layer.removeprefix("source-") not in upgraded],
+        python=[] if any(each.name in upgraded for each in previous.python) else previous.python,
+        models=[each for each in previous.models if each.name not in upgraded],
+    )
+
+
+def direct_specifiers(stack: Stack) -> dict[str, SpecifierSet]:
+    allowed: dict[str, SpecifierSet] = {}
+    for requirement in stack.asks_for(line for layer in stack.requirements.values() for line in layer):
+        allowed[requirement.name] = allowed.get(requirement.name, SpecifierSet()) & requirement.specifier
+    return allowed
+
+
+def entry_of(project: Path, found: Metadata) -> Project:
+    if not found.computed or project.is_file():
+        return Project(found.name, found.version)
+    return Project(found.name, found.version, projects.watched_files(project), short_hash(*found.requires))
+
+
+def _superseded(stack: Stack, target: Target) -> list[Package]:
+    """Locked files that the user's hashes no longer allow, or that another wheel in `wheels` would now replace."""
+    vendors_own = (
+        {*stack.pins, *(each.package for each in RuleSet.of(stack.vendor).pairings)} if stack.details.hashes else ()
+    )
+    found = [
+        each
+        for each in target.packages
+        if stack.details.hashes
+        and each.name not in vendors_own
+        and not each.commit
+        and each.sha256 not in (stack.hashes_of(each.name, each.version) or [each.sha256])
+    ]
+    if not stack.settings.wheels:
+        return found
+    from kiln.lock.wheel_tags import Interpreter  # slow to import, as is the next
+    from kiln.store.indexes import WHEEL_FOLDERS, Sources
+
+    interpreter, direct = Interpreter(stack.python, stack.platform, target.base.glibc), direct_specifiers(stack)
+    sources = Sources(stack, Site(offline=True))
+    for package in (each for each in (*target.packages, *target.tools) if each.index in (PUBLIC, WHEEL_FOLDERS)):
+        is_direct = package.name in direct and package.name not in stack.pins and package in target.packages
+        offers, exactly = sources.in_stack_folders(package.name), SpecifierSet(f"=={package.version}")
+        best = interpreter.best(offers, direct[package.name] if is_direct else exactly)
+        is_other = best and (best.file, sha256_of(local_path(best.url) or Path())) != (package.file, package.sha256)
+        if is_other or (offers and best is None and package.index == WHEEL_FOLDERS):
+            found.append(package)
+    return found
+
+
+def _changed_projects(stack: Stack, target: Target) -> Iterator[str]:
+    """A backend is asked again only once a file that it may have read has changed."""
+    for path, locked in zip(projects.of(stack), target.projects, strict=False):
+        if locked.watched and locked.watched != projects.watched_files(path):
+            try:
+                found = metadata.of_project(path, Site.load(), projects.env_of(stack, path), None)
+            except metadata.NeedsImage:
+                yield locked.name
+            else:
+                if (found.version, short_hash(*found.requires)) != (locked.version, locked.requires):
+                    yield locked.name

@@ -1,5 +1,6 @@
 """Choosing each pin's file from the one index that it is bound to."""
 
+import re
 from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
@@ -12,16 +13,16 @@ from kiln.store.indexes import WHEEL_FOLDERS, Sources
 from kiln.util.errors import Refused, Unavailable
 
 
-def locate(name: str, interpreter: Interpreter, sources: Sources) -> tuple[Source, str]:
+def locate(name: str, version: str, interpreter: Interpreter, sources: Sources) -> tuple[Source, str]:
     """The pin's file, and the logical index to lock for it."""
-    version, bound = sources.stack.pins[name], sources.stack.index_of(name)
+    bound = sources.stack.index_of(name)
     seen: list[Source] = []
     for offers, index in _places(name, version, bound, sources):
-        seen += offers
+        seen += (offers := [source for source in offers if not source.yanked])
         # `==2.10.0` also matches 2.10.0+cpu, which serves only where there is no plain one.
         exact = [source for source in offers if version_of(source.file) == Version(version)]
         wanted = SpecifierSet(f"=={version}")
-        if found := interpreter.best(exact, wanted) or interpreter.best(offers, wanted):
+        if found := interpreter.best(exact, wanted) or interpreter.best(filter(_is_release, offers), wanted):
             return found, index
     if sources.site.offline:
         raise Unavailable(
@@ -36,6 +37,11 @@ def locate(name: str, interpreter: Interpreter, sources: Sources) -> tuple[Sourc
         f"the `{bound}` index has no wheel of {name} {version} for {interpreter}; it offers {offered}",
         f"Pin one of those, or map [indexes] {bound} in {sources.site.file_name} to a source that has it.",
     )
+
+
+def _is_release(source: Source) -> bool:
+    """Vendors mark nightly builds in the local version, as in 3.6.0+dev20261215."""
+    return not re.search(r"dev|nightly|git|20\d{6}", version_of(source.file).local or "")
 
 
 def _places(name: str, version: str, bound: str, sources: Sources) -> Iterator[tuple[list[Source], str]]:

@@ -1,40 +1,23 @@
-"""Local projects and sdists: which ones a stack has, their files, and what they require."""
+"""Local projects and sdists: which ones a stack has, and their files."""
 
 import os
+import re
 import shutil
-import subprocess
-import tarfile
-import tempfile
-import zipfile
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
-from kiln.stack import requirements
 from kiln.stack.model import Stack
-from kiln.util import files, home, toml
-from kiln.util.errors import BadInput, Refused
+from kiln.util import files, home, processes, toml
+from kiln.util.digests import sha256_of
 
 _METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
 # Any other dot file may hold a secret, as .env and .netrc do, and a build context travels.
 _READ_BY_BUILDS = {".gitignore", ".gitattributes", ".gitmodules", ".git_archival.txt", ".python-version", ".version"}
-_WORTH_A_LINK = 8 * files.MIB
-# The first setuptools that builds a wheel without asking for another package.
-_DEFAULT_BUILD_REQUIRES = ["setuptools>=70.1"]
-
-
-@dataclass(frozen=True)
-class Metadata:
-    name: str
-    version: str
-    requires: list[str]
-    build_requires: list[str]
 
 
 def of(stack: Stack) -> list[Path]:
@@ -86,93 +69,26 @@ def _has_tests(folder: Path) -> bool:
     return any(any(folder.rglob(pattern)) for pattern in ("test_*.py", "*_test.py"))
 
 
-def read_metadata(project: Path) -> Metadata:
-    with ExitStack() as cleanup:
-        folder = cleanup.enter_context(_scratch_copy(project)) if project.is_file() else project
-        pyproject = folder / "pyproject.toml"
-        if not pyproject.exists() and not (folder / "setup.py").exists():
-            raise BadInput(
-                "project.invalid",
-                f"{project} has neither pyproject.toml nor setup.py",
-                "List the root folder of a Python project, or an sdist, in `projects`.",
-            )
-        data = toml.read_toml(pyproject) if pyproject.exists() else {}
-        declared = _declared(data.get("project", {}))
-        if declared is None and folder == project:
-            folder = cleanup.enter_context(_scratch_copy(project))
-        name, version, requires = declared or _asked_of_backend(folder, project)
-    build_requires = data.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIRES)
-    for line in (*requires, *build_requires):
-        requirements.parse(line, str(project))
-    try:
-        return Metadata(
-            canonicalize_name(str(name), validate=True), str(Version(str(version))), requires, build_requires
-        )
-    except ValueError as error:
-        fix = 'Give it a name and a version that pip accepts, as in version = "0.1.dev0".'
-        raise BadInput("project.invalid", f"{project}: {error}", fix) from error
+def watched_files(project: Path) -> str:
+    """A hash of what a backend may read for a version or requirements, beyond `metadata_fingerprint`."""
+    settings = "".join(files.read_text(path) for name in _METADATA_FILES[:3] for path in project.glob(name))
+    parts = []
+    for name, path in source_files(project).items():
+        if path.name == "__init__.py":
+            parts += re.findall(r"(?im)^.*version.*=.*", path.read_text(errors="replace"))
+        elif re.search(r"(?i)version|__about__|requirement|constraint", name) or (
+            path.suffix in (".txt", ".in") and path.name in settings
+        ):
+            parts.append(f"{name} {sha256_of(path)}")
+    if re.search("scm|vcs|versioneer", settings) and shutil.which("git"):
+        parts.append(processes.run(["git", "describe", "--tags", "--abbrev=0"], cwd=project).stdout)
+    return files.short_hash(*parts)
 
 
-def _declared(table: dict[str, Any]) -> tuple[str, str, list[str]] | None:
-    if not {"name", "version"} <= table.keys() or {"dependencies", "optional-dependencies"} & {
-        *table.get("dynamic", [])
-    }:
-        return None
-    requires = list(table.get("dependencies", []))
-    for extra, lines in table.get("optional-dependencies", {}).items():
-        for line in lines:
-            requirement, _, marker = line.partition(";")
-            requires.append(f"{requirement}; {f'({marker}) and ' if marker else ''}extra == '{extra}'")
-    return table["name"], table["version"], requires
-
-
-def _asked_of_backend(folder: Path, project: Path) -> tuple[str, str, list[str]]:
-    """Run the project's own build backend, as pip would, for metadata that it computes."""
-    import build.util
-
-    try:
-        metadata = build.util.project_wheel_metadata(folder)
-    except (build.BuildException, build.BuildBackendException, subprocess.CalledProcessError) as error:
-        output = getattr(getattr(error, "exception", error), "output", None) or str(error).encode()
-        raise Refused(
-            "project.metadata",
-            f"cannot read the metadata of {project}:\n{output.decode(errors='replace')[-1500:]}",
-            "Declare name, version and dependencies under [project] in its pyproject.toml; "
-            "then none of its code runs on the host.",
-        ) from error
-    return metadata["Name"], metadata["Version"], metadata.get_all("Requires-Dist") or []
-
-
-@contextmanager
-def _scratch_copy(project: Path) -> Iterator[Path]:
-    """Backends leave files behind, so they never see the user's own folder."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        if project.is_file():
-            _unpack(project, folder)
-            yield next((path for path in folder.iterdir() if path.is_dir()), folder)
-            return
-        for name, path in source_files(project).items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (os.symlink if path.stat().st_size > _WORTH_A_LINK else shutil.copy)(path, folder / name)
-        if (project / ".git").exists():
-            (folder / ".git").symlink_to(project / ".git")  # for versions taken from tags
-        yield folder
-
-
-def _unpack(sdist: Path, folder: Path) -> None:
-    try:
-        if sdist.suffix == ".zip":
-            with zipfile.ZipFile(sdist) as zipped:
-                zipped.extractall(folder)  # zipfile keeps every member inside the folder
-            return
-        with tarfile.open(sdist) as archive:
-            for member in archive:
-                target = Path(os.path.normpath(folder / member.name))
-                if not target.is_relative_to(folder):
-                    raise tarfile.TarError(f"{member.name!r} leaves its folder")
-                if member.isfile() and (content := archive.extractfile(member)):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    target.write_bytes(content.read())
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise BadInput("project.invalid", f"{sdist} is not a usable sdist: {error}", "Rebuild it.") from error
+def env_of(stack: Stack, project: Path) -> dict[str, str]:
+    """The variables under [build.NAME], as far as the name can be told without running the project's backend."""
+    declared = (
+        toml.read_toml(project / "pyproject.toml").get("project", {}) if (project / "pyproject.toml").is_file() else {}
+    )
+    build = stack.settings.build.get(canonicalize_name(str(declared.get("name", project.name))))
+    return build.env if build else {}

@@ -1,35 +1,51 @@
 """From a stack and its base's facts to a locked target, keeping every earlier version that still fits."""
 
-import re
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
-import msgspec
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from kiln.formats.lockfile import Base, Package, Project, Target
-from kiln.lock import freshness, layers, models, pins, preflight, projects, uv
-from kiln.lock.wheel_tags import Interpreter, version_of
+from kiln.formats.lockfile import Base, Package, Target
+from kiln.lock import freshness, guards, layers, metadata, models, preflight, projects, python, uv
+from kiln.lock.catalogue import Catalogue, require_hash
+from kiln.lock.faults import Faults
+from kiln.lock.metadata import Metadata
+from kiln.lock.solver import Answer, Solver
+from kiln.lock.sources import SourceReader, layer_of
+from kiln.lock.wheel_tags import Interpreter
 from kiln.site.config import Site
+from kiln.stack import demands, remotes
 from kiln.stack.model import Stack
-from kiln.stack.ruleset import RuleSet
-from kiln.stack.schema import PUBLIC
-from kiln.store import download, layout, locked, wheels
-from kiln.store.download import Source
-from kiln.store.indexes import WHEEL_FOLDERS, Sources, project_of
+from kiln.stack.remotes import Remote
+from kiln.stack.schema import Build
+from kiln.store import wheels
+from kiln.store.indexes import Sources
 from kiln.util import progress
-from kiln.util.errors import Finding, Refused
+from kiln.util.errors import Finding, Refused, Unavailable
 from kiln.util.parallel import in_parallel
 
 _INSTALLER = "uv>=0.9.8"
 
-# From the names of an adopted base's packages to the requirements of all their extras.
-ReadExtras = Callable[[Base, list[str]], Mapping[str, list[str]]]
+
+def _no_engine(*_: object) -> NoReturn:
+    raise Unavailable("engine.missing", "this lock needs a container engine", "Start one.")
+
+
+@dataclass(frozen=True)
+class InEngine:
+    """What only a container can tell."""
+
+    # From the names of an adopted base's packages to the requirements of all their extras.
+    extras: Callable[[Base, list[str]], Mapping[str, list[str]]] = lambda base, names: {}
+    # Builds a source on a target that has only the pins, and returns its wheel.
+    wheel: Callable[[Target, Package], Path] = _no_engine
 
 
 def resolve(
@@ -37,264 +53,287 @@ def resolve(
     site: Site,
     read_base: Callable[[], Base],
     previous: Target | None,
-    read_extras: ReadExtras = lambda base, names: {},
+    in_engine: InEngine | None = None,
+    upgraded: Collection[str] = (),
 ) -> Target:
+    """`upgraded` names the packages whose earlier versions are not kept."""
     sources = Sources(stack, site)
-    kept = []
-    if previous:
-        rebuilt = freshness.rebuilt_wheels(stack, previous)
-        kept = [package for package in (*previous.tools, *previous.packages) if package.file not in rebuilt]
-    preflight.require_indexes(sources, known={package.name for package in kept})
+    earlier = freshness.still_good(stack, previous, upgraded)
+    preflight.require_indexes(sources, known={package.name for package in earlier.packages})
     base = read_base()
+    interpreter = Interpreter(stack.python, stack.platform, base.glibc)
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
-        target = _Resolver(sources, base, kept, Path(scratch), read_extras).target()
-    return msgspec.structs.replace(target, models=models.lock(stack, site, previous))
+        catalogue = Catalogue(sources, interpreter, [*earlier.tools, *earlier.packages])
+        return _Resolver(catalogue, base, earlier, Path(scratch), in_engine or InEngine()).target()
 
 
 class _Resolver:
-    def __init__(
-        self, sources: Sources, base: Base, kept: list[Package], scratch: Path, read_extras: ReadExtras
-    ) -> None:
-        self.sources, self.stack, self.site = sources, sources.stack, sources.site
-        self.base, self.read_extras = base, read_extras
-        self.interpreter = Interpreter(self.stack.python, self.stack.platform, base.glibc)
-        self.kept = [package for package in kept if self.interpreter.accepts(package.file)]
-        self.scratch = scratch
-        # An adopted image's packages are fixed, and their own requirements are not ours to judge.
-        self.installed = {name: self._stand_in(name, version) for name, version in base.installed.items()}
+    def __init__(self, catalogue: Catalogue, base: Base, earlier: Target, scratch: Path, in_engine: InEngine) -> None:
+        self.catalogue, self.stack, self.site = catalogue, catalogue.stack, catalogue.site
+        self.base, self.earlier, self.in_engine, self.faults = base, earlier, in_engine, Faults()
+        self.solver = Solver(catalogue, scratch, lambda package: self._by_name(self.reader.of_package(package)))
+        self.reader = SourceReader(catalogue, earlier.source_inputs, self._build_in_image)
+        self.overridden = {each.name for each in self.stack.asks_for(self.stack.settings.overrides)}
+        self.companions = demands.companions(self.stack)
+        self.handed: dict[str, Package] = {}  # the packages whose file is not uv's to choose
+        # How uv is told of each of those. An adopted image's are fixed, and their requirements are not ours to judge.
+        self.fixed = {name: self.solver.stand_in(name, version) for name, version in base.installed.items()}
 
     def target(self) -> Target:
-        self._assert_adopted_pins()
-        metadata = [projects.read_metadata(path) for path in projects.of(self.stack)]
-        self._refuse_projects_over_pins(metadata)
-        packages = self._runtime_packages(metadata)
-        present = [*self.installed, *(package.name for package in packages)]
-        tools = self._tools("installer", [_INSTALLER]) + self._tools("ops", self.stack.settings.ops.requirements)
-        for number, project in enumerate(metadata):
-            # A project builds on top of the image's packages, against the very torch it will run with.
-            protected = [name for name in present if name in self.stack.pins or name == "numpy"]
-            tools += self._tools(f"project-{number}", project.build_requires, excluded=protected)
+        stack, faults = self.stack, self.faults
+        self._refuse(guards.adopted_pins(stack, self.base))
+        self.python = python.lock(stack, self.base, self.site, self.earlier.python)
+        self._pin([name for name in stack.pins if name not in self.fixed])
+        faults.raise_any()
+
+        local, locked_models = {}, []
+        for path in projects.of(stack):
+            with faults.noted():
+                local[path] = self.reader.of_project(path)
+        self._refuse(guards.replaced_by_source(stack, self.base, [each.name for each in local.values()]))
+        with faults.noted():
+            locked_models = models.lock(stack, self.site, self.earlier)
+        packages = self._packages([each for each in local.values() if each.name not in self.fixed])
+        faults.raise_any()
+        self._refuse(guards.idle_tables(stack, self.base, packages, [each.name for each in local.values()]))
+
+        tools = self._tools("installer", [_INSTALLER]) + self._tools("ops", stack.settings.ops.requirements)
+        inputs = []
+        for number, project in enumerate(local.values()):
+            tools += self._build_tools(f"project-{number}", project.name, project.build_requires)
+        for package in (each for each in packages if not each.is_wheel):
+            tools += self._build_tools(
+                layer_of(package.name), package.name, self.reader.of_package(package).build_requires
+            )
+            with faults.noted():
+                inputs += self.reader.inputs_of(package.name)
+        faults.raise_any()
+        entries = [freshness.entry_of(path, found) for path, found in local.items()]
+        return replace(self._target(packages, tools, inputs), projects=entries, models=locked_models)
+
+    def _target(self, packages: list[Package], tools: list[Package], source_inputs: list[Package]) -> Target:
         return Target(
             platform=self.stack.platform.name,
             chip=freshness.chip_key(self.stack),
             vendor=freshness.vendor_key(self.stack),
             inputs=freshness.inputs_of(self.stack),
             base=self.base,
-            projects=[Project(project.name, project.version) for project in metadata],
+            python=self.python,
             packages=packages,
             tools=tools,
+            source_inputs=source_inputs,
         )
 
-    def _runtime_packages(self, metadata: list[projects.Metadata]) -> list[Package]:
+    def _packages(self, local: list[Metadata]) -> list[Package]:
         stack = self.stack
-        lines = [line for layer in stack.requirements.values() for line in layer]
-        pinned = self._pinned_packages()
-        handed = pinned | self._from_wheel_folders(lines, taken={*pinned, *(each.name for each in metadata)})
-        files = self.installed | {
-            name: f"{name} @ {layout.path_of(package.sha256, package.file).as_uri()}"
-            for name, package in handed.items()
-        }
-        question = uv.ResolveInput(
-            requirements=[
-                *(files[name] for name in stack.pins),
-                *lines,
-                *(self._stand_in(each.name, each.version, each.requires) for each in metadata),
-            ],
-            constraints=[*stack.settings.constraints, *files.values()],
-            overrides=[self._override(line, files) for line in stack.settings.overrides],
-            excluded=list(stack.provides.values()),
-        )
-        answer = self._solve_with_extras(question)
-        layer_of = layers.assign(stack, answer)
-        chosen = [*self._files_for(answer), *(handed[name] for name in answer if name in handed)]
-        self._refuse_public_namesakes(chosen, answer)
-        placed = [msgspec.structs.replace(package, layer=layer_of[package.name]) for package in chosen]
-        return sorted(placed, key=lambda package: (layers.ORDER.index(package.layer), package.name))
+        lines = self._lines()
+        for remote in stack.details.remotes:
+            if (name := self._hand_remote(remote)) and remote.name is None:
+                lines.append(name)
+        taken = {*self.fixed, *(each.name for each in local)}
+        for name, allowed in freshness.direct_specifiers(stack).items():
+            if name not in taken and (own := self.catalogue.in_folders(name, allowed)):  # never by a public namesake
+                self._hand(own)
+        own_lines = [
+            self.solver.stand_in(each.name, each.version, self._by_name(each, is_local=True)) for each in local
+        ]
+        failed = {each.name for each in stack.details.remotes} - self.fixed.keys()  # and noted as faults
+        lines = [line for line in lines if canonicalize_name(Requirement(line).name) not in failed]
+        return self._solved(lines, own_lines)
 
-    def _tools(self, layer: str, requirements: list[str], excluded: Iterable[str] = ()) -> list[Package]:
-        if not requirements:
-            return []
-        answer = self._solve(uv.ResolveInput(requirements, excluded=list(excluded)))
-        return [msgspec.structs.replace(package, layer=layer) for package in self._files_for(answer)]
+    def _solved(self, lines: list[str], own_lines: list[str]) -> list[Package]:
+        """Some things are looked at only once they turn out to be asked for, and then all is solved again."""
+        stack, extras_read = self.stack, set[str]()
+        theirs = [line for line in lines if line in stack.details.their_lock]  # which an override would erase
+        while True:
+            known = dict(self.fixed)
+            lazy = {
+                name: self.solver.stand_in(name, version)
+                for name, version in self.companions.items()
+                if name not in known
+            }
+            question = uv.ResolveInput(
+                requirements=[*(known[name] for name in stack.pins), *lines, *own_lines],
+                constraints=[*stack.settings.constraints, *theirs, *known.values(), *lazy.values()],
+                overrides=[self._override(line, known | lazy) for line in stack.settings.overrides],
+                excluded=list(stack.provides.values()),
+            )
+            answer = self.solver.solve_past_faults(question, lines, self.faults)
+            self._pin([name for name in lazy if name in answer])
+            extras = [
+                name
+                for name in answer
+                if answer[name].unknown_extras and name in self.base.installed.keys() - extras_read
+            ]
+            for name, requires in self.in_engine.extras(self.base, extras).items() if extras else ():
+                self.solver.stand_in(name, self.base.installed[name], requires)  # replaces the file that uv is told of
+            extras_read.update(extras)
+            if self.fixed == known and not extras:
+                return self._placed(answer)
 
-    def _solve_with_extras(self, question: uv.ResolveInput) -> dict[str, uv.Resolved]:
-        """An adopted package's extras are read from the base only once something turns out to ask for one."""
-        unread = set(self.installed)
-        answer = self._solve(question)
-        while asked := sorted(name for name in answer if answer[name].unknown_extras and name in unread):
-            unread -= set(asked)
-            for name, requires in self.read_extras(self.base, asked).items():
-                self._stand_in(name, self.base.installed[name], requires)  # replaces the file that the question names
-            answer = self._solve(question)
+    def _placed(self, answer: Answer) -> list[Package]:
         for name, choice in answer.items():
             for extra in choice.unknown_extras:
-                message = f"{name}[{extra}] adds nothing: {name} has no such extra"
-                progress.warn("lock.extra", message, "Check its spelling, and that version.")
-        return answer
+                progress.warn(
+                    "lock.extra",
+                    f"{name}[{extra}] adds nothing: {name} has no such extra",
+                    "Check its spelling, and that version.",
+                )
+        chosen = [*self._files_for(answer), *(self.handed[name] for name in answer if name in self.handed)]
+        self._refuse(guards.public_namesakes(self.stack, chosen, answer))
+        layer = layers.assign(self.stack, answer)
+        # What is built needs the pins, and so cannot lie among them.
+        placed = [
+            replace(each, layer=layer[each.name] if each.is_wheel or layer[each.name] == "framework" else "user")
+            for each in chosen
+        ]
+        return sorted(placed, key=lambda package: (layers.ORDER.index(package.layer), package.name))
 
-    def _solve(self, question: uv.ResolveInput) -> dict[str, uv.Resolved]:
-        folders = [Path(folder) for folder in self.stack.settings.wheels]
-        own = (path.name for folder in folders for path in sorted(folder.glob("*.whl")))
-        preferred = {name: str(version_of(file)) for file in own if (name := self._usable_project(file))}
-        preferred |= {package.name: package.version for package in self.kept}
-        if self.site.offline:
-            stored = (layout.path_of(package.sha256, package.file) for package in self.kept)
-            folders += [path.parent for path in stored if path.exists()]
-        question = replace(question, preferred=preferred, folders=folders)
-        try:
-            return uv.solve(question, self.interpreter, self.site, self.scratch)
-        except Refused as error:
-            # uv passes over an index that refuses it, where there is another. Asking each one ourselves names it.
-            for name in re.findall(
-                r"([\w.-]+) was not found|no versions? of ([\w.-]+)|only ([\w.-]+)[<>=]", str(error)
-            ):
-                list(self.sources.on_index(PUBLIC, canonicalize_name("".join(name))))
-            raise
+    def _lines(self) -> list[str]:
+        """The stack's requirements, where the user's own lock has given way to what the pins need."""
+        stack, replaced = self.stack, demands.giving_way(self.stack)
+        if stack.details.their_lock:
+            needs = [
+                line
+                for name in stack.pins
+                if name in self.handed
+                for line in self._requires_of_wheel(self.handed[name])
+            ]
+            bounds = stack.asks_for([*needs, *stack.settings.constraints, *stack.requirements["pins"]])
+            bounds += [Requirement(f"{name}=={version}") for name, version in self.base.installed.items()]
+            for line in (each for each in stack.details.their_lock if each not in replaced):
+                for entry in stack.asks_for([line]):
+                    version = next((each.version for each in entry.specifier), None)
+                    if clash := next(
+                        (
+                            each
+                            for each in bounds
+                            if version and each.name == entry.name and not each.specifier.contains(version, True)
+                        ),
+                        None,
+                    ):
+                        progress.report(
+                            Finding(
+                                "note",
+                                "stack.their-lock",
+                                f"{entry.name} {version} gives way: this stack needs {clash.name}{clash.specifier}",
+                            )
+                        )
+                        replaced[line] = entry.name
+        every = (replaced.get(line, line) for layer in stack.requirements.values() for line in layer)
+        return [line for line in every if line]
 
-    def _usable_project(self, file: str) -> str | None:
-        name = project_of(file)
-        return name if name and self.interpreter.accepts(file) else None
+    def _requires_of_wheel(self, package: Package) -> list[str]:
+        return metadata.parse(wheels.metadata_of(self.catalogue.path_of(package))).requires
 
-    def _pinned_packages(self) -> dict[str, Package]:
-        """uv's own binding of a name to an index can be overridden, so it is handed each pin as a file."""
-        reused = {
-            package.name: package
-            for package in self.kept
-            if package.name in self.stack.pins
-            and package.name not in self.installed
-            and package.index in (self.stack.index_of(package.name), WHEEL_FOLDERS)
-            and SpecifierSet(f"=={self.stack.pins[package.name]}").contains(package.version, prereleases=True)
+    def _by_name(self, found: Metadata, *, is_local: bool = False) -> list[str]:
+        """Its requirements, as uv may see them: what it names by URL is fetched and handed over here."""
+        stack, lines = self.stack, []
+        extras = {
+            extra
+            for each in stack.asks_for(stack.settings.requirements)
+            if each.name == found.name
+            for extra in each.extras
         }
-        wanted = [name for name in self.stack.pins if name not in reused and name not in self.installed]
-        located = in_parallel(lambda name: pins.locate(name, self.interpreter, self.sources), wanted)
-        locked.fetch(locked.locate(reused.values(), self.sources), self.sources)
-        fetched = in_parallel(lambda found: self._fetched(*found), located)
-        return reused | {package.name: package for package in fetched}
-
-    def _from_wheel_folders(self, lines: list[str], taken: set[str]) -> dict[str, Package]:
-        """A requirement that the stack's own folders can meet is never met by a public namesake."""
-        allowed: dict[str, SpecifierSet] = {}
-        for requirement in map(Requirement, lines):
+        contexts = [stack.platform.markers(stack.python) | {"extra": extra} for extra in ("", *extras)]
+        for line in found.requires:
+            remote = remotes.parse(line, found.name)
+            requirement = Requirement(remote.requirement or "" if remote else line)
             name = canonicalize_name(requirement.name)
-            if name not in taken and name not in self.installed:
-                allowed[name] = allowed.get(name, SpecifierSet()) & requirement.specifier
-        best = (self.interpreter.best(self.sources.in_stack_folders(name), allowed[name]) for name in allowed)
-        packages = [self._fetched(source, WHEEL_FOLDERS) for source in best if source]
-        return {package.name: package for package in packages}
+            applies = requirement.marker is None or any(map(requirement.marker.evaluate, contexts))
+            if is_local and stack.details.their_lock and name in {*stack.pins, *self.companions}:
+                requirement.specifier = SpecifierSet()  # it gives way, as the project's lock does
+            elif remote and applies and name not in self.fixed:
+                self._hand_remote(remote)
+            lines.append(str(requirement))
+        return lines
 
-    def _files_for(self, answer: Mapping[str, uv.Resolved]) -> list[Package]:
+    def _hand_remote(self, remote: Remote) -> str | None:
+        """Its name, unless it could not be had."""
+        from_their_lock = remote.requirement in self.stack.details.their_lock
+        if remote.name in {*self.fixed, *self.companions} and (from_their_lock or remote.name in self.overridden):
+            return remote.name
+        with self.faults.noted():
+            package, found = self.reader.of_remote(remote)
+            if wrong := list(guards.replaced_by_source(self.stack, self.base, [package.name])):
+                raise Refused.of(wrong)
+            self.handed[package.name] = package
+            self.fixed[package.name] = self.solver.stand_in(package.name, package.version)  # ends a circle
+            self.solver.stand_in(package.name, package.version, self._by_name(found))
+            return package.name
+        return None
+
+    def _pin(self, names: list[str]) -> None:
+        """uv's own binding of a name to an index can be overridden, so it is handed each pin as a file."""
+        versions = self.companions | self.stack.pins
+
+        def one(name: str) -> None:
+            with self.faults.noted():
+                self._hand(self.catalogue.pin(name, versions[name]))
+
+        in_parallel(one, names)
+
+    def _hand(self, package: Package) -> None:
+        self.handed[package.name] = package
+        self.fixed[package.name] = f"{package.name} @ {self.catalogue.path_of(package).as_uri()}"
+
+    def _files_for(self, answer: Answer) -> list[Package]:
+        def one(name: str, version: str) -> Package | None:
+            with self.faults.noted():
+                if sdist := self.solver.sdists.get((name, Version(version))):
+                    require_hash(self.stack, sdist)
+                return sdist or self.catalogue.wheel(name, version)
+            return None
+
         chosen = [(name, choice.version) for name, choice in answer.items() if choice.version]
-        return in_parallel(lambda pair: self._file_for(*pair), chosen)
+        return list(filter(None, in_parallel(lambda pair: one(*pair), chosen)))
 
-    def _file_for(self, name: str, version: str) -> Package:
-        exactly = SpecifierSet(f"=={version}")
-        if own := self.interpreter.best(self.sources.in_stack_folders(name), exactly):
-            return self._fetched(own, WHEEL_FOLDERS)
-        for package in self.kept:
-            if (package.name, package.index) == (name, PUBLIC) and Version(package.version) == Version(version):
-                return package
-        if source := self._best_public_wheel(name, version):
-            if source.sha256:
-                return Package(name, version, source.file, source.sha256, PUBLIC)
-            return self._fetched(source, PUBLIC)
-        raise Refused(
-            "lock.no-wheel",
-            f"{name} {version} has no wheel for {self.interpreter}",
-            "Require another version, or build its sdist through `projects`.",
+    def _build_tools(self, layer: str, name: str, declared: list[str]) -> list[Package]:
+        """A source is built against the very torch and numpy that it will run with."""
+        protected = [*self.stack.pins, *self.companions, "numpy"]
+        wanted = [*declared, *self.stack.settings.build.get(name, Build()).requirements]
+        with self.faults.noted():
+            return self._tools(layer, [line for line in wanted if not remotes.parse(line, name)], protected)
+        return []
+
+    def _tools(self, layer: str, requirements: list[str], excluded: Iterable[str] = ()) -> list[Package]:
+        answer = self.solver.solve(uv.ResolveInput(requirements, excluded=list(excluded))) if requirements else {}
+        tools = [replace(package, layer=layer) for package in self._files_for(answer)]
+        if source := next((each for each in tools if not each.is_wheel), None):
+            raise Refused(
+                "lock.no-wheel", f"the build tool {source.name} has no wheel", "Put one in a folder under `wheels`."
+            )
+        return tools
+
+    def _build_in_image(self, package: Package, build_requires: list[str]) -> bytes:
+        """Only the pins can be locked yet, and they are all that its build needs."""
+        stack = self.stack
+        question = uv.ResolveInput(
+            [*(self.fixed[name] for name in stack.pins), *stack.requirements["pins"]],
+            [*stack.settings.constraints, *(self.fixed[name] for name in self.base.installed)],
+            [self._override(line, self.fixed) for line in stack.settings.overrides],
+            list(stack.provides.values()),
         )
-
-    def _best_public_wheel(self, name: str, version: str) -> Source | None:
-        """A pure wheel may be a fallback that lacks its libraries, so look on for one that is built for the platform.
-
-        As in resolution, one index's offer is compared with the next one's only where pip's settings merge them.
-        """
-        python, seen, best = self.site.python, list[Source](), None
-        for place, offers in enumerate(self.sources.on_index(PUBLIC, name)):
-            same = [source for source in offers if version_of(source.file) == Version(version)]
-            seen += same
-            best = self.interpreter.best(seen, SpecifierSet(f"=={version}"))
-            is_final = same and place >= len(python.find_links) and not python.merge_indexes
-            if best and (is_final or not best.file.endswith("-any.whl")):
-                break
-        return best
-
-    def _fetched(self, source: Source, index: str) -> Package:
-        path = download.fetch(source, self.site)
-        name = project_of(source.file) or ""
-        return Package(name, str(version_of(source.file)), source.file, path.parent.name, index)
-
-    def _stand_in(self, name: str, version: str, requires: Iterable[str] = ()) -> str:
-        """A wheel of metadata alone, for a package that resolution must count on but not fetch."""
-        file, data = wheels.make(name, version, requires=requires)
-        (self.scratch / file).write_bytes(data)
-        return f"{name} @ {(self.scratch / file).as_uri()}"
+        tools = self._tools("installer", [_INSTALLER]) + self._build_tools(
+            layer_of(package.name), package.name, build_requires
+        )
+        target = self._target(self._placed(self.solver.solve(question)), tools, self.reader.inputs_of(package.name))
+        self.faults.raise_any()
+        return wheels.metadata_of(self.in_engine.wheel(target, package))
 
     def _override(self, line: str, files: Mapping[str, str]) -> str:
         """An override silences what others ask of a pin, and never moves it."""
         requirement = Requirement(line)
         name = canonicalize_name(requirement.name)
-        fixed = self.base.installed.get(name) or self.stack.pins.get(name)
-        if fixed is None:
-            return line
+        fixed = self.base.installed.get(name) or self.stack.pins.get(name) or self.companions.get(name)
+        if fixed is None or name not in files:
+            return files.get(name, line) if name in self.handed else line
         if not requirement.specifier.contains(fixed, prereleases=True):
             raise Refused(
-                "lock.override",
-                f"the override {line} would move {name} from {fixed}",
-                "Change the pin instead.",
+                "lock.override", f"the override {line} would move {name} from {fixed}", "Change the pin instead."
             )
         return files[name]
 
-    def _assert_adopted_pins(self) -> None:
-        wrong = [
-            Finding(
-                "error",
-                "adopt.pin",
-                f"{self.stack.base} has {name} {have or 'not installed'}, and the stack pins {version}",
-                "An adopted image's packages are not reinstalled. Pin what it has, or adopt another image.",
-            )
-            for name, version in self.stack.pins.items()
-            if self.stack.settings.adopt
-            and not ((have := self.base.installed.get(name)) and SpecifierSet(f"=={version}").contains(have, True))
-        ]
-        if wrong:
-            raise Refused.of(wrong)
-
-    def _refuse_projects_over_pins(self, metadata: list[projects.Metadata]) -> None:
-        for project in metadata:
-            if project.name in self.stack.pins or project.name in self.installed:
-                raise Refused(
-                    "lock.project",
-                    f"the project {project.name} would replace a pinned or adopted package of that name",
-                    "Remove the project, or the pin.",
-                )
-
-    def _refuse_public_namesakes(self, chosen: list[Package], answer: Mapping[str, uv.Resolved]) -> None:
-        never_public: set[str] = {canonicalize_name(name) for name in self.stack.vendor.never_public}
-        # An overlay that requires what it covers was built to lie on that very release. Any other is a whole copy.
-        overlay_of = {
-            covered: overlay for overlay, covered in self.stack.overlays.items() if overlay in self.stack.pins
-        }
-        underneath = {name for name in answer if overlay_of.get(name) in answer[name].required_by}
-        wrong = [
-            Finding(
-                "error",
-                "lock.never-public",
-                f"{package.name} would come from the public index, where that name is not "
-                f"{self.stack.vendor.title}'s build. It is required by: {layers.chain_to(package.name, answer)}",
-                self._fix_for_namesake(package.name, overlay_of.get(package.name)),
-            )
-            for package in chosen
-            if package.index == PUBLIC and package.name in never_public - underneath
-        ]
-        if wrong:
-            raise Refused.of(wrong)
-
-    def _fix_for_namesake(self, name: str, overlay: str | None) -> str:
-        if overlay:
-            return f'Let {overlay} stand in for it: [provides] {overlay} = "{name}".'
-        if self.stack.settings.adopt:
-            return "Put the vendor's wheel in a folder under `wheels`, or declare in [provides] what replaces it."
-        if name in self.stack.pin_index:
-            version = RuleSet.of(self.stack.vendor).version_beside(self.stack.pins, name) or "..."
-            return f'Pin it, and it comes from the `{self.stack.index_of(name)}` index: [pins] {name} = "{version}".'
-        return f"Pin {name} and name its index in [pin_index], or declare in [provides] what replaces it."
+    def _refuse(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.faults.add(Refused.of([finding])) if finding.severity == "error" else progress.report(finding)

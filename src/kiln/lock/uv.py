@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
@@ -18,6 +19,11 @@ from kiln.util.errors import KilnError, Refused, Unavailable
 
 _INHERITED = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_KEYRING_PROVIDER")
 _NO_SUCH_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")
+
+# uv's log is the only place that tells of a package with no wheel, once it has backed away from whatever required it.
+_PASSED_OVER = re.compile(
+    r"(Searching for a compatible version of ([\w.-]+)(?: \(|[\[{])).*\n(?!DEBUG (?:Selecting|\1))"
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,17 @@ class Resolved:
     unknown_extras: list[str] = field(default_factory=list)  # asked of it, and absent from its metadata
 
 
-def solve(question: ResolveInput, interpreter: Interpreter, site: Site, scratch: Path) -> dict[str, Resolved]:
+class Attempt(NamedTuple):
+    outcome: dict[str, Resolved] | KilnError
+    passed_over: set[str]  # the packages for which it found no wheel in some range that was asked for
+
+    def answer(self) -> dict[str, Resolved]:
+        if isinstance(self.outcome, KilnError):
+            raise self.outcome
+        return self.outcome
+
+
+def solve(question: ResolveInput, interpreter: Interpreter, site: Site, scratch: Path) -> Attempt:
     lists = {
         "requirements.in": question.requirements,
         "constraints.txt": question.constraints,
@@ -57,12 +73,13 @@ def solve(question: ResolveInput, interpreter: Interpreter, site: Site, scratch:
         *(["--no-index"] if site.python.no_index or site.offline else []),
     ]
     result = processes.run(command, cwd=scratch, env=_environment(site, question.folders))
+    passed_over = {str(canonicalize_name(name)) for _, name in _PASSED_OVER.findall(result.stderr)}
     if result.returncode:
-        raise _failure(result.stderr, interpreter, site)
+        return Attempt(_failure(re.sub(r"(?m)^(DEBUG|WARN) .*", "", result.stderr), interpreter, site), passed_over)
     answer = _read_answer((scratch / "answer.txt").read_text())
     for name, extra in _NO_SUCH_EXTRA.findall(result.stderr):
         answer[canonicalize_name(name)].unknown_extras.append(extra)
-    return answer
+    return Attempt(answer, passed_over)
 
 
 def _environment(site: Site, folders: Sequence[Path]) -> dict[str, str]:
@@ -83,6 +100,7 @@ def _environment(site: Site, folders: Sequence[Path]) -> dict[str, str]:
         "UV_INDEX_STRATEGY": "unsafe-best-match" if python.merge_indexes else "first-index",
         "UV_INSECURE_HOST": " ".join(python.trusted_hosts),
         "UV_NO_WRAP": "1",
+        "RUST_LOG": "uv_resolver=debug",
         "SSL_CERT_FILE": str(site.ca_bundle),
         "HTTP_PROXY": python.proxy,
         "HTTPS_PROXY": python.proxy,
@@ -93,13 +111,17 @@ def _environment(site: Site, folders: Sequence[Path]) -> dict[str, str]:
 
 def _failure(stderr: str, interpreter: Interpreter, site: Site) -> KilnError:
     text = " ".join(re.sub("[×╰─▶├│]", " ", stderr).split())  # noqa: RUF001
-    if "No solution found" in text and "could not be queried" not in text and not site.offline:
+    if (
+        "No solution found" in text
+        and "could not be queried" not in text
+        and not (site.offline and "Wheels are required" not in text)
+    ):
         cause = re.sub(r"^.*No solution found when resolving dependencies:? ?(cause: |Caused by: )?", "", text)
         return Refused(
             "lock.unsatisfiable",
             f"the requirements cannot be met for {interpreter}: {cause}",
-            "Pins do not give way. Relax the requirement, pin a set that suits it, or declare an entry in "
-            "`overrides`. A package with no wheel can be built from its sdist through `projects`.",
+            "Check the name. Pins do not give way: relax the requirement, pin a set that suits it, or add an entry to "
+            "`overrides`.",
         )
     return Unavailable(
         "index.unreachable",

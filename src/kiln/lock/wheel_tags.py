@@ -1,11 +1,12 @@
 """Which wheels the image's Python can use, and which of them is best."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from packaging import tags
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
@@ -55,16 +56,26 @@ class Interpreter:
     def accepts(self, file: str) -> bool:
         return any(tag in self._ranks for tag in parse_wheel_filename(file)[3])
 
-    def best(self, offers: Iterable[Source], allowed: SpecifierSet) -> Source | None:
-        """The newest allowed version, in its most specific wheel."""
+    def runs(self, source: Source) -> bool:
+        """By the Requires-Python that its index gives."""
+        with suppress(InvalidSpecifier):
+            return SpecifierSet(source.requires_python or "").contains(f"{self.python}.99") or SpecifierSet(
+                source.requires_python or ""
+            ).contains(self.python)
+        return True
 
-        def rank(source: Source) -> tuple[Version, int, tuple[int, str] | tuple[()]]:
+    def best(self, offers: Iterable[Source], allowed: SpecifierSet) -> Source | None:
+        """The newest allowed version, in its most specific wheel. A yanked one is the last resort."""
+
+        def rank(source: Source) -> tuple[bool, Version, int, tuple[int, str] | tuple[()]]:
             _, version, build, its_tags = parse_wheel_filename(source.file)
-            return version, max(self._ranks[tag] for tag in its_tags if tag in self._ranks), build
+            return not source.yanked, version, max(self._ranks[tag] for tag in its_tags if tag in self._ranks), build
 
         usable = [
             source
             for source in offers
-            if allowed.contains(version_of(source.file), prereleases=True) and self.accepts(source.file)
+            if allowed.contains(version_of(source.file), prereleases=True)
+            and self.accepts(source.file)
+            and self.runs(source)
         ]
         return max(usable, key=rank, default=None)

@@ -6,7 +6,7 @@ It restates the manifest that the build left in the image, so it stays true when
 from typing import Any
 
 from kiln.release.contents import Contents
-from kiln.release.sbom import model_url, python_url
+from kiln.release.sbom import model_url, package_url
 from kiln.stack.service import MODELS
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
@@ -17,11 +17,16 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
     wheels = [
         {
             "name": package.file,
-            "uri": python_url(package.name, package.version),
-            "digest": {"sha256": package.sha256},
+            "uri": package.url or package_url(package),
+            "digest": {"sha256": package.sha256, **({"gitCommit": package.commit} if package.commit else {})},
             "annotations": {"index": package.index, "layer": package.layer},
         }
-        for package in (*target.packages, *target.tools)
+        for package in (*target.packages, *target.tools, *target.source_inputs, *target.python)
+    ]
+    patches = [
+        {"name": file, "digest": {"sha256": sha256}, "annotations": {"patches": package}}
+        for package, files in manifest["stack"].get("patches", {}).items()
+        for file, sha256 in files.items()
     ]
     models = [
         {"name": f"{MODELS}/{model.name}/{each.path}", "digest": {"sha256": each.sha256}}
@@ -39,7 +44,7 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
                 "buildType": "urn:torchkiln:build:1",
                 "externalParameters": {"stack": manifest["stack"], "platform": manifest["platform"]},
                 **({"internalParameters": {"unlockedSteps": unlocked}} if unlocked else {}),
-                "resolvedDependencies": [_base(manifest["base"]), *wheels, *models],
+                "resolvedDependencies": [_base(manifest["base"]), *wheels, *patches, *models],
             },
             "runDetails": {
                 "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest["kiln"]}},

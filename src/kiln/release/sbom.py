@@ -4,7 +4,7 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
-from kiln.formats.lockfile import Model
+from kiln.formats.lockfile import CONDA_FORGE, Model, Package
 from kiln.formats.names import LABEL
 from kiln.release.contents import Contents, OsPackage, python_packages
 from kiln.stack.service import MODELS
@@ -16,12 +16,19 @@ def python_url(name: str, version: str) -> str:
     return f"pkg:pypi/{name}@{quote(version, safe='')}"
 
 
+def package_url(package: Package) -> str:
+    if package.index.startswith(f"{CONDA_FORGE}/"):
+        return f"pkg:conda/{package.name}@{package.version}?channel={CONDA_FORGE}"
+    return python_url(package.name, package.version)
+
+
 def document(contents: Contents) -> dict[str, Any]:
     kiln_version, system = contents.manifest["kiln"], contents.system
     components = [
         {"type": "operating-system", "name": system.get("ID", "linux"), "version": system.get("VERSION_ID", "")},
         *(_os_package(package, system) for package in contents.os_packages),
         *(_python_package(name, version, contents) for name, version in python_packages(contents.target).items()),
+        *(_library(each.name, each.version, package_url(each)) for each in contents.target.python),
         *map(_model, contents.target.models),
         {"type": "library", "name": "kiln-compat", "version": kiln_version},
     ]

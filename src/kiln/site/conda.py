@@ -1,7 +1,9 @@
 """The channel in $KILN_CHANNEL, which may hold a password and so stays off the command line.
 
-python -m kiln.site.conda install PREFIX CACHE SPEC...    installs for this host
-python -m kiln.site.conda solve SUBDIR CACHE SPEC...      prints the records that another host would install
+python -m kiln.site.conda install PREFIX CACHE SPEC...          installs for this host
+python -m kiln.site.conda solve SUBDIR CACHE SPEC...            prints the records that another host would install
+python -m kiln.site.conda unpack FOLDER CACHE PREFIX FILE...    unpacks these packages as they will lie at PREFIX
+python -m kiln.site.conda url - CACHE                           prints the channel's URL
 """
 
 import asyncio
@@ -43,11 +45,23 @@ async def solve(subdir: str, cache: Path, specs: list[str]) -> None:
     print(json.dumps(listed), flush=True)
 
 
+async def unpack(folder: str, cache: Path, words: list[str]) -> None:
+    prefix, *files = words
+    records = [await rattler.RepoDataRecord.from_package_archive(file) for file in files]
+    options: dict[str, Any] = {"execute_link_scripts": False, "show_progress": False}
+    await rattler.install(records, folder, cache_dir=cache / "packages", alternative_target_prefix=prefix, **options)
+
+
+async def url(*_: object) -> None:
+    print(rattler.Channel(os.environ["KILN_CHANNEL"]).base_url, flush=True)
+
+
 if __name__ == "__main__":
     verb, where, cache, *specs = sys.argv[1:]
+    verbs: dict[str, Any] = {"install": install, "solve": solve, "unpack": unpack, "url": url}
     status = 0
     try:
-        asyncio.run({"install": install, "solve": solve}[verb](where, Path(cache), specs))
+        asyncio.run(verbs[verb](where, Path(cache), specs))
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
         status = 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from kiln.formats.references import Reference
 from kiln.site import pip_config
 from kiln.site.pip_config import PythonIndexes
 from kiln.site.schema import FORMAT, SiteFile
-from kiln.site.urls import local_path, to_url
+from kiln.site.urls import local_path, split_credentials, to_url
 from kiln.util import home, toml
 from kiln.util.errors import BadInput
 
@@ -57,6 +57,28 @@ class Site:
             if full.startswith(stem) and full[len(stem) : len(stem) + 1] in ("/:@" if "/" in stem else "/"):
                 return self.settings.images[prefix].rstrip("/") + full[len(stem) :]
         return full
+
+    def redirected(self, url: str) -> str:
+        """A git or archive URL at this site. The longest mapped prefix wins."""
+        bare = split_credentials(url)[0]
+        prefix = max(filter(bare.startswith, self.settings.sources), key=len, default=None)
+        return url if prefix is None else self.mirror_of(prefix) + bare.removeprefix(prefix)
+
+    def mirror_of(self, prefix: str) -> str:
+        given = self.settings.sources[prefix]
+        mirror = given if given.startswith(("ssh://", "git://")) else self.location(given)
+        return mirror.rstrip("/") + "/" * prefix.endswith("/")
+
+    def with_indexes(self, extras: list[str]) -> Site:
+        """The same site, where the public index takes in these too."""
+        added = [
+            url for url in extras if url not in (self.python.default, *self.python.extras, *self.python.find_links)
+        ]
+        if not added:
+            return self
+        wider = replace(self)
+        wider.python = replace(self.python, extras=[*added, *self.python.extras], merge_indexes=True)
+        return wider
 
     def is_insecure(self, registry: str) -> bool:
         return registry in self.settings.insecure_registries

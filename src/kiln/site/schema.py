@@ -14,13 +14,16 @@ class SiteFile(Table):
     vendors: Annotated[list[str], key("Folders of more vendors, each as FOLDER/VENDOR/vendor.toml.")] = []
     ca_bundle: Annotated[str | None, key("PEM certificates to trust besides the host's.")] = None
     wheels: Annotated[list[str], key("Folders that are searched for a locked wheel before any index.")] = []
-    conda_forge: Annotated[str | None, key("A mirror or folder of conda-forge, for helper programs.")] = None
+    conda_forge: Annotated[
+        str | None, key("A mirror or folder of conda-forge, for helper programs and an added Python.")
+    ] = None
     insecure_registries: Annotated[list[str], key("Registries to reach without verified TLS.")] = []
     registry: Annotated[str | None, key("host[:port][/path] for `kiln push`, `pull` and `promote`.")] = None
     signing_key: Annotated[str | None, key("The cosign key that signs what is pushed.")] = None
     verify_key: Annotated[str | None, key("The cosign public key that pulled images must be signed with.")] = None
     images: Annotated[dict[str, str], key("Image prefix to its mirror. The longest prefix wins.")] = {}
     indexes: Annotated[dict[str, str], key("Logical index to the URL of a simple index, or a folder of wheels.")] = {}
+    sources: Annotated[dict[str, str], key("URL prefix of git and URL requirements, to its mirror.")] = {}
     apt: Annotated[dict[str, str], key("apt archive (the last part of its path, or a URL prefix) to its mirror.")] = {}
 
     def __post_init__(self) -> None:

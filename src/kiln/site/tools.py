@@ -66,11 +66,27 @@ def private_prefix(name: str, site: Site) -> Path:
 
 
 def packages(name: str, subdir: str, site: Site) -> list[dict[str, Any]]:
-    """The channel's records of what a program needs on one conda platform, such as linux-64."""
-    result = _conda("solve", subdir, list(PACKAGES[name]), _channel(site), site)
+    """The channel's records of what a program, or a conda spec, needs on one conda platform, such as linux-64."""
+    if site.offline and not _channel(site).startswith("file:"):
+        raise Unavailable("offline", f"{name} is not locked, and --offline was given", "Lock it once without that.")
+    result = _conda("solve", subdir, list(PACKAGES.get(name, [name])), _channel(site), site)
     if result.returncode:
         raise _failure(f"find {name} for {subdir} on", result.stderr, site)
     return list(json.loads(result.stdout))
+
+
+def channel_url(site: Site) -> str:
+    return (
+        (_channel(site) if site.settings.conda_forge else _conda("url", "-", [], "conda-forge", site).stdout)
+        .strip()
+        .rstrip("/")
+    )
+
+
+def unpack(files: list[Path], folder: Path, prefix: str, site: Site) -> None:
+    """Install conda packages into a folder that will be moved to `prefix`."""
+    if cause := processes.last_error(_conda("unpack", str(folder), [prefix, *map(str, files)], "", site)):
+        raise Unavailable("tools.install", f"cannot unpack {files[0].name}: {cause}", "Run `kiln clean`, and again.")
 
 
 def _install(name: str, prefix: Path, site: Site) -> None:

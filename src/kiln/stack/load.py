@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from packaging.markers import Marker
 
 from kiln.stack import bootstrap, chain
 from kiln.stack import vendor as vendors
 from kiln.stack.chain import Link
 from kiln.stack.model import Stack
+from kiln.stack.requirements import Details
 from kiln.stack.schema import Settings
 from kiln.stack.service import MODELS, Model
 from kiln.stack.vendor import Vendor
@@ -40,9 +42,12 @@ def load(
     merged: dict[str, Any] = {"env": dict(vendor.chips[chip].env)}
     sdk_variables, shipped_pins = set(merged["env"]), set[str]()
     requirements: dict[str, list[str]] = {"pins": [], "framework": [], "user": []}
+    details = Details()
     for link in links:
         layer = "pins" if link.is_defaults else "framework" if link.shipped else "user"
         for table in _applicable(link, vendor, chip, platform):
+            details += table["details"]
+            table = {key: value for key, value in table.items() if key in Settings.__struct_fields__}
             if "base" in table:
                 merged.pop("bootstrap", None)  # it stood in for the parent's base, not this one
             searched = merge(table.get("paths", {}), merged.get("paths", {}))  # the child's folders come first
@@ -61,6 +66,8 @@ def load(
         _texts(settings.env),
         {name: each for name, each in settings.models.items() if isinstance(each, Model)},
     )
+    markers = platform.markers(settings.python)
+    _drop_unmet_markers(details, markers)
     _check_service(settings, models, own.path)
     return Stack(
         path=own.path,
@@ -91,17 +98,27 @@ def load(
         user_env={name: value for name, value in env.items() if name not in sdk_variables},
         files=_texts(settings.files),
         models=models,
-        settings=_without_unmet_markers(settings, links, platform.markers(settings.python)),
+        settings=_without_unmet_markers(settings, details, markers),
+        details=details,
     )
 
 
-def _without_unmet_markers(settings: Settings, links: list[Link], environment: dict[str, str]) -> Settings:
+def _without_unmet_markers(settings: Settings, details: Details, markers: dict[str, str]) -> Settings:
     """A local project's line may carry a marker, which only now can be evaluated."""
-    tables = [table for link in links for table in (link.data, *link.data.get("when", []))]
-    marked = [pair for table in tables for pair in table["marked_projects"]]
-    met = [path for path, marker in marked if marker.evaluate(environment)]
-    unmet = {path for path, _ in marked} - set(met)
-    return msgspec.structs.replace(settings, projects=[path for path in settings.projects if path not in unmet])
+    met = {path for path, marker in details.marked_projects if marker.evaluate(markers)}
+    unmet = {path for path, _ in details.marked_projects} - met
+    return msgspec.structs.replace(
+        settings, projects=[path for path in dict.fromkeys(settings.projects) if path not in unmet]
+    )
+
+
+def _drop_unmet_markers(details: Details, markers: dict[str, str]) -> None:
+    details.remotes = [
+        each for each in dict.fromkeys(details.remotes) if not each.marker or Marker(each.marker).evaluate(markers)
+    ]
+    details.hashes = [
+        each for each in details.hashes if not each.requirement.marker or each.requirement.marker.evaluate(markers)
+    ]
 
 
 def merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
@@ -126,8 +143,7 @@ def _applicable(link: Link, vendor: Vendor, chip: str, platform: Platform) -> It
         chips = [vendor.chip_named(each, f"{link.path}: `when.chips`") for each in named]
         if chip in chips and platform in map(platforms.parse, table.get("platforms", [platform.name])):
             tables.append(table)
-    for table in tables:
-        yield {key: value for key, value in table.items() if key in Settings.__struct_fields__}
+    yield from tables
 
 
 def _of_vendor(link: Link, vendor: Vendor) -> Iterator[dict[str, Any]]:

@@ -1,12 +1,17 @@
 """A stack, as a chain of stack files adds up."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from kiln.formats.names import Names
 from kiln.stack.bootstrap import Bootstrap
+from kiln.stack.requirements import Details
 from kiln.stack.schema import PUBLIC, Settings
 from kiln.stack.service import Model
 from kiln.stack.vendor import Vendor
@@ -45,6 +50,7 @@ class Stack:
     user_env: dict[str, str]  # set last, so that changing it rebuilds nothing
     files: dict[str, str]  # a path in the image, with its source
     models: dict[str, Model]
+    details: Details  # of its requirements
     settings: Settings  # the rest, merged; paths are absolute
 
     @property
@@ -63,6 +69,26 @@ class Stack:
     def names(self) -> Names:
         repository = self.settings.image.repository
         return Names(self.vendor.name, self.slug, self.chip, repository and repository.removeprefix("localhost/"))
+
+    def asks_for(self, lines: Iterable[str]) -> list[Requirement]:
+        """The requirements among these that hold for this image, with their names in the standard form."""
+        markers, found = self.platform.markers(self.python), []
+        for requirement in map(Requirement, lines):
+            requirement.name = canonicalize_name(requirement.name)
+            if requirement.marker is None or requirement.marker.evaluate(markers):
+                found.append(requirement)
+        return found
+
+    def hashes_of(self, name: str, version: str) -> frozenset[str]:
+        """What its requirement files allow of this release. Empty if they allow any file."""
+        return frozenset().union(
+            *(
+                each.sha256s
+                for each in self.details.hashes
+                if canonicalize_name(each.requirement.name) == name
+                and each.requirement.specifier.contains(version, True)
+            )
+        )
 
     def index_of(self, pin: str) -> str:
         return self.pin_index.get(pin, PUBLIC)

@@ -1,24 +1,40 @@
-"""Requirement lines, from a stack's list or from a requirements.txt."""
+"""Requirement lines: from a stack's own list, a requirements.txt, or a project's lock file."""
 
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
+from kiln.site.urls import local_path
+from kiln.stack import remotes, their_locks
+from kiln.stack.remotes import Remote
 from kiln.util import toml
 from kiln.util.errors import BadInput
-from kiln.util.files import read_text
+from kiln.util.files import MIB, read_text
 
-SDIST_SUFFIXES = (".tar.gz", ".zip")
+SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz")
 MAX_NESTING = 16
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
-_INDEX_OPTIONS = {"-i", "--index-url", "--extra-index-url", "--trusted-host", "--no-index"}
-# kiln installs wheels only, and by the hashes in its own lock.
-_ALREADY_SO = {"--prefer-binary", "--only-binary", "--require-hashes"}
+_HASH = re.compile(r"\s--hash[= ]\s*(\w+):(\S+)")
+_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
+# kiln prefers wheels, builds without isolation from the image's torch, and checks every hash, unasked.
+_ALREADY_SO = {"--prefer-binary", "--only-binary", "--require-hashes", "--no-build-isolation", "--use-pep517", "--pre"}
+
+
+class Index(NamedTuple):
+    url: str
+    where: str
+    needed: bool  # a lock file's hashes find its files on any mirror
+
+
+class Hashed(NamedTuple):
+    requirement: Requirement
+    sha256s: frozenset[str]
 
 
 def parse(line: str, where: str) -> Requirement:
@@ -32,26 +48,43 @@ def parse(line: str, where: str) -> Requirement:
         ) from error
     if requirement.url:
         raise BadInput(
-            "stack.requirement",
-            f"{where}: {requirement.name} is given by URL, and a stack does not say where bytes come from",
-            "Download it, then list its folder in `wheels` or its source in `projects`.",
+            "stack.requirement", f"{where}: {requirement.name} is given by URL", "Move it to `requirements`."
         )
     return requirement
 
 
 @dataclass
+class Details:
+    """What lines say beyond names and versions."""
+
+    remotes: list[Remote] = field(default_factory=list)
+    hashes: list[Hashed] = field(default_factory=list)
+    indexes: list[Index] = field(default_factory=list)
+    marked_projects: list[tuple[str, Marker]] = field(default_factory=list)
+    lock_files: list[Path] = field(default_factory=list)
+    their_lock: list[str] = field(default_factory=list)  # its entries, which give way to the stack's pins
+    indirect: list[str] = field(default_factory=list)  # the names among them that only other packages ask for
+
+    def __iadd__(self, other: "Details") -> "Details":
+        for name, entries in vars(other).items():
+            getattr(self, name).extend(entries)
+        return self
+
+
+@dataclass
 class Listed:
-    """What the lines add to the stack, under the stack's own keys."""
+    """What the lines add to the stack: under the stack's own keys, and as `details`."""
 
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
     projects: list[str] = field(default_factory=list)
     wheels: list[str] = field(default_factory=list)
-    marked_projects: list[tuple[str, Marker]] = field(default_factory=list)
+    details: Details = field(default_factory=Details)
     _read: set[tuple[Path, bool]] = field(default_factory=set)
 
-    def by_key(self) -> dict[str, list[Any]]:
-        return {key: entries for key, entries in vars(self).items() if not key.startswith("_")}
+    def by_key(self) -> dict[str, list[str]]:
+        return {key: getattr(self, key) for key in ("requirements", "constraints", "overrides", "projects", "wheels")}
 
     def add_file(self, path: Path, *, constraints: bool = False, depth: int = 0) -> None:
         if depth > MAX_NESTING:
@@ -60,42 +93,80 @@ class Listed:
                 f"{path} includes itself, or files nest more than {MAX_NESTING} deep",
                 "Remove the -r line that closes the loop.",
             )
-        if (path, constraints) in self._read:
-            return
+        if (path, constraints) not in self._read:
+            if their_locks.is_one(path):
+                self._add_their_lock(path)
+            else:
+                self._add_text(read_text(path, 8 * MIB), path, constraints, depth)
+            self._read.add((path, constraints))
+
+    def add(self, line: str, folder: Path, where: str, *, constraints: bool = False, depth: int = 0) -> None:
+        hashes, line = _HASH.findall(line), _HASH.sub("", line).strip()
+        if {algorithm for algorithm, _ in hashes} - {"sha256"}:
+            raise BadInput("stack.requirement", f"{where}: kiln checks sha256 hashes only", "Write them as sha256.")
+        sha256s, known = frozenset(digest.lower() for _, digest in hashes), len(self.requirements)
+        if option := _OPTION.fullmatch(line):
+            self._add_option(option[1], option[2].strip("\"'"), folder, where, depth)
+        elif remote := remotes.parse(line, where):
+            self._add_remote(remote, folder, where)
+        elif _is_path(line):
+            self._add_path(line, folder, where)
+        elif constraints:
+            self.constraints.append(str(requirement := parse(line, where)))
+            self.details.hashes += [Hashed(requirement, sha256s)] * bool(sha256s)
+        else:
+            self.requirements.append(str(parse(line, where)))
+        if sha256s:
+            self.details.hashes += [Hashed(Requirement(each), sha256s) for each in self.requirements[known:]]
+
+    def _add_text(self, text: str, path: Path, constraints: bool = False, depth: int = 0) -> None:
         pending = ""
-        for number, physical in enumerate([*read_text(path).split("\n"), ""], start=1):
+        for number, physical in enumerate([*text.split("\n"), ""], start=1):
             line = re.sub(r"(^|\s)#.*", "", physical)
             if line.endswith("\\"):
                 pending += line[:-1]
                 continue
-            line, pending = re.sub(r"\s--hash[= ]\S+", "", pending + line).strip(), ""
+            line, pending = (pending + line).strip(), ""
             if line:
                 self.add(line, path.parent, f"{path}, line {number}", constraints=constraints, depth=depth)
-        self._read.add((path, constraints))
 
-    def add(self, line: str, folder: Path, where: str, *, constraints: bool = False, depth: int = 0) -> None:
-        line = line.strip()
-        if option := _OPTION.fullmatch(line):
-            self._add_option(option[1], option[2].strip("\"'"), folder, where, depth)
-        elif _is_path(line):
-            self._add_path(line, folder, where)
-        else:
-            (self.constraints if constraints else self.requirements).append(str(parse(line, where)))
+    def _add_their_lock(self, path: Path) -> None:
+        lock, known = their_locks.read(path), len(self.requirements)
+        self._add_text(lock.text, path)
+        entries = self.requirements[known:]
+        self.overrides += lock.overrides
+        names = {canonicalize_name(Requirement(line).name) for line in entries}
+        self.details += Details(
+            indexes=[Index(url, str(path), needed=False) for url in lock.indexes],
+            lock_files=[path],
+            their_lock=entries,
+            indirect=[] if lock.direct is None else sorted(names - lock.direct),
+        )
 
     def _add_option(self, flag: str, value: str, folder: Path, where: str, depth: int) -> None:
         if flag in ("-r", "--requirement", "-c", "--constraint"):
             self.add_file(_existing(value, folder, where), constraints=flag.lstrip("-")[0] == "c", depth=depth + 1)
         elif flag in ("-e", "--editable"):
-            self._add_path(value, folder, where)
+            self.add(value if "://" in value or _is_path(value) else f"./{value}", folder, where)
         elif flag in ("-f", "--find-links") and "://" not in value:
             self.wheels.append(str(_existing(value, folder, where)))
+        elif flag in _INDEX_OPTIONS:
+            remotes.require_readable(value, where)
+            self.details.indexes.append(Index(value, where, needed=True))
         elif flag not in _ALREADY_SO:
-            about_sources = flag in _INDEX_OPTIONS or "://" in value
+            about_sources = flag in ("--trusted-host", "--no-index")
             raise BadInput(
                 "stack.requirement",
                 f"{where}: kiln does not take {flag} from a requirements list",
-                "Move it to [indexes] in kiln.toml or to pip's settings." if about_sources else "Remove the line.",
+                "Move it to pip's settings." if about_sources else "Remove the line.",
             )
+
+    def _add_remote(self, remote: Remote, folder: Path, where: str) -> None:
+        if remote.written.startswith("file:"):
+            self._add_path(f"{local_path(remote.written)}{f' ; {remote.marker}' * bool(remote.marker)}", folder, where)
+        else:
+            self.details.remotes.append(remote)
+        self.requirements += [remote.requirement] if remote.requirement else []
 
     def _add_path(self, line: str, folder: Path, where: str) -> None:
         location, semicolon, marker = (part.strip() for part in line.partition(";"))
@@ -108,7 +179,7 @@ class Listed:
             return
         self.projects.append(str(path))
         if applies := parse(f"project{condition}", where).marker:
-            self.marked_projects.append((str(path), applies))
+            self.details.marked_projects.append((str(path), applies))
         if extras:
             self.requirements.append(str(parse(f"{_project_name(path, where)}[{extras}{condition}", where)))
 
@@ -135,6 +206,6 @@ def _existing(entry: str, folder: Path, where: str) -> Path:
         raise BadInput(
             "stack.requirement",
             f"{where}: there is no local file or folder {entry}",
-            "Paths are relative to the file that names them; download remote sources first.",
+            "Paths are relative to the file that names them.",
         )
     return path

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from kiln.stack import demands
 from kiln.stack.load import load
 from kiln.stack.model import Stack
 from kiln.stack.rule_schema import Subjects
@@ -24,7 +25,14 @@ def check(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
         # What the pins alone do not break came with the base, where nothing can be moved.
         binding = {each.rule for each in book.findings(_subjects(stack, {}))} | {r.id for r in stack.settings.rules}
         findings = [each if each.rule in binding else replace(each, severity="warning") for each in findings]
-    findings = [*_coherence(stack), *_name(stack), *_secrets(stack), *findings, *_idle_waivers(stack, book)]
+    findings = [
+        *_coherence(stack),
+        *_name(stack),
+        *_secrets(stack),
+        *demands.findings(stack),
+        *findings,
+        *_idle_waivers(stack, book),
+    ]
     return [_waived(finding, stack.settings.waive) for finding in findings]
 
 
@@ -73,14 +81,6 @@ def _coherence(stack: Stack) -> Iterator[Finding]:
             f"{stack.id} does not support the platform {stack.platform}",
             f"Choose from {', '.join(stack.platforms)}, or see `kiln list` for another stack.",
         )
-    bootstrap = stack.bootstrap
-    if bootstrap and bootstrap.python != stack.python:
-        yield Finding(
-            "error",
-            "stack.python",
-            f"Debian {bootstrap.suite} has Python {bootstrap.python}, and the stack asks for {stack.python}",
-            f"Set `base` to an image that has python{stack.python}, or remove `python`.",
-        )
 
 
 def _name(stack: Stack) -> Iterator[Finding]:
@@ -106,7 +106,7 @@ def _secrets(stack: Stack) -> Iterator[Finding]:
 
 
 def _idle_waivers(stack: Stack, book: RuleSet) -> Iterator[Finding]:
-    ids = sorted({*book.ids, *_COHERENCE_RULES})
+    ids = sorted({*book.ids, *_COHERENCE_RULES, *demands.RULES})
     for waived in stack.settings.waive:
         if waived not in ids and not waived.startswith(CHECK_PREFIXES):
             fix = did_you_mean(waived, ids) or "Remove it."

@@ -46,6 +46,16 @@ class Selftest(Table):
     timeout: Annotated[float | None, key("Seconds that one check may take. Default: 300.")] = None
 
 
+class Build(Table):
+    env: Annotated[dict[str, str], key("Variables for its build.")] = {}
+    requirements: Annotated[Lines, key("Build tools beyond those that it declares.")] = []
+    inputs: Annotated[dict[str, str], key("A folder of its tree, with the git or archive URL that fills it.")] = {}
+
+    def __post_init__(self) -> None:
+        if any(path.startswith("/") or {"", ".", ".."} & set(path.rstrip("/").split("/")) for path in self.inputs):
+            raise ValueError("each of `inputs` is a folder inside the source, as in third_party/cutlass")
+
+
 class Settings(Table):
     """What a file, or one of its [[when]] tables, can set."""
 
@@ -53,11 +63,15 @@ class Settings(Table):
     adopt: Annotated[bool, key("The base is a finished image, whose packages stay as they are.", of_base=True)] = False
     bootstrap: Annotated[str | None, key("The Debian release to build where no registry has the base.")] = None
     sdk: Annotated[str | None, key("The version of the vendor's SDK.")] = None
-    python: Annotated[str | None, key('The Python release, as in "3.11".', of_base=True)] = None
+    python: Annotated[
+        str | None, key('The Python release, as in "3.12". kiln adds it if the base lacks it.', of_base=True)
+    ] = None
     env_scripts: Annotated[Lines, key("Scripts in the base whose variables become ENV.")] = []
     apt: Annotated[Lines, key("Debian packages, as name or name=version.")] = []
-    requirements: Annotated[Lines, key("Python requirements, as pip takes them.")] = []
-    requirement_files: Annotated[Lines, key("Files of requirements.", path="file or folder")] = []
+    requirements: Annotated[Lines, key("Python requirements, as pip takes them: git and URLs too.")] = []
+    requirement_files: Annotated[
+        Lines, key("requirements.txt, uv.lock or pylock.toml files.", path="file or folder")
+    ] = []
     constraints: Annotated[Lines, key("Bounds that apply if something requires the package.", lock="constraints")] = []
     overrides: Annotated[Lines, key("Replace what packages ask for.", lock="overrides", of_base=True)] = []
     wheels: Annotated[Lines, key("Folders of wheels or sdists, used before any index.", path="folder")] = []
@@ -77,6 +91,10 @@ class Settings(Table):
     rules: Annotated[list[Rule], key("Rules of your own on which versions go together.")] = []
     ops: Annotated[Ops, key("How kiln_compat's ops are compiled.")] = Ops()
     selftest: Annotated[Selftest, key("What the self-test expects.")] = Selftest()
+    build: Annotated[dict[str, Build], key("How a package is built from source, by its name.", packages=True)] = {}
+    patches: Annotated[
+        dict[str, Lines], key("Unified diffs over a package, by its name.", packages=True, path="file")
+    ] = {}
     image: Annotated[ImageConfig, key("The image's name, user and command.")] = ImageConfig()
     files: Annotated[
         Entries, key("A path in the image, with the file or folder to put there.", path="file or folder")

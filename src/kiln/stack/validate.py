@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from kiln.formats.manifest import RESERVED
 from kiln.formats.references import Reference
-from kiln.stack import requirements
+from kiln.stack import patches, remotes, requirements
 from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, Settings
 from kiln.util import toml
 from kiln.util.errors import BadInput, nearest
@@ -48,10 +48,11 @@ class _Normaliser:
         if "waive" in data:
             data["waive"] = self.waivers(data["waive"])
         for table, key, kind in toml.places(data, Settings, "path"):
-            if isinstance(entries := table[key], dict):
-                table[key] = {name: entry and self.existing(key, entry, kind) for name, entry in entries.items()}
-            else:
-                table[key] = [self.existing(key, entry, kind) for entry in entries]
+            table[key] = self.paths(key, table[key], kind)
+        for file in (file for files in data.get("patches", {}).values() for file in files):
+            patches.read(Path(file))
+        for name, build in data.get("build", {}).items():
+            self.check_build(f"build.{name}", build)
         if "files" in data:
             data["files"] = {self.file_target(target, source): source for target, source in data["files"].items()}
         if "models" in data:
@@ -66,6 +67,7 @@ class _Normaliser:
             listed.add_file(Path(file))
         for key, entries in listed.by_key().items():
             data[key] = [*data.get(key, []), *entries]
+        data["details"] = listed.details
         if "when" in data:
             data["when"] = [self.settings(table) for table in data["when"]]
         return data
@@ -139,7 +141,7 @@ class _Normaliser:
                 self.refuse(where, "true means nothing here", "Give a quoted value, or false to remove it.")
             if value is not False and key == "pins":
                 value = self.exact_version(where, value)
-            elif value is not False and key != "pin_index":
+            elif isinstance(value, str) and key != "pin_index":
                 value = self.package_name(where, value)
             result[name] = value
         return result
@@ -184,10 +186,24 @@ class _Normaliser:
             self.refuse(key, "this is neither a folder nor a model's name", 'Write "owner/name" or "./folder".')
         return table | {"source": source} | ({"revision": revision} if revision else {})
 
+    def check_build(self, key: str, build: dict[str, Any]) -> None:
+        for line in build.get("requirements", []):
+            requirements.parse(line, f"{self.path}: `{key}.requirements`")
+        for folder, url in build.get("inputs", {}).items():
+            if remotes.parse(url, f"{self.path}: `{key}.inputs`") is None:
+                self.refuse(f"{key}.inputs", f"{folder} has no URL", 'Write it as in "git+https://host/repo@v1".')
+
+    def paths(self, key: str, value: Any, kind: str) -> Any:
+        if isinstance(value, dict):
+            return {name: self.paths(key, entry, kind) for name, entry in value.items()}
+        if isinstance(value, list):
+            return [self.existing(key, entry, kind) for entry in value]
+        return value is not False and self.existing(key, value, kind)
+
     def existing(self, key: str, entry: str | bool, kind: str) -> str:
         if not isinstance(entry, str):
             self.refuse(key, "true means nothing here", "Give a path, or false to remove the parent's entry.")
         path = os.path.normpath(self.path.parent / os.path.expanduser(entry))
-        if not (os.path.isdir if kind == "folder" else os.path.exists)(path):
+        if not {"folder": os.path.isdir, "file": os.path.isfile}.get(kind, os.path.exists)(path):
             self.refuse(key, f"there is no {kind} {path}", "Paths are relative to the stack file.")
         return path

@@ -13,11 +13,11 @@ from kiln.site.config import Site
 from kiln.site.urls import local_path
 from kiln.store import layout
 from kiln.util import home, progress
+from kiln.util.archives import EPOCH
 from kiln.util.errors import Refused, Unavailable
 from kiln.util.files import human_size, sha256_file, short_hash
 
 _FRUITLESS_ATTEMPTS = 4
-_SEALED = 946_684_800  # as a file's time
 _BLOCK = 64 * 1024
 
 
@@ -28,12 +28,14 @@ class Source:
     file: str
     url: str
     sha256: str | None = None
+    requires_python: str | None = None
+    yanked: bool = False
 
 
 def seal(path: Path) -> None:
     """Mark a file whose hash has been checked. A write takes the mark off, so gigabytes need not be read each time."""
     path.chmod(0o644)
-    os.utime(path, (_SEALED, _SEALED))
+    os.utime(path, (EPOCH, EPOCH))
 
 
 def keep(partial: Path, file: str, sha256: str | None = None) -> Path:
@@ -49,7 +51,7 @@ def is_stored(sha256: str, file: str) -> bool:
     path = layout.path_of(sha256, file)
     if not path.exists():
         return False
-    if path.stat().st_mtime == _SEALED:
+    if path.stat().st_mtime == EPOCH:
         return True
     if sha256_file(path) == sha256:
         seal(path)
@@ -85,6 +87,8 @@ def fetch(source: Source, site: Site) -> Path:
 
 def _receive(source: Source, partial: Path, site: Site) -> str:
     if local := local_path(source.url):
+        if not local.is_file():
+            raise Unavailable("fetch.failed", f"there is no file {local}", "Put it there, or name another source.")
         shutil.copyfile(local, partial)
     else:
         _download(source, partial, site)

@@ -1,18 +1,23 @@
 """Which folder or index offers a wheel. A logical index has its makers' address until the site maps it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from urllib.parse import urldefrag
+from urllib.parse import unquote, urldefrag, urlsplit
 
 import requests
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
-from kiln.site import http
+from kiln.formats.lockfile import BY_URL
+from kiln.site import http, tools
 from kiln.site.config import Site
 from kiln.site.urls import local_path
+from kiln.stack import demands
 from kiln.stack.model import Stack
+from kiln.stack.requirements import SDIST_SUFFIXES
 from kiln.stack.schema import PUBLIC
 from kiln.store.download import Source
 from kiln.util.errors import BadInput, Unavailable
@@ -23,8 +28,12 @@ WHEEL_FOLDERS = "wheels"  # the logical index of what came from the stack's own 
 class Sources:
     def __init__(self, stack: Stack, site: Site) -> None:
         self.stack = stack
-        self.site = site
+        self.site = site.with_indexes(demands.extra_indexes(stack, site))
         self._pages: dict[str, dict[str | None, list[Source]]] = {}
+
+    @cached_property
+    def conda_channel(self) -> str:
+        return tools.channel_url(self.site)
 
     def in_stack_folders(self, name: str) -> list[Source]:
         return [each for folder in self.stack.settings.wheels for each in self._offers(Path(folder).as_uri(), name)]
@@ -34,8 +43,8 @@ class Sources:
         links = [link for link in self.site.python.find_links if local_path(link)]
         return [*self.in_stack_folders(name), *(each for link in links for each in self._offers(link, name))]
 
-    def on_index(self, index: str, name: str) -> Iterator[list[Source]]:
-        """What each of the index's addresses offers, asking the next only when the caller needs more."""
+    def on_index(self, index: str, name: str, *, sdists: bool = False) -> Iterator[list[Source]]:
+        """The wheels, or the sdists, at each of the index's URLs. The next is asked only when the caller needs more."""
         if index == WHEEL_FOLDERS:
             yield self.in_stack_folders(name)
             return
@@ -43,7 +52,7 @@ class Sources:
             if self.site.offline and not local_path(page):
                 continue
             try:
-                yield self._offers(page, name)
+                yield self._offers(page, name, sdists)
             except requests.RequestException as error:
                 raise Unavailable(
                     "index.unreachable",
@@ -53,11 +62,15 @@ class Sources:
 
     def of_locked_file(self, name: str, file: str, sha256: str, index: str) -> Iterator[Source]:
         """Sources for a file whose hash is known, local ones first."""
-        for source in self.in_local_folders(name):
+        links = [link for link in self.site.python.find_links if local_path(link)]
+        sdists = [each for link in links for each in self._offers(link, name, sdists=True)]
+        for source in (*self.in_local_folders(name), *sdists):
             if source.file == file:
                 yield replace(source, sha256=sha256)
+        if index == BY_URL:
+            return
         namesakes = []
-        for offers in self.on_index(index, name):
+        for offers in self.on_index(index, name, sdists=not file.endswith(".whl")):
             for source in (each for each in offers if each.file == file):
                 if source.sha256 in (None, sha256):
                     yield replace(source, sha256=sha256)
@@ -85,14 +98,14 @@ class Sources:
             f'Give it one in {self.site.file_name}: [indexes] {index} = "https://...".',
         )
 
-    def _offers(self, page: str, name: str) -> list[Source]:
+    def _offers(self, page: str, name: str, sdists: bool = False) -> list[Source]:
         if page not in self._pages:
             local = local_path(page)
             by_project: dict[str | None, list[Source]] = {}
             for source in _read_local(local) if local else self._read_remote(page, name):
-                by_project.setdefault(project_of(source.file), []).append(source)
+                by_project.setdefault(project_of(source.file) or sdist_of(source.file)[0], []).append(source)
             self._pages[page] = by_project
-        return self._pages[page].get(name, [])
+        return [each for each in self._pages[page].get(name, []) if each.file.endswith(".whl") != sdists]
 
     def _read_remote(self, page: str, name: str) -> list[Source]:
         from pypi_simple import ACCEPT_ANY, ProjectPage
@@ -105,7 +118,10 @@ class Sources:
             packages = ProjectPage.from_response(response, name).packages
         except ValueError as error:
             raise requests.RequestException("its answer is not a package index") from error
-        return [Source(p.filename, p.url, p.digests.get("sha256")) for p in packages]
+        return [
+            Source(_file_at(p.url, p.filename), p.url, p.digests.get("sha256"), p.requires_python, p.is_yanked)
+            for p in packages
+        ]
 
 
 def project_of(file: str) -> str | None:
@@ -113,6 +129,21 @@ def project_of(file: str) -> str | None:
     with suppress(InvalidWheelFilename):
         return None if "/" in file else parse_wheel_filename(file)[0]
     return None
+
+
+def sdist_of(file: str) -> tuple[str | None, str]:
+    """The project and version in an sdist's file name."""
+    suffix = next((each for each in SDIST_SUFFIXES if file.endswith(each)), None)
+    with suppress(InvalidSdistFilename):
+        if suffix and re.fullmatch(r"\w[\w.+!-]*", file):
+            name, version = parse_sdist_filename(f"{file.removesuffix(suffix)}.tar.gz")
+            return name, str(version)
+    return None, ""
+
+
+def _file_at(url: str, text: str) -> str:
+    """A web server's listing of a folder shortens long names in the text of its links."""
+    return unquote(urlsplit(url).path.rpartition("/")[2]) if text.endswith(("..>", "...")) else text
 
 
 def _pages_of(address: str, name: str) -> list[str]:
@@ -123,12 +154,24 @@ def _pages_of(address: str, name: str) -> list[str]:
 
 def _read_local(path: Path) -> list[Source]:
     page = path / "index.html" if path.is_dir() else path
-    found = [Source(wheel.name, wheel.as_uri()) for wheel in sorted(path.glob("*.whl"))]
-    if not found and page.is_file() and ".whl" in (html := page.read_text(errors="replace")):
+    found = [
+        Source(file.name, file.as_uri())
+        for file in sorted(path.glob("*"))
+        if file.name.endswith((".whl", *SDIST_SUFFIXES))
+    ]
+    if not found and page.is_file() and "href" in (html := page.read_text(errors="replace")):
         from pypi_simple import RepositoryPage
 
         for link in RepositoryPage.from_html(html, base_url=page.as_uri()).links:
             url, fragment = urldefrag(link.url)
             sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
-            found.append(Source(link.text, url, sha256))
+            found.append(
+                Source(
+                    _file_at(url, link.text),
+                    url,
+                    sha256,
+                    link.get_str_attrib("data-requires-python"),
+                    "data-yanked" in link.attrs,
+                )
+            )
     return found

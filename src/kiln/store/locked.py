@@ -1,10 +1,11 @@
-"""Bringing a lock's wheels into the store, in two steps: find them all, then download."""
+"""Bringing a lock's packages into the store, in two steps: find them all, then download."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
-from kiln.formats.lockfile import Package
+from kiln.formats.lockfile import CONDA_FORGE, Package
 from kiln.site.urls import local_path
-from kiln.store import download
+from kiln.store import by_url, download
 from kiln.store.download import Source
 from kiln.store.indexes import Sources
 from kiln.util import progress
@@ -13,7 +14,7 @@ from kiln.util.files import sha256_file
 from kiln.util.parallel import in_parallel
 
 
-def locate(packages: Iterable[Package], sources: Sources) -> list[Source]:
+def locate(packages: Iterable[Package], sources: Sources) -> list[Source | Package]:
     """A source for each wheel that the store lacks. Fails before anything is downloaded if one has none."""
     unique = list({package.sha256: package for package in packages}.values())
     stored = in_parallel(lambda package: download.is_stored(package.sha256, package.file), unique)
@@ -32,13 +33,25 @@ def locate(packages: Iterable[Package], sources: Sources) -> list[Source]:
     return [source for source in found if source]
 
 
-def fetch(needed: list[Source], sources: Sources) -> None:
+def fetch(needed: list[Source | Package], sources: Sources) -> None:
     if needed:
-        with progress.step(f"fetch {len(needed)} wheels"):
-            in_parallel(lambda source: download.fetch(source, sources.site), needed)
+        with progress.step(f"fetch {len(needed)} packages"):
+            in_parallel(lambda each: _fetch(each, sources), needed)
 
 
-def _source_of(package: Package, sources: Sources) -> Source | None:
+def _fetch(needed: Source | Package, sources: Sources) -> Path:
+    if isinstance(needed, Source):
+        return download.fetch(needed, sources.site)
+    if needed.url:
+        return by_url.fetch(needed, sources.stack, sources.site)
+    url = f"{sources.conda_channel}/{needed.index.removeprefix(f'{CONDA_FORGE}/')}/{needed.file}"
+    return download.fetch(Source(needed.file, url, needed.sha256), sources.site)
+
+
+def _source_of(package: Package, sources: Sources) -> Source | Package | None:
+    """The package itself, where no index has to be asked for its URL."""
+    if package.index.startswith(f"{CONDA_FORGE}/") or package.commit:
+        return package
     namesake = None
     for source in sources.of_locked_file(package.name, package.file, package.sha256, package.index):
         # A folder may hold another index's file of the same name; it is refused only if nothing else serves.
@@ -47,4 +60,4 @@ def _source_of(package: Package, sources: Sources) -> Source | None:
             return source
         if local.is_file():
             namesake = source
-    return namesake
+    return package if package.url else namesake

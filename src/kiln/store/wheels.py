@@ -99,3 +99,11 @@ def make(name: str, version: str, files: Mapping[str, bytes] = {}, requires: Ite
             member.external_attr = 0o100644 << 16
             archive.writestr(member, data)
     return f"{stem}-py3-none-any.whl", buffer.getvalue()
+
+
+def metadata_of(wheel: Path) -> bytes:
+    names = [each.filename for each in _members(wheel) if re.fullmatch(r"[^/]+\.dist-info/METADATA", each.filename)]
+    if not names:
+        raise Refused("wheels.invalid", f"{wheel.name} has no METADATA", "Rebuild that wheel.")
+    with zipfile.ZipFile(wheel) as archive:
+        return archive.read(names[0])

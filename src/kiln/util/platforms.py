@@ -14,6 +14,10 @@ class Platform(NamedTuple):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def conda(self) -> str:
+        return "linux-64" if self.arch == "amd64" else f"linux-{self.machine}"
+
     def markers(self, python: str) -> dict[str, str]:
         """What a requirement's marker sees in an image of this platform."""
         system = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from kiln.build import matrix, remote, stages
+from kiln.build import foundation, matrix, remote
 from kiln.engine.remote_builder import Builder, Cache
 from kiln.engine.session import open_session
 from kiln.export import bake
@@ -43,7 +43,7 @@ def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the
             make = remote.Isolated(Builder.named("far", engine.site), staging, cache)
             image = make(*small_stack, engine, locked=True, use_cache=True)
         images.made.append(image.id)
-        return image, (user.home / "logs" / f"{stages.work_name(small_stack[0])}.log").read_text()
+        return image, (user.home / "logs" / f"{foundation.work_name(small_stack[0])}.log").read_text()
 
     first, log = build(Cache(write=f"{plain.host}/kiln/cache"))
     os_tag, untested = plain.tags("kiln/staging")

@@ -44,10 +44,10 @@ def test_bad_usage_is_one_finding_and_exit_2(kiln, words, rule, fix):
 
 
 def test_a_broken_rule_exits_1_and_stops_render_and_build(kiln, tmp_path):
-    stack = toys.write(tmp_path / "mine.toml", 'extends = "cpu"\npython = "3.12"')
+    stack = toys.write(tmp_path / "mine.toml", 'extends = "cpu"\nrequirements = ["torch==2.3.1"]')
     for verb in ("check", "render", "build"):
         run = kiln.json(verb, stack)
-        assert (run.status, run.rules) == (1, ["stack.python"])
+        assert (run.status, run.rules) == (1, ["stack.pin-conflict"])
     assert (run.json["image"], run.json["tags"]) == (None, [])
 
 

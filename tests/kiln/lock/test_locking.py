@@ -60,18 +60,6 @@ def test_a_local_folder_serves_a_pin_only_if_a_local_version_names_the_build(wor
     assert world.locked["torch"].sha256 == sha256(marked)
 
 
-def test_a_name_that_is_never_public_is_refused_with_its_chain(world):
-    toys.wheel(world.public.folder, "torchvision", "0.28.0")
-    toys.wheel(world.public.folder, "timm", "1.0", requires=["torchvision"])
-    run = world.lock('requirements = ["timm"]')
-    assert run.rules == ["lock.never-public"]
-    assert "timm -> torchvision" in run.stderr
-
-    toys.wheel(world.vendor.folder, "torchvision", "0.28.0")
-    world.lock('requirements = ["timm"]', 'torchvision = "0.28.0"').ok()
-    assert world.locked["torchvision"].index == "pytorch-cpu"
-
-
 def test_packages_go_to_the_slowest_layer_that_needs_them(world):
     toys.wheel(world.public.folder, "app", "1.0", requires=["numpy", "helper"])
     toys.wheel(world.public.folder, "helper", "1.0")
@@ -164,7 +152,8 @@ def test_a_project_that_is_none_or_leaves_its_folder_or_takes_a_pins_name_is_ref
     assert "leaves its folder" in world.lock('projects = ["bad-1.0.tar.gz"]').stderr
 
     toys.write(
-        world.folder / "url/pyproject.toml", 'project = {name = "a", version = "1", dependencies = ["m @ file:///m"]}'
+        world.folder / "url/pyproject.toml",
+        'project = {name = "a", version = "1", dependencies = ["m @ hg+https://m"]}',
     )
     assert world.lock('projects = ["url"]').rules == ["stack.requirement"]
 
@@ -239,7 +228,7 @@ def test_committed_locks_match_their_stacks_and_hold_no_address(kiln, name):
 
 @pytest.mark.parametrize(
     ("old", "new", "rule"),
-    [("format = 1", "format = 2", "file.format"), ('file = "torch', 'file = "../torch', "file.value")],
+    [("format = 2", "format = 99", "file.format"), ('file = "torch', 'file = "../torch', "file.value")],
 )
 def test_a_lock_from_a_later_release_or_with_a_path_in_it_is_refused_and_kept(world, old, new, rule):
     world.lock().ok()

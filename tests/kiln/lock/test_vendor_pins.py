@@ -90,12 +90,13 @@ def test_a_public_namesake_of_a_vendors_package_is_refused_until_it_is_pinned(in
 
 
 @pytest.mark.parametrize(("parent", "version"), [("musa", "2.11.0.post2+musa5.2.0"), ("ascend", "2.10.0")])
-def test_a_refused_namesake_comes_with_the_version_to_pin(indexes, parent, version):
+def test_a_companion_is_the_vendors_build_for_the_pinned_torch(indexes, parent, version):
     indexes.offer_pins(load(parent))
     toys.wheel(indexes.public.folder, "torchaudio", "2.11.0")
-    with pytest.raises(Refused) as refusal:
-        indexes.lock(indexes.stack(f'extends = "{parent}"\nrequirements = ["torchaudio"]'))
-    assert f'[pins] torchaudio = "{version}"' in refusal.value.findings[0].fix
+    toys.wheel(indexes.vendor.folder, "torchaudio", version)
+    assert "torchaudio" not in indexes.lock(indexes.stack(f'extends = "{parent}"'))
+    locked = indexes.lock(indexes.stack(f'extends = "{parent}"\nrequirements = ["torchaudio"]'))["torchaudio"]
+    assert (locked.version, locked.index) == (version, load(parent).index_of("torchaudio"))
 
 
 @pytest.mark.parametrize(("platform", "underneath"), [("amd64", "3.2.0"), ("arm64", "3.5.0")])

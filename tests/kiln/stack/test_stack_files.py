@@ -36,7 +36,7 @@ def refusal(tmp_path, text):
         ('extends = "cpu"\napt = ["--allow-unauthenticated"]', ["`apt`", "not a package"]),
         ('extends = "cpu"\nbase = "x\\nRUN true"', ["`base`", "not an image"]),
         ('extends = "cpu"\nrequirements = ["a b"]', ["`requirements`", "not a requirement"]),
-        ('extends = "cpu"\nrequirements = ["a @ https://example.org/a.whl"]', ["by URL"]),
+        ('extends = "cpu"\nconstraints = ["a @ https://example.org/a.whl"]', ["by URL"]),
         ('extends = "cpu"\nwheels = ["nowhere"]', ["`wheels`", "nowhere"]),
         ('extends = "cpu"\n[env]\nA = "1\\nRUN true"', ["`env.A`", "line break"]),
         ('extends = "cpu"\n[env]\n"A B" = "1"', ["variable's name"]),
@@ -174,8 +174,8 @@ def test_a_requirements_file_is_read_as_pip_would(tmp_path):
         ("-r r.txt", "includes itself"),
         (".[gpu]", "states no name"),
         ("-r gone.txt", "r.txt, line 1"),
-        ("--extra-index-url https://example.org", "[indexes]"),
-        ("git+https://example.org/x.git", "not a requirement"),
+        ("--trusted-host example.org", "pip's settings"),
+        ("hg+https://example.org/x", "cannot fetch hg+https"),
     ],
 )
 def test_a_bad_requirements_file_names_the_line(tmp_path, line, expected):

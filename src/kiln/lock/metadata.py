@@ -1,0 +1,201 @@
+"""The name, version and requirements of a source tree: from its files where they say, else from its build backend."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from kiln.lock import projects
+from kiln.site.config import Site
+from kiln.stack import remotes, requirements
+from kiln.util import home, processes, progress, toml
+from kiln.util.errors import BadInput, Finding, Refused, Unavailable
+from kiln.util.files import MIB, read_text, short_hash, write_atomically
+
+# The first setuptools that builds a wheel by itself, up to the last that has the pkg_resources of old setup scripts.
+_DEFAULT_BUILD_REQUIRES = ["setuptools>=70.1,<82"]
+_WORTH_A_LINK = 8 * MIB
+_ASK_BACKEND = """
+import sys, build.util
+try:
+    fields = build.util.project_wheel_metadata(sys.argv[1])
+except Exception as error:
+    output = getattr(getattr(error, "exception", error), "output", None)
+    sys.exit(output.decode(errors="replace") if output else str(error))
+with open(sys.argv[2], "w", encoding="utf-8") as file:
+    for key in ("Name", "Version", "Requires-Dist"):
+        file.writelines(f"{key}: {value}\\n" for value in fields.get_all(key) or [])
+"""
+
+
+class Metadata(msgspec.Struct, frozen=True):
+    name: str
+    version: str
+    requires: list[str]
+    build_requires: list[str] = []
+    computed: bool = False  # by running the source's own code
+
+
+# Builds the source on the image's torch, given its build requirements, and returns the wheel's METADATA.
+InImage = Callable[[list[str]], bytes]
+
+
+class NeedsImage(Exception):
+    """Its backend imports torch, and the caller has no image to run it in."""
+
+
+def of_project(project: Path, site: Site, env: dict[str, str], in_image: InImage | None) -> Metadata:
+    """A folder of the user's. Backends leave files behind, so they get a copy."""
+    key = [*projects.metadata_fingerprint(project), projects.watched_files(project), repr(env)]
+    if _declared(_pyproject(project, str(project))):
+        return of_tree(project, str(project), site, env, in_image)
+
+    def ask() -> Metadata:
+        with scratch_copy(project) as folder:
+            return of_tree(folder, str(project), site, env, in_image)
+
+    return remembered([str(project), *key], ask)
+
+
+def of_tree(folder: Path, label: str, site: Site, env: dict[str, str], in_image: InImage | None) -> Metadata:
+    data = _pyproject(folder, label)
+    build_requires = _build_requires(data)
+    if (found := _declared(data) or _as_packed(folder)) is None:
+        if not _imports_torch(folder, build_requires):
+            document = _asked_on_host(folder, label, site, env)
+        elif in_image:
+            document = in_image(build_requires)
+        else:
+            raise NeedsImage
+        found = msgspec.structs.replace(parse(document), computed=True)
+    for line in (*found.requires, *build_requires):
+        remotes.parse(line, label) or requirements.parse(line, label)
+    try:
+        name, version = canonicalize_name(str(found.name), validate=True), str(Version(str(found.version)))
+    except ValueError as error:
+        fix = 'Give it a name and a version that pip accepts, as in version = "0.1.dev0".'
+        raise BadInput("project.invalid", f"{label}: {error}", fix) from error
+    return Metadata(name, version, found.requires, build_requires, found.computed)
+
+
+def parse(document: bytes) -> Metadata:
+    fields = BytesHeaderParser().parsebytes(document)
+    return Metadata(
+        fields["Name"], fields["Version"], [" ".join(line.split()) for line in fields.get_all("Requires-Dist", [])]
+    )
+
+
+def remembered(key: list[str], read: Callable[[], Metadata]) -> Metadata:
+    path = home.folder("cache", "metadata") / f"{short_hash(*key)}.json"
+    if not path.exists():
+        write_atomically(path, msgspec.json.encode(read()))
+    return msgspec.json.decode(path.read_bytes(), type=Metadata)
+
+
+@contextmanager
+def scratch_copy(project: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name, path in projects.source_files(project).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (os.symlink if path.stat().st_size > _WORTH_A_LINK else shutil.copy)(path, folder / name)
+        if (project / ".git").exists():
+            (folder / ".git").symlink_to(project / ".git")  # for versions taken from tags
+        yield folder
+
+
+def _pyproject(folder: Path, label: str) -> dict[str, Any]:
+    if (folder / "pyproject.toml").exists():
+        return toml.read_toml(folder / "pyproject.toml")
+    if not (folder / "setup.py").exists():
+        message = f"{label} has neither pyproject.toml nor setup.py"
+        raise BadInput("project.invalid", message, "Name the root of a Python project; in a URL, with #subdirectory=.")
+    return {}
+
+
+def _build_requires(data: dict[str, Any]) -> list[str]:
+    """With the programs that a backend would ask for only once it runs."""
+    declared = list(data.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIRES))
+    text = " ".join(declared).replace("_", "-")
+    return (
+        declared + ["cmake"] * ("scikit-build" in text) + ["ninja"] * bool(re.search("scikit-build|meson-python", text))
+    )
+
+
+def _imports_torch(folder: Path, build_requires: list[str]) -> bool:
+    script = (folder / "setup.py").read_text(errors="replace") if (folder / "setup.py").exists() else ""
+    return bool(re.search(r"(?m)^\s*(import|from) torch", script)) or any(
+        re.match(r"torch\b", line) for line in build_requires
+    )
+
+
+def _declared(data: dict[str, Any]) -> Metadata | None:
+    table = data.get("project", {})
+    if not {"name", "version"} <= table.keys() or {"dependencies", "optional-dependencies"} & {
+        *table.get("dynamic", [])
+    }:
+        return None
+    optional = table.get("optional-dependencies", {})
+    extras = [_only_if(line, f"extra == '{extra}'") for extra, lines in optional.items() for line in lines]
+    return Metadata(table["name"], table["version"], [*table.get("dependencies", []), *extras])
+
+
+def _as_packed(folder: Path) -> Metadata | None:
+    """What an sdist's maker recorded. The self-test checks it against the wheel that is built."""
+    if not (folder / "PKG-INFO").is_file():
+        return None
+    document = (folder / "PKG-INFO").read_bytes()
+    found, egg_info = parse(document), next(folder.glob("**/*.egg-info"), None)
+    if found.requires or (
+        re.match(rb"Metadata-Version: 2\.[2-9]", document) and b"Dynamic: requires-dist" not in document
+    ):
+        return found
+    if egg_info is None:
+        return None
+    requires, condition = [], ""
+    listing = egg_info / "requires.txt"
+    for line in filter(None, map(str.strip, read_text(listing).splitlines() if listing.exists() else [])):
+        if section := re.fullmatch(r"\[([^:]*):?(.*)\]", line):
+            condition = " and ".join(
+                filter(None, [section[2] and f"({section[2]})", section[1] and f"extra == '{section[1]}'"])
+            )
+        else:
+            requires.append(_only_if(line, condition) if condition else line)
+    return Metadata(found.name, found.version, requires)
+
+
+def _only_if(line: str, condition: str) -> str:
+    requirement, _, marker = line.partition(";")
+    return f"{requirement.strip()} ; {f'({marker.strip()}) and ' if marker else ''}{condition}"
+
+
+def _asked_on_host(folder: Path, label: str, site: Site, env: dict[str, str]) -> bytes:
+    if site.offline:
+        raise Unavailable(
+            "offline", f"the build backend of {label} is needed, and --offline was given", "Run once without it."
+        )
+    message = f"running the build backend of {label} on this host, since its files do not state its requirements"
+    progress.report(Finding("note", "lock.backend", message))
+    # In a process of its own, which has the build's variables and the site's index.
+    own = {"PIP_INDEX_URL": site.python.default or "", "PIP_CERT": str(site.ca_bundle)}
+    with tempfile.NamedTemporaryFile() as answer:
+        environment = os.environ | {name: value for name, value in own.items() if value} | env
+        result = processes.run([sys.executable, "-I", "-c", _ASK_BACKEND, str(folder), answer.name], env=environment)
+        if result.returncode:
+            raise Refused(
+                "project.metadata",
+                f"cannot read the metadata of {label}:\n{(result.stdout + result.stderr)[-1500:]}",
+                "Set the variables that it needs under [build.NAME]. For a project of yours, declare name, version "
+                "and dependencies under [project] in its pyproject.toml; then none of its code runs on the host.",
+            )
+        return answer.read()

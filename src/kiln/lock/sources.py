@@ -1,0 +1,143 @@
+"""Locking what is not a wheel on an index: git and URL requirements, sdists, and local projects."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+
+from kiln.formats.lockfile import BY_URL, Package
+from kiln.lock import metadata, projects
+from kiln.lock.catalogue import Catalogue, require_hash
+from kiln.lock.metadata import Metadata
+from kiln.lock.wheel_tags import version_of
+from kiln.stack.remotes import Remote
+from kiln.stack.schema import Build
+from kiln.store import by_url, download, git, wheels
+from kiln.store.indexes import WHEEL_FOLDERS, sdist_of
+from kiln.util import archives, home
+from kiln.util.digests import sha256_of
+from kiln.util.errors import Refused
+
+# Builds a source on the image's torch, given its build requirements, and returns the wheel's METADATA.
+BuildInImage = Callable[[Package, list[str]], bytes]
+
+
+class SourceReader:
+    def __init__(self, catalogue: Catalogue, kept_inputs: list[Package], build_in_image: BuildInImage) -> None:
+        self._catalogue, self._stack, self._site = catalogue, catalogue.stack, catalogue.site
+        self._kept = [each for each in (*catalogue.kept, *kept_inputs) if each.url]
+        self._build_in_image = build_in_image
+
+    def of_remote(self, remote: Remote) -> tuple[Package, Metadata]:
+        package = self._kept_for(remote)
+        if package is None and remote.is_git:
+            with git.checked_out(remote, self._site) as checkout:
+                package = self._entry(remote, checkout.store(), checkout.commit, checkout.last_release())
+                found = metadata.remembered(self._key(package), partial(self._read_tree, checkout.folder, package))
+        else:
+            package = package or self._entry(remote, download.fetch(by_url.source_of(remote, self._site), self._site))
+            found = self.of_package(package)
+        if remote.name not in (None, found.name):
+            raise Refused(
+                "source.name", f"{remote} holds {found.name}, not {remote.name}", "Correct the name before the @."
+            )
+        if package.is_wheel and not self._catalogue.interpreter.accepts(package.file):
+            raise Refused(
+                "lock.no-wheel", f"{package.file} is not for {self._catalogue.interpreter}", "Name another file."
+            )
+        package = replace(package, name=found.name, version=found.version)
+        require_hash(self._stack, package)
+        return package, found
+
+    def of_package(self, package: Package) -> Metadata:
+        return metadata.remembered(self._key(package), partial(self._read_package, package))
+
+    def of_project(self, project: Path) -> Metadata:
+        if project.is_file():
+            package = self._stored(project, project.name)
+            return self.of_package(package)
+
+        def in_image(build_requires: list[str]) -> bytes:
+            with (
+                metadata.scratch_copy(project) as copy,
+                tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch,
+            ):
+                archives.pack(copy, packed := Path(scratch, git.FILE), "source", lambda path: path.name != ".git")
+                return self._build_in_image(self._stored(packed, git.FILE, project.name), build_requires)
+
+        return metadata.of_project(project, self._site, projects.env_of(self._stack, project), in_image)
+
+    def inputs_of(self, name: str) -> list[Package]:
+        found = []
+        for folder, remote in by_url.inputs_of(self._stack, name).items():
+            if (package := self._kept_for(remote)) is None and remote.is_git:
+                with git.checked_out(remote, self._site) as checkout:
+                    package = self._entry(remote, checkout.store(), checkout.commit)
+            elif package is None:
+                package = self._entry(remote, download.fetch(by_url.source_of(remote, self._site), self._site))
+            found.append(replace(package, name=folder, layer=layer_of(name)))
+        self._kept += found
+        return found
+
+    def _kept_for(self, remote: Remote) -> Package | None:
+        same = (each for each in self._kept if str(by_url.remote_of(each, self._stack)) == str(remote))
+        return next((each for each in same if remote.sha256 in (None, each.sha256)), None)
+
+    def _entry(self, remote: Remote, path: Path, commit: str | None = None, version: str = "0") -> Package:
+        """Its name and version are provisional until its metadata has been read."""
+        name = remote.name or canonicalize_name(re.sub(r"\.git$|\W", "", remote.file) or "source")
+        return Package(
+            name,
+            version,
+            path.name,
+            path.parent.name,
+            BY_URL,
+            "",
+            remote.url,
+            remote.revision,
+            commit,
+            remote.subdirectory,
+        )
+
+    def _stored(self, path: Path, file: str, name: str = "") -> Package:
+        stored = download.fetch(download.Source(file, path.as_uri(), sha256_of(path)), self._site)
+        plain = sdist_of(file)[0] or canonicalize_name(re.sub(r"\W", "-", name or "source"))
+        return Package(plain, sdist_of(file)[1] or "0", file, stored.parent.name, WHEEL_FOLDERS)
+
+    def _key(self, package: Package) -> list[str]:
+        """A backend may answer by what it finds around it."""
+        stack, build = self._stack, self._stack.settings.build.get(package.name)
+        return [
+            package.sha256,
+            package.subdirectory or "",
+            stack.python,
+            stack.platform.name,
+            repr(stack.pins),
+            repr(build),
+        ]
+
+    def _read_package(self, package: Package) -> Metadata:
+        if package.commit:  # with its history, from which a version may be computed
+            with git.checked_out(by_url.remote_of(package, self._stack), self._site, package.commit) as checkout:
+                return self._read_tree(checkout.folder, package)
+        path = self._catalogue.path_of(package)
+        if package.is_wheel:
+            found = metadata.parse(wheels.metadata_of(path))
+            return Metadata(canonicalize_name(found.name), str(version_of(package.file)), found.requires)
+        with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
+            return self._read_tree(archives.unpack(path, Path(scratch)), package)
+
+    def _read_tree(self, tree: Path, package: Package) -> Metadata:
+        label = str(by_url.remote_of(package, self._stack)) if package.url else package.file
+        env = self._stack.settings.build.get(package.name, Build()).env
+        in_image = partial(self._build_in_image, package)
+        return metadata.of_tree(tree / (package.subdirectory or ""), label, self._site, env, in_image)
+
+
+def layer_of(name: str) -> str:
+    """Where the tools and inputs of a source's build are in a lock."""
+    return f"source-{name}"

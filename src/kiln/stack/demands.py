@@ -1,0 +1,132 @@
+"""Where a user's requirement files meet the vendor's pins and the site's indexes."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from kiln.site.config import Site
+from kiln.site.urls import split_credentials
+from kiln.stack.model import Stack
+from kiln.stack.requirements import Index
+from kiln.stack.ruleset import RuleSet
+from kiln.util import progress
+from kiln.util.errors import Finding
+
+RULES = ("stack.pin-conflict", "stack.index", "stack.their-lock")
+# What a lock that was made for PyPI's torch holds only for that torch's sake.
+_OF_CUDA_TORCH = re.compile(r"nvidia-(?!ml-py).*|cuda-(toolkit|bindings|pathfinder)|(pytorch-)?triton.*")
+
+
+def companions(stack: Stack) -> dict[str, str]:
+    """torchvision and its like, in the releases that go with the pinned torch. They are pins once something asks."""
+    if stack.settings.adopt:
+        return {}
+    rules = RuleSet.of(stack.vendor)
+    subjects = stack.pins | {"sdk": stack.settings.sdk or "", "python": stack.python}
+    found = {each.package: rules.version_beside(subjects, each.package) for each in rules.pairings}
+    return {name: version for name, version in found.items() if version and name not in stack.pins}
+
+
+def giving_way(stack: Stack) -> dict[str, str | None]:
+    """The entries of the user's own lock that the vendor's wheels replace, each with what is asked for instead."""
+    if not stack.details.their_lock:
+        return {}
+    fixed = {
+        *stack.pins,
+        *companions(stack),
+        *map(canonicalize_name, stack.vendor.never_public),
+        *stack.provides.values(),
+    }
+    replaced: dict[str, str | None] = {}
+    for line in stack.details.their_lock:
+        for entry in stack.asks_for([line]):
+            if _OF_CUDA_TORCH.fullmatch(entry.name) and entry.name not in stack.pins:
+                replaced[line] = None  # it comes back if something still requires it
+            elif entry.name in fixed:
+                replaced[line] = entry.name
+    return replaced
+
+
+def extra_indexes(stack: Stack, site: Site) -> list[str]:
+    """The indexes that its files name and the site lists, with the site's logins."""
+    listed = (_as_listed(index, stack, site) for index in stack.details.indexes if not _is_of_pins(index, stack))
+    return list(dict.fromkeys(filter(None, listed)))
+
+
+def findings(stack: Stack) -> Iterator[Finding]:
+    yield from _pin_conflicts(stack)
+    if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))}):
+        message = (
+            f"{stack.details.lock_files[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
+        )
+        yield Finding("note", "stack.their-lock", message)
+    for lock in (Path(project, "uv.lock") for project in stack.settings.projects):
+        if lock.is_file() and lock not in stack.details.lock_files:
+            fix = f'To keep its versions, add requirement_files = ["{os.path.relpath(lock, stack.path.parent)}"].'
+            yield Finding("note", "stack.their-lock", f"{lock} is not used", fix)
+    for index in (each for each in stack.details.indexes if each.needed and not _is_default(each)):
+        if _is_of_pins(index, stack):
+            yield Finding(
+                "note", "stack.index", f"{index.where}: {index.url} is set aside, since the pins decide torch"
+            )
+        elif _as_listed(index, stack, site := Site.load()) is None:
+            line = f'[indexes] private = "{progress.redact(index.url).replace("***@", "${LOGIN}@")}"'
+            message = f"{index.where}: the site does not list the index {index.url}"
+            yield Finding(
+                "error",
+                "stack.index",
+                message,
+                f"To use it, add to {site.file_name}: {line}. Or name its mirror there, under [sources].",
+            )
+
+
+def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
+    overridden = {each.name for each in stack.asks_for(stack.settings.overrides)}
+    lines = [line for line in stack.requirements["user"] if line not in stack.details.their_lock]
+    asked = [each for each in stack.asks_for(lines) if each.name not in overridden and each.specifier]
+    fixed = (companions(stack) if asked else {}) | stack.pins
+    # A pin with no local version may yet be met by a file that has one.
+    clashing = [
+        each
+        for each in asked
+        if each.name in fixed
+        and not each.specifier.contains(fixed[each.name], True)
+        and f"{fixed[each.name]}+" not in str(each)
+    ]
+    if clashing:
+        demands = "; ".join(
+            f"{each.name}{each.specifier} is required, and {each.name} is {fixed[each.name]} here" for each in clashing
+        )
+        names = ", ".join(f'"{name}"' for name in dict.fromkeys(each.name for each in clashing))
+        fix = (
+            f"To set that demand aside, add overrides = [{names}] to the stack. Or extend a stack that has that torch."
+        )
+        yield Finding("error", "stack.pin-conflict", demands, fix)
+
+
+def _bare(url: str) -> str:
+    return split_credentials(url)[0].rstrip("/")
+
+
+def _is_default(index: Index) -> bool:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
+
+    return _bare(index.url) == _bare(PYPI_SIMPLE_ENDPOINT)
+
+
+def _is_of_pins(index: Index, stack: Stack) -> bool:
+    return urlsplit(index.url).hostname == "download.pytorch.org" or _bare(index.url) in map(
+        _bare, stack.vendor.indexes.values()
+    )
+
+
+def _as_listed(index: Index, stack: Stack, site: Site) -> str | None:
+    if (mirror := site.redirected(index.url)) != index.url:
+        return mirror
+    own = [site.location(url) for name, url in site.settings.indexes.items() if name not in stack.vendor.indexes]
+    known = [*own, *site.python.extras, *site.python.find_links, *filter(None, [site.python.default])]
+    return next((url for url in known if _bare(url) == _bare(index.url)), None)

@@ -1,0 +1,66 @@
+"""[patches]: unified diffs, read on the host so that a malformed one is refused by `kiln check`."""
+
+from pathlib import Path
+from typing import Any
+
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchedFile, PatchSet
+
+from kiln.util.errors import BadInput
+from kiln.util.files import MIB, read_text
+
+# A commit changes these too, and no wheel has them.
+_NOT_INSTALLED = ("test", "tests", "doc", "docs", "examples", "benchmarks", ".github")
+
+# As templates/scripts/patch.py takes it: a name, and the files that it changes.
+Patch = dict[str, Any]
+
+
+def read(path: Path) -> Patch:
+    try:
+        files = PatchSet.from_string(read_text(path, 8 * MIB).rstrip("\n") + "\n")
+    except UnidiffParseError as error:
+        raise _malformed(path, str(error).strip()) from error
+    if odd := next(
+        (file for file in files if file.is_binary_file or (file.is_rename and not _is_plain_diff(file))), None
+    ):
+        raise _malformed(path, f"it renames {odd.path}, or changes it as a binary file")
+    if not any(files):
+        raise _malformed(path, "it has no hunk")
+    return {"name": path.name, "files": [_changes(file, path) for file in files if file or file.is_added_file]}
+
+
+def needs_a_build(patch: Patch) -> bool:
+    """Whether it changes more of a source tree than the Python files that are installed as they are."""
+    changed = [Path(file["path"]) for file in patch["files"] if not file["optional"]]
+    return any(path.suffix not in (".py", ".pyi") or path.name == "setup.py" for path in changed)
+
+
+def _is_plain_diff(file: PatchedFile) -> bool:
+    """`diff -u old new` names two paths without renaming anything."""
+    return "rename from" not in str(file.patch_info)
+
+
+def _changes(file: PatchedFile, patch: Path) -> dict[str, Any]:
+    created, deleted = file.source_file == "/dev/null", file.target_file == "/dev/null"
+    name = (file.source_file if deleted else file.target_file).strip('"')
+    path = Path(name[2:] if name.startswith(("a/", "b/")) else name.lstrip("/"))
+    if ".." in path.parts:
+        raise _malformed(patch, f"{name} leaves its folder")
+    hunks = [
+        {
+            "header": f"@@ -{hunk.source_start},{hunk.source_length} +{hunk.target_start},{hunk.target_length} @@",
+            "start": hunk.source_start - bool(hunk.source_length),
+            "old": [line.value.rstrip("\n") for line in hunk.source_lines()],
+            "new": [line.value.rstrip("\n") for line in hunk.target_lines()],
+        }
+        for hunk in file
+    ]
+    optional = path.parts[0] in _NOT_INSTALLED or (len(path.parts) == 1 and path.suffix in (".md", ".rst"))
+    return {"path": str(path), "created": created, "deleted": deleted, "optional": optional, "hunks": hunks}
+
+
+def _malformed(path: Path, cause: str) -> BadInput:
+    return BadInput(
+        "patch.invalid", f"{path} is not a patch that kiln can apply: {cause}", "Write it with `git diff --no-renames`."
+    )

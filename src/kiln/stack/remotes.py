@@ -1,0 +1,96 @@
+"""Requirements that are given by URL: a git repository, a wheel or an sdist."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from kiln.site.urls import to_url
+from kiln.util.errors import BadInput
+
+_LINE = re.compile(
+    r"(?:(?P<name>[^@:/\s\[]+\s*(?:\[.*?\])?)\s*@\s*)?(?P<url>[a-z+]+://\S+?)(?:\s*;\s+|\s+;\s*|$)(?P<marker>.*)"
+)
+_SCHEMES = ("http", "https", "file", "git+http", "git+https", "git+ssh", "git+file", "git+git", "git")
+
+
+class Remote(NamedTuple):
+    written: str  # less its revision and fragment; it may hold a login, or ${VARIABLES}
+    revision: str | None  # a branch, tag or commit
+    subdirectory: str | None
+    sha256: str | None
+    requirement: str | None  # its name, extras and marker; None where only the source can tell its name
+    marker: str = ""
+
+    @property
+    def name(self) -> str | None:
+        return canonicalize_name(Requirement(self.requirement).name) if self.requirement else None
+
+    @property
+    def is_git(self) -> bool:
+        return self.written.startswith("git")
+
+    @property
+    def url(self) -> str:
+        """As a lock keeps it: with no login or query, either of which may be a secret. ssh's user name is none."""
+        parts = urlsplit(self.written)
+        login, _, host = parts.netloc.rpartition("@")
+        user = f"{login.partition(':')[0]}@" if login and parts.scheme == "git+ssh" else ""
+        return f"{parts.scheme}://{user}{host}{parts.path}"
+
+    @property
+    def file(self) -> str:
+        return unquote(os.path.basename(urlsplit(self.written).path))
+
+    def __str__(self) -> str:
+        return (
+            self.url
+            + (f"@{self.revision}" if self.revision else "")
+            + (f"#{self.subdirectory}" if self.subdirectory else "")
+        )
+
+
+def parse(line: str, where: str) -> Remote | None:
+    """None if the line names no URL."""
+    parts = _LINE.fullmatch(line.strip())
+    if parts is None:
+        return None
+    address, _, fragment = parts["url"].partition("#")
+    scheme = address.partition("://")[0]
+    if scheme not in _SCHEMES:
+        raise BadInput(
+            "stack.requirement",
+            f"{where}: kiln cannot fetch {scheme}:// sources",
+            "Use git+https, or an archive's URL.",
+        )
+    require_readable(address, where)
+    revision = None
+    if scheme.startswith("git") and "@" in urlsplit(address).path:
+        address, _, revision = address.rpartition("@")
+    options = {name: values[0] for name, values in parse_qs(fragment).items()}
+    remote = Remote(address, revision and unquote(revision), options.get("subdirectory"), options.get("sha256"), None)
+    if (
+        (revision or "").startswith("-")
+        or ".." in (remote.subdirectory or "").split("/")
+        or (remote.subdirectory or "").startswith("/")
+    ):
+        raise BadInput("stack.requirement", f"{where}: {remote} has a bad revision or subdirectory", "Correct it.")
+    name = (
+        parts["name"] or options.get("egg") or (remote.file.partition("-")[0] if remote.file.endswith(".whl") else None)
+    )
+    marker = f" ; {parts['marker']}" if parts["marker"] else ""
+    try:
+        requirement = str(Requirement(f"{name or 'unnamed'}{marker}"))
+    except InvalidRequirement as error:
+        message = f"{where}: the name or marker of {remote} cannot be read: {str(error).splitlines()[0]}"
+        raise BadInput("stack.requirement", message, 'Write it as in "name @ git+https://host/repo@v1".') from error
+    return remote._replace(requirement=requirement if name else None, marker=parts["marker"])
+
+
+def require_readable(url: str, where: str) -> None:
+    """Its variables need not be set yet."""
+    to_url("https://" + re.sub(r"\$\{\w+\}", "1", url.partition("://")[2]), Path(), where)

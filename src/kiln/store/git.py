@@ -1,0 +1,126 @@
+"""A git repository's files at one commit, through the user's own git and its credentials."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from kiln.site.config import Site
+from kiln.stack.remotes import Remote
+from kiln.store import download
+from kiln.util import archives, home, processes, progress
+from kiln.util.errors import KilnError, Refused, Unavailable
+
+FILE = "source.tar"
+
+
+class Checkout(NamedTuple):
+    folder: Path
+    commit: str
+
+    def store(self) -> Path:
+        with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
+            archives.pack(self.folder, Path(scratch, FILE), "source", lambda path: path.name != ".git")
+            return download.keep(Path(scratch, FILE), FILE)
+
+    def last_release(self) -> str:
+        """A version for a build that will not see the history."""
+        described = processes.run(["git", "describe", "--tags", "--long", "--match=*[0-9].[0-9]*"], cwd=self.folder)
+        found = re.search(r"(\d+(?:\.\d+)+[\w.]*)-(\d+)-(g\w+)$", described.stdout.strip())
+        return f"0+g{self.commit[:7]}" if found is None else found[1] + f"+{found[3]}" * (found[2] != "0")
+
+
+@contextmanager
+def checked_out(remote: Remote, site: Site, commit: str | None = None) -> Iterator[Checkout]:
+    """At the locked commit if there is one, else at the remote's revision."""
+    url = remote.url.removeprefix("git+")
+    if shutil.which("git") is None:
+        raise Unavailable("source.git", f"{remote} needs git, which is not installed", "Install git.")
+    if site.offline and not site.redirected(url).startswith("file:"):
+        raise Unavailable("offline", f"{remote} is not in the store, and --offline was given", "Run once without it.")
+    with tempfile.TemporaryDirectory(prefix="git-", dir=home.folder("partial")) as folder:
+        with progress.step(f"fetch {remote}"):
+            found = _check_out(remote, site, commit, folder)
+        yield Checkout(Path(folder), found)
+
+
+def _check_out(remote: Remote, site: Site, commit: str | None, folder: str) -> str:
+    environment = _environment(remote, site)
+
+    def git(*words: str, required: bool = True) -> str:
+        result = processes.run(["git", *words], cwd=folder, env=environment)
+        if result.returncode and required:
+            raise _unreachable(remote, result.stderr, site)
+        return "" if result.returncode else result.stdout.strip()
+
+    def commit_of(name: str) -> str:
+        return git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}", required=False)
+
+    git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", remote.url.removeprefix("git+"), ".")
+    revision = commit or remote.revision or "HEAD"
+    if not (found := commit_of(f"origin/{revision}") or commit_of(revision)):
+        git("fetch", "--quiet", "origin", revision, required=False)  # a pull request's, or a commit on no branch
+        found = commit_of("FETCH_HEAD")
+    if not found:
+        raise _absent(remote, commit)
+    if commit and (tagged := commit_of(f"refs/tags/{remote.revision}")) not in ("", commit):
+        message = f"the tag in {remote} has moved to {tagged[:12]}; the locked {commit[:12]} is used"
+        progress.warn("source.moved", message, "To follow it, run `kiln lock --upgrade-package NAME`.")
+    git("checkout", "--quiet", "--detach", found)
+    git("submodule", "update", "--quiet", "--init", "--recursive")
+    return found
+
+
+def _environment(remote: Remote, site: Site) -> dict[str, str]:
+    """Logins and mirrors travel here: off the command line, and so that submodules get them too."""
+    settings = [
+        ("core.autocrlf", "false"),
+        ("core.eol", "lf"),
+        ("http.lowSpeedLimit", "1"),
+        ("http.lowSpeedTime", "60"),
+    ]
+    settings += [(f"url.{site.mirror_of(prefix)}.insteadOf", prefix) for prefix in site.settings.sources]
+    url = remote.url.removeprefix("git+")
+    if remote.written.startswith("git+http") and remote.written != remote.url and site.redirected(url) == url:
+        with_login = site.location(remote.written.removeprefix("git+"))
+        settings.append((f"url.{_origin(with_login)}.insteadOf", _origin(url)))
+    if site.redirected(url).startswith("file:"):  # whose submodules are local too, which git otherwise refuses
+        settings.append(("protocol.file.allow", "always"))
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    }
+    environment |= {
+        "GIT_CONFIG_COUNT": str(first + len(settings)),
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_LFS_SKIP_SMUDGE": "1",
+    }
+    for number, (name, value) in enumerate(settings, first):
+        environment |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    return environment | ({"GIT_SSL_CAINFO": str(site.ca_bundle)} if site.settings.ca_bundle else {})
+
+
+def _origin(url: str) -> str:
+    return "/".join(url.split("/")[:3]) + "/"
+
+
+def _unreachable(remote: Remote, said: str, site: Site) -> KilnError:
+    return Unavailable(
+        "source.unreachable",
+        f"cannot fetch {remote}: {' '.join(said.split())[-400:]}",
+        f"Check that `git clone` of it works for you, or name a mirror under [sources] in {site.file_name}.",
+    )
+
+
+def _absent(remote: Remote, commit: str | None) -> KilnError:
+    if commit is None:
+        return Refused("source.revision", f"{remote.url} has no branch, tag or commit {remote.revision}", "Correct it.")
+    return Refused(
+        "source.moved",
+        f"{remote.url} no longer has the locked commit {commit[:12]}: its tag was moved, or its history rewritten",
+        "Use a mirror or a bundle that has it. To take what is there now, run `kiln lock --upgrade-package NAME`.",
+    )

@@ -1,0 +1,52 @@
+"""Source trees as files, and back."""
+
+import os
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from kiln.util.errors import BadInput
+
+EPOCH = 946_684_800  # the time of every file that must be the same in each build
+
+
+def pack(folder: Path, archive: Path, top: str, keep: Callable[[Path], bool] = lambda path: True) -> None:
+    """A tar that depends on nothing but the files' names, contents and whether they may be run."""
+
+    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", EPOCH
+        member.mode = 0o755 if member.mode & 0o100 else 0o644
+        return member if keep(Path(member.name).relative_to(top)) else None
+
+    with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT) as tar:
+        tar.add(folder, top, filter=plain)
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    """Its plain files. Returns the one folder that holds them all, if there is one."""
+    try:
+        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(folder)  # zipfile keeps every member inside the folder
+        else:
+            _untar(archive, folder)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
+        message = f"{archive.name} is not a usable archive: {' '.join(str(error).split())[:200]}"
+        raise BadInput("project.invalid", message, "Rebuild it, or take another release.") from error
+    entries = list(folder.iterdir())
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            target = Path(os.path.normpath(folder / member.name))
+            if not target.is_relative_to(folder):
+                raise tarfile.TarError(f"{member.name!r} leaves its folder")
+            if member.isfile() and (content := tar.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
