@@ -1,4 +1,5 @@
 """A real image registry on loopback: CNCF Distribution, plain or with TLS and a password.
+A proxy in front of it has the quirks of hosted ones.
 
 The host's `docker-registry` is used if there is one. Otherwise the distribution's package is unpacked under
 .cache/, which needs apt but not root.
@@ -12,9 +13,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -25,6 +29,8 @@ from kiln.util import processes
 
 USER, PASSWORD = "shipper", "s3cret-w0rd"
 _PASSWORD_HASH = "$2b$04$H8ixY2XspcKBE9GuRezRxuTFa5UP7Ju/qkSC9pzzuzc1aITbIOVzu"  # bcrypt at its cheapest
+_LOGIN = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+_FRAMING = ("Transfer-Encoding", "Content-Length")
 _CACHE = Path(__file__).parents[2] / ".cache" / "registry"
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
@@ -95,6 +101,93 @@ def serve(folder, *, secure=False):
         yield registry
 
 
+@dataclass(frozen=True)
+class Quirks:
+    """What hosted registries do, by their users' reports."""
+
+    refused: tuple[str, ...] = ()  # the media types of manifests and configs that it does not take
+    refusal: tuple[int, str] = (400, "MANIFEST_INVALID")
+    absent: int = 404  # its answer for what it lacks...
+    hidden: str = ""  # ...at these paths, or with none given, anywhere in a repository that does not exist
+    denied: str | None = None  # paths that exist, and that this user may not read
+    tokens: bool = False  # it wants a bearer token, which its own service gives for the password
+
+
+@contextmanager
+def behind(registry, quirks):
+    """A plain registry as a proxy with these quirks shows it."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), _Proxy)
+    server.registry, server.quirks = registry, quirks
+    front = Registry(f"127.0.0.1:{server.server_port}", registry.folder, secure=False)
+    logins = registry.folder / "docker" / "config.json"
+    logins.write_text(json.dumps({"auths": {front.host: {"auth": _LOGIN}} if quirks.tokens else {}}))
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    try:
+        yield front
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+class _Proxy(BaseHTTPRequestHandler):
+    def handle_any(self):
+        quirks, body, given = self.server.quirks, self._body(), self.headers.get("Authorization")
+        if self.path.startswith("/token"):
+            return self._send(200, {}, b'{"token": "a-token"}') if given == f"Basic {_LOGIN}" else self._deny(401)
+        if quirks.tokens and given != "Bearer a-token":
+            return self._deny(401)
+        is_read = self.command in ("GET", "HEAD")
+        if is_read and quirks.denied and re.search(quirks.denied, self.path):
+            return self._deny(403)
+        if self.command == "PUT" and "/manifests/" in self.path:
+            kinds = {self.headers["Content-Type"], json.loads(body).get("config", {}).get("mediaType")}
+            if refused := kinds & set(quirks.refused):
+                return self._error(*quirks.refusal, f"unknown manifest class for {refused.pop()}")
+        with closing(HTTPConnection(self.server.registry.host)) as connection:
+            headers = {name: ", ".join(self.headers.get_all(name)) for name in self.headers if name not in _FRAMING}
+            connection.request(self.command, self.path, body, headers)
+            answer = connection.getresponse()
+            if is_read and answer.status == 404 != quirks.absent and self._is_hidden():
+                return self._deny(quirks.absent)
+            return self._send(answer.status, dict(answer.headers), answer.read())
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = handle_any
+
+    def log_message(self, *_):
+        """Clients try TLS first."""
+
+    def _is_hidden(self):
+        if self.server.quirks.hidden:
+            return re.search(self.server.quirks.hidden, self.path)
+        repository = re.match(r"/v2/(.+)/(manifests|blobs|tags|referrers)/", self.path)[1]
+        return not (self.server.registry.folder / "storage/docker/registry/v2/repositories" / repository).exists()
+
+    def _body(self):
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
+            body += chunk
+        return body
+
+    def _deny(self, status):
+        self._error(status, "UNAUTHORIZED" if status == 401 else "DENIED", "access to the resource is not authorized")
+
+    def _error(self, status, code, message):
+        headers = {"Content-Type": "application/json"}
+        if status == 401 and self.server.quirks.tokens:
+            headers["WWW-Authenticate"] = f'Bearer realm="http://{self.headers["Host"]}/token",service="tests"'
+        self._send(status, headers, json.dumps({"errors": [{"code": code, "message": message}]}).encode())
+
+    def _send(self, status, headers, body):
+        self.send_response_only(status)
+        for name, value in ({"Content-Length": len(body)} | headers).items():
+            if name != "Transfer-Encoding":
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body * (self.command != "HEAD"))
+
+
 def _configure(registry):
     folder, logins = registry.folder, {}
     settings = {
@@ -110,7 +203,7 @@ def _configure(registry):
         (folder / "htpasswd").write_text(f"{USER}:{_PASSWORD_HASH}\n")
         settings["http"]["tls"] = {"certificate": str(folder / "server.pem"), "key": str(folder / "server.pem")}
         settings["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
-        logins[registry.host] = {"auth": base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()}
+        logins[registry.host] = {"auth": _LOGIN}
     (folder / "docker").mkdir(exist_ok=True)
     (folder / "docker" / "config.json").write_text(json.dumps({"auths": logins}))
     return settings

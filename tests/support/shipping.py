@@ -100,8 +100,8 @@ def attached(registry, reference):
     files = {}
     for referrer in answer.get("referrers") or answer.get("manifests") or []:
         (layer,) = registry.manifest(repository, referrer["digest"])["layers"]
-        name = layer["annotations"]["org.opencontainers.image.title"]
-        files.setdefault(name, []).append(registry.request("GET", f"{repository}/blobs/{layer['digest']}").content)
+        if name := layer.get("annotations", {}).get("org.opencontainers.image.title"):  # a signature has none
+            files.setdefault(name, []).append(registry.request("GET", f"{repository}/blobs/{layer['digest']}").content)
     return files
 
 

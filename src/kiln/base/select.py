@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from kiln.base import bootstrap as bootstrapping
-from kiln.base import inspect
+from kiln.base import inspect, platform_pull
+from kiln.base.platform_pull import Pulled
 from kiln.engine.base import Engine, Image
-from kiln.engine.transfer import pull
 from kiln.formats.lockfile import Base
 from kiln.formats.names import CACHE_REPOSITORY
 from kiln.formats.references import Reference
@@ -87,11 +87,11 @@ def _announce_fallback(stack: Stack, error: Unavailable) -> None:
 
 
 def _from_name(stack: Stack, engine: Engine, *, refresh: bool = False) -> BaseImage:
-    mirrored = engine.site.mirrored(stack.base)
-    image = _present(engine, stack, stack.base, mirrored)
-    if image is None or (refresh and _registry_digest(image, stack.base, mirrored)):
-        image = pull(engine, stack.base, stack.platform)
-    digest = Reference.parse(stack.base).digest or _registry_digest(image, stack.base, mirrored)
+    image = _present(engine, stack, stack.base, engine.site.mirrored(stack.base))
+    digest = platform_pull.registry_digest(engine, image, stack.base) if image else None
+    if image is None or (digest and (refresh or not platform_pull.is_only(engine, image, stack.platform))):
+        image, digest = _pull_or_keep(stack, engine, stack.base, None if refresh else image)
+    digest = Reference.parse(stack.base).digest or digest
     record = msgspec.structs.replace(
         inspect.read(engine, image, stack),
         kind="registry" if digest else "local",
@@ -113,8 +113,25 @@ def _as_locked(stack: Stack, locked: Base, engine: Engine) -> BaseImage:
     if locked.digest is None:
         return _from_name(stack, engine)
     pinned = f"{Reference.parse(stack.base).name}@{locked.digest}"
+    # An index's digest leads to one platform at most, so each has a tag.
+    alias = f"{digest_alias(locked.digest)}-{stack.platform.arch}"
+    if image := _present(engine, stack, alias):
+        return BaseImage(locked, image)
     image = _present(engine, stack, pinned, engine.site.mirrored(pinned), digest_alias(locked.digest))
-    return BaseImage(locked, image or pull(engine, pinned, stack.platform))
+    if image is None or not platform_pull.is_only(engine, image, stack.platform):
+        image = _pull_or_keep(stack, engine, pinned, image).image
+    engine.tag(image.id, alias)
+    return BaseImage(locked, image)
+
+
+def _pull_or_keep(stack: Stack, engine: Engine, name: str, present: Image | None) -> Pulled:
+    """What is present will do if no registry has it: it may have been built or loaded here."""
+    try:
+        return platform_pull.of(engine, name, stack.platform)
+    except Unavailable:
+        if present is None:
+            raise
+        return Pulled(present, platform_pull.registry_digest(engine, present, name))
 
 
 def digest_alias(digest: str) -> str:
@@ -130,10 +147,3 @@ def require_digest(stack: Stack, locked: Base) -> None:
 def _present(engine: Engine, stack: Stack, *names: str) -> Image | None:
     images = (engine.image(name) for name in dict.fromkeys(names))
     return next((image for image in images if image and image.platform == stack.platform), None)
-
-
-def _registry_digest(image: Image, *names: str) -> str | None:
-    """Podman gives images that were built here a digest under localhost/ too, which no registry knows."""
-    repositories = {Reference.parse(name).name for name in names}
-    known = map(Reference.parse, image.details.get("RepoDigests") or [])
-    return next((each.digest for each in known if each.name in repositories and each.registry != "localhost"), None)

@@ -6,18 +6,20 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import docker.credentials
 import docker.errors
 
 from kiln.engine import digests
 from kiln.engine.abilities import Abilities
 from kiln.engine.base import BuildCommand, BuildRequest, Engine, Image
 from kiln.formats.references import Reference
-from kiln.site import tools
+from kiln.site import logins, tools
 from kiln.site.config import Site
-from kiln.util import home
+from kiln.util import home, progress
 from kiln.util.errors import Unavailable
 from kiln.util.files import short_hash
 from kiln.util.platforms import Platform
@@ -50,17 +52,32 @@ class Docker(Engine):
         return next(filter(None, map(super().image, [name, *known])), None)
 
     def config_digest(self, image: Image) -> str:
-        # Before Docker 28 the containerd store shows only by having no graph driver's data.
-        if (image.details.get("GraphDriver") or {}).get("Data") and "Descriptor" not in image.details:
+        if not _is_containerds(image):
             return image.id
         if digest := digests.of(image.id, self.api):
             return digest
         raise Unavailable("engine.failed", f"{self} exported {image.id} without a manifest", "Check its log.")
 
+    def may_be_index(self, image: Image) -> bool:
+        """Whether several platforms may share this id. Before Docker 28, the containerd store does not say."""
+        kind = (image.details.get("Descriptor") or {}).get("mediaType", "index")
+        return _is_containerds(image) and bool(re.search("index|list", kind))
+
+    def platform_digest(self, image: Image, platform: Platform) -> str | None:
+        """The digest of one platform's manifest in such an index, if this Docker tells."""
+        details = self.api.get(f"{self.api.base_url}/images/{image.id}/json", params={"manifests": "1"}).json()
+        for each in details.get("Manifests") or []:
+            found = each["Descriptor"].get("platform", {})
+            if f"{found.get('os')}/{found.get('architecture')}" == platform.name:
+                return str(each["ID"])
+        return None
+
     @contextmanager
     def building(self, request: BuildRequest, scratch: Path) -> Iterator[BuildCommand]:
         metadata = scratch / "metadata.json"
-        words = [*buildx(self.site), "build", "--builder=default", "--progress=plain", "--provenance=false", "--load"]
+        words = [*buildx(self.site), "build", "--builder=default", "--progress=plain", "--provenance=false"]
+        # As --load, in the form that every registry takes. From 0.31 on, BuildKit would choose the OCI's.
+        words.append("--output=type=docker,oci-mediatypes=false")
         environment = {name: value for name, value in os.environ.items() if name != "DOCKER_CONTEXT"} | {
             "DOCKER_HOST": self.address,
             "BUILDX_CONFIG": str(home.folder("cache", "buildx")),
@@ -83,7 +100,12 @@ class Docker(Engine):
 
     def pull(self, source: Reference, platform: Platform) -> str | None:
         version = source.digest or source.tag
-        return _failure(lambda: self.api.pull(source.name, version, stream=True, decode=True, platform=platform.name))
+        pull = partial(self.api.pull, source.name, version, stream=True, decode=True, platform=platform.name)
+        cause = _failure(pull)
+        if cause and (fix := logins.helper_fix(cause)):  # a public image needs no login
+            progress.warn("registry.credentials", f"pulling without a login: {cause}", fix)
+            return _failure(partial(pull, auth_config={}))
+        return cause
 
     def push(self, image: Image, destination: Reference) -> str | None:
         with home.mutex(f"push-{short_hash(str(destination))}"):
@@ -117,11 +139,23 @@ def buildx(site: Site) -> list[str]:
     return [str(tools.program("docker-buildx", site))]
 
 
+def _is_containerds(image: Image) -> bool:
+    """Before Docker 28 the containerd store shows only by having no graph driver's data."""
+    return "Descriptor" in image.details or not (image.details.get("GraphDriver") or {}).get("Data")
+
+
 def _failure(transfer: Callable[[], Iterable[dict[str, Any]]]) -> str | None:
     try:
-        return next((str(event["error"]) for event in transfer() if "error" in event), None)
+        return next(filter(None, map(error_in, transfer())), None)
     except docker.errors.APIError as error:
         return str(error.explanation)
+    except (docker.errors.DockerException, docker.credentials.StoreError) as error:  # a credential helper's
+        return str(error)
+
+
+def error_in(event: Mapping[str, Any]) -> str | None:
+    """Of a stream of Docker's. `error` is deprecated since API 1.48."""
+    return (event.get("errorDetail") or {}).get("message") or event.get("error")
 
 
 def unused_build_steps(records: list[dict[str, Any]]) -> list[str]:

@@ -4,9 +4,12 @@ import re
 
 from kiln.engine.base import Engine, Image, fix_for
 from kiln.formats.references import Reference
+from kiln.site import logins
 from kiln.util import progress
 from kiln.util.errors import Unavailable
 from kiln.util.platforms import Platform
+
+_DENIAL = re.compile(r"unauthorized|forbidden|(?<!permission )denied|no basic auth|authentication required", re.I)
 
 
 def pull(engine: Engine, image: str, platform: Platform) -> Image:
@@ -27,7 +30,8 @@ def push(engine: Engine, image: Image, name: str) -> None:
     with progress.step(f"upload {name}"):
         if cause := engine.push(image, destination):
             fix = _fix(engine, destination.registry, cause) or "Run it again; uploaded layers are kept."
-            raise Unavailable("registry.push", f"{engine} cannot push {name}: {cause}", fix)
+            rule = "credentials" if logins.helper_fix(cause) else "denied" if _DENIAL.search(cause) else "push"
+            raise Unavailable(f"registry.{rule}", f"{engine} cannot push {name}: {cause}", fix)
 
 
 def _pull(engine: Engine, source: Reference, platform: Platform, rule: str, fix: str) -> Image:
@@ -45,10 +49,12 @@ def _pull(engine: Engine, source: Reference, platform: Platform, rule: str, fix:
 
 def _fix(engine: Engine, registry: str, cause: str) -> str | None:
     for_certificate, for_http = engine.trust_fixes(registry)
+    if fix := logins.helper_fix(cause):
+        return fix
     if "certificate" in cause:
         return for_certificate
     if "HTTP response to HTTPS" in cause:
         return for_http
-    if re.search("unauthorized|no basic auth credentials", cause):
+    if _DENIAL.search(cause):
         return f"Run `docker login {registry}` as a user who has access."
     return fix_for(cause) if "no space left" in cause else None

@@ -8,11 +8,12 @@ move in its platform's journal first, and stops only once it has seen the alias 
 Whoever writes last looks last, and puts back what it buried.
 """
 
-import json
 from datetime import datetime, timedelta, timezone
 
-from kiln.registry import cosign
-from kiln.registry.oras import INDEX, Descriptor, Manifest, Repository
+from kiln.registry import cosign, manifests
+from kiln.registry.errors import Rejected
+from kiln.registry.manifests import Descriptor, Manifest
+from kiln.registry.oras import Repository
 from kiln.release import published
 from kiln.release.journal import Journal
 from kiln.release.published import Published
@@ -54,16 +55,15 @@ def history(repository: Repository, alias: str, platform: Platform) -> list[Move
 
 def _settle(image: Published, alias: str, since: str) -> Manifest:
     """Write the alias until it holds every move that was announced since then."""
-    repository, stored = image.repository, None
+    repository = image.repository
+    stored: dict[tuple[str, ...], Manifest] = {}
     for _ in range(_ATTEMPTS):
         current = repository.manifest(alias)
         members = {image.platform.arch: image.descriptor} | _members(repository, current)
         members |= _announced(repository, alias, since, members)
-        wanted = _manifest_of(repository, members)
-        if wanted.is_index and wanted != stored:
-            repository.put_manifest(stored := wanted)
-            others = [each["digest"] for each in members.values() if each["digest"] != image.manifest.digest]
-            cosign.sign_index(repository, wanted.digest, others)
+        entries = [members[arch] for arch in sorted(members)]
+        digests = tuple(each["digest"] for each in entries)
+        wanted = stored[digests] = stored.get(digests) or _store(image, entries, current)
         if wanted == current:
             return wanted
         # Signing takes a while. Looking again makes it rare that a node sees a platform missing, even briefly.
@@ -87,7 +87,7 @@ def _announced(repository: Repository, alias: str, since: str, known: Members) -
 
 def _members(repository: Repository, manifest: Manifest | None) -> Members:
     if manifest and manifest.is_index:
-        return published.members(manifest)
+        return manifest.members
     image = published.of_manifest(repository, manifest) if manifest else None
     return {image.platform.arch: image.descriptor} if image else {}
 
@@ -96,9 +96,20 @@ def _digest_for(platform: Platform, repository: Repository, manifest: Manifest |
     return _members(repository, manifest).get(platform.arch, {}).get("digest")
 
 
-def _manifest_of(repository: Repository, members: Members) -> Manifest:
-    entries = [members[arch] for arch in sorted(members)]
+def _store(image: Published, entries: list[Descriptor], current: Manifest | None) -> Manifest:
+    """What an alias of these images is to hold, ready in the registry under its digest."""
+    repository = image.repository
     if len(entries) == 1:
         return published.require(repository, entries[0]["digest"], None).manifest
-    content = {"schemaVersion": 2, "mediaType": INDEX, "manifests": entries}
-    return Manifest(json.dumps(content, sort_keys=True).encode())
+    index, docker_list = (
+        manifests.of_fields(form, manifests=entries) for form in (manifests.INDEX, manifests.DOCKER_LIST)
+    )
+    if current == docker_list:
+        index = docker_list
+    try:
+        repository.put_manifest(index)
+    except Rejected:  # Huawei's SWR takes no OCI index
+        repository.put_manifest(index := docker_list)
+    others = [each["digest"] for each in entries if each["digest"] != image.manifest.digest]
+    cosign.sign_index(repository, index.digest, others)
+    return index

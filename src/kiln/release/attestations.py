@@ -6,7 +6,7 @@ from typing import Any
 from kiln.engine.base import Engine, Image
 from kiln.formats import lockfile, verdicts
 from kiln.formats.reports import Report
-from kiln.registry.oras import Artifact
+from kiln.registry.manifests import Artifact
 from kiln.release import provenance, sbom
 from kiln.release.contents import Contents
 from kiln.selftest import report_store

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kiln.registry.oras import Artifact, Repository
+from kiln.registry.manifests import Artifact
+from kiln.registry.oras import Repository
 from kiln.release.tags import History, Move
 from kiln.util.errors import BadInput
 from kiln.util.platforms import Platform

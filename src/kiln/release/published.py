@@ -8,13 +8,13 @@ from kiln.formats import reports, verdicts
 from kiln.formats.names import Names
 from kiln.formats.reports import Report
 from kiln.registry import cosign
-from kiln.registry.oras import Descriptor, Manifest, Repository
+from kiln.registry.errors import Denied
+from kiln.registry.manifests import CONFIG_OF, Descriptor, Manifest
+from kiln.registry.oras import Repository
 from kiln.release import attestations
 from kiln.util import platforms
 from kiln.util.errors import BadInput, Refused
 from kiln.util.platforms import Platform
-
-_CONFIG_TYPES = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,24 @@ def find(repository: Repository, tag_or_digest: str, platform: Platform | None) 
     """The image for `platform`. With none given: the only image, or this host's from an index."""
     manifest = repository.manifest(tag_or_digest)
     if manifest and manifest.is_index:
-        member = members(manifest).get((platform or platforms.native()).arch)
+        member = manifest.members.get((platform or platforms.native()).arch)
         manifest = repository.manifest(member["digest"]) if member else None
     image = of_manifest(repository, manifest) if manifest else None
     return image if image and platform in (None, image.platform) else None
 
 
+def find_before_push(repository: Repository, tag: str, platform: Platform | None) -> Published | None:
+    """Quay and others deny a repository until a push has made it. If access is really lacking, the push says so."""
+    try:
+        return find(repository, tag, platform)
+    except Denied:
+        return None
+
+
 def of_manifest(repository: Repository, manifest: Manifest) -> Published | None:
     """None if the manifest is not an image's."""
     descriptor = manifest.content.get("config", {})
-    if descriptor.get("mediaType") not in _CONFIG_TYPES:
+    if descriptor.get("mediaType") not in CONFIG_OF.values():
         return None
     return Published(repository, manifest, json.loads(repository.blob(descriptor)))
 
@@ -81,12 +89,6 @@ def require(repository: Repository, tag_or_digest: str, platform: Platform | Non
         f"there is no image {repository.reference(tag_or_digest)}" + (f" for {platform}" if platform else ""),
         "Check the name and --platform, or push it first.",
     )
-
-
-def members(index: Manifest) -> dict[str, Descriptor]:
-    """An index's images by architecture."""
-    entries = index.content["manifests"]
-    return {each["platform"]["architecture"]: each for each in entries if each.get("platform", {}).get("os") == "linux"}
 
 
 def require_own_tag(image: Published, tag_or_digest: str) -> None:

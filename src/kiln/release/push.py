@@ -6,7 +6,8 @@ from kiln.engine.base import Engine, Image
 from kiln.engine.transfer import push
 from kiln.formats.reports import Report
 from kiln.registry import cosign
-from kiln.registry.oras import Artifact, Repository
+from kiln.registry.manifests import Artifact
+from kiln.registry.oras import Repository
 from kiln.release import aliases, attestations, contents, published, resolve, tags
 from kiln.release.published import Published
 from kiln.util import progress
@@ -42,7 +43,7 @@ def publish(engine: Engine, name: str, registry: str | None = None) -> Release:
 
 def upload(engine: Engine, image: Image, repository: Repository, tag: str) -> Published:
     """Put the image under a tag that never moves. One that is there stays, however another engine packed it."""
-    uploaded = published.find(repository, tag, None)
+    uploaded = published.find_before_push(repository, tag, None)
     if uploaded is None:
         push(engine, image, repository.reference(tag))
         uploaded = published.require(repository, tag, image.platform)
@@ -59,7 +60,7 @@ def attach(image: Published, artifacts: list[Artifact]) -> None:
     """Each document is signed too, or whoever can write to the registry could add a verdict to a signed image."""
     with progress.step("attach the evidence"):
         attached = [image.repository.attach(artifact, image.manifest.digest) for artifact in artifacts]
-        cosign.sign(image.repository, [*attached, image.manifest.digest])
+        cosign.sign(image.repository, image.manifest.digest, attached)
 
 
 def release(image: Published, report: Report, action: str) -> Release:

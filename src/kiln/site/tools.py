@@ -23,21 +23,23 @@ PACKAGES = {
     "oras": ("oras=1.2.3",),
     "cosign": ("cosign=3.0.4",),
 }
-# An older oras prints no JSON. An older cosign asks Sigstore's servers even when it is given a key.
-_OLDEST = {"oras": (1, 2, 0), "cosign": (3, 0, 4)}
+# From which version, and up to which, the host's own will do. An older oras prints no JSON. An older cosign asks
+# Sigstore's servers even when it is given a key, and cosign 4 is to drop the format of the signatures in registries.
+_USABLE = {"oras": ((1, 2, 0), (2,)), "cosign": ((3, 0, 4), (4,))}
 
 
 def program(name: str, site: Site) -> Path:
     found = shutil.which(name)
-    return Path(found) if found and _is_recent(name, found) else private_prefix(name, site) / "bin" / name
+    return Path(found) if found and _is_usable(name, found) else private_prefix(name, site) / "bin" / name
 
 
 @cache
-def _is_recent(name: str, path: str) -> bool:
-    if name not in _OLDEST:
+def _is_usable(name: str, path: str) -> bool:
+    if name not in _USABLE:
         return True
     version = re.search(r"Version:\s+v?(\d+)\.(\d+)\.(\d+)", processes.run([path, "version"]).stdout)
-    return version is not None and tuple(map(int, version.groups())) >= _OLDEST[name]
+    oldest, too_new = _USABLE[name]
+    return version is not None and oldest <= tuple(map(int, version.groups())) < too_new
 
 
 def loaded_channel() -> Path:
