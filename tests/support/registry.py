@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 import requests
@@ -30,6 +31,7 @@ from kiln.util import processes
 USER, PASSWORD = "shipper", "s3cret-w0rd"
 _PASSWORD_HASH = "$2b$04$H8ixY2XspcKBE9GuRezRxuTFa5UP7Ju/qkSC9pzzuzc1aITbIOVzu"  # bcrypt at its cheapest
 _LOGIN = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+_REPOSITORIES = "storage/docker/registry/v2/repositories"
 _FRAMING = ("Transfer-Encoding", "Content-Length")
 _CACHE = Path(__file__).parents[2] / ".cache" / "registry"
 _MANIFESTS = (
@@ -130,10 +132,12 @@ def behind(registry, quirks):
 
 
 class _Proxy(BaseHTTPRequestHandler):
+    default_request_version = "HTTP/1.0"  # with no status line in answer to TLS, containerd would not try HTTP
+
     def handle_any(self):
         quirks, body, given = self.server.quirks, self._body(), self.headers.get("Authorization")
         if self.path.startswith("/token"):
-            return self._send(200, {}, b'{"token": "a-token"}') if given == f"Basic {_LOGIN}" else self._deny(401)
+            return self._give_token(body) if given == f"Basic {_LOGIN}" else self._deny(401)
         if quirks.tokens and given != "Bearer a-token":
             return self._deny(401)
         is_read = self.command in ("GET", "HEAD")
@@ -156,11 +160,17 @@ class _Proxy(BaseHTTPRequestHandler):
     def log_message(self, *_):
         """Clients try TLS first."""
 
+    def _give_token(self, form):
+        """Quay makes a repository when it gives a token to push there."""
+        for repository in re.findall(r"repository:([^:]+):[\w,]*push", unquote(self.path + form.decode())):
+            (self.server.registry.folder / _REPOSITORIES / repository).mkdir(parents=True, exist_ok=True)
+        self._send(200, {}, b'{"token": "a-token"}')
+
     def _is_hidden(self):
         if self.server.quirks.hidden:
             return re.search(self.server.quirks.hidden, self.path)
         repository = re.match(r"/v2/(.+)/(manifests|blobs|tags|referrers)/", self.path)[1]
-        return not (self.server.registry.folder / "storage/docker/registry/v2/repositories" / repository).exists()
+        return not (self.server.registry.folder / _REPOSITORIES / repository).exists()
 
     def _body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":

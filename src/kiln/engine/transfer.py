@@ -9,7 +9,9 @@ from kiln.util import progress
 from kiln.util.errors import Unavailable
 from kiln.util.platforms import Platform
 
-_DENIAL = re.compile(r"unauthorized|forbidden|(?<!permission )denied|no basic auth|authentication required", re.I)
+_DENIAL = re.compile(
+    r"(un|not )authorized|forbidden|(?<!permission )denied|no basic auth|authentication required", re.I
+)
 
 
 def pull(engine: Engine, image: str, platform: Platform) -> Image:

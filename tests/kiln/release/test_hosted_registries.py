@@ -58,7 +58,7 @@ def test_two_platforms_are_pushed_and_pulled_with_no_setting(lab, images, plain,
         kiln = shipping.at_site(lab, hosted, tmp_path / "site.toml")
         shipping.publish(kiln, native, foreign)
         images.engine.api.remove_image(images.engine.image(native.id).id, force=True)
-        assert kiln.json("pull", f"cpu/{images.name}").ok().json["image"] == native.id
+        assert kiln.json("pull", f"cpu/{images.name}").ok().json["tags"][0] == native.name
     alias = plain.manifest("kiln/cpu", native.alias)
     assert (alias["mediaType"], len(alias["manifests"])) == (manifests.DOCKER_LIST, 2)
 
@@ -84,7 +84,7 @@ def test_a_signed_image_is_pushed_rolled_back_and_pulled(lab, node, images, plai
         assert [move["tag"] for move in history] == [old.tag, new.tag, old.tag]
         strict = shipping.at_site(node, hosted, tmp_path / "node.toml", verify_key=keys[1])
         pulled = strict.json("pull", f"cpu/{images.name}").ok().json
-        assert (pulled["image"], pulled["signature_checked"]) == (old.id, True)
+        assert (pulled["tags"][0], pulled["signature_checked"]) == (old.name, True)
         assert "os_packages" not in strict.json("diff", name, f"{hosted.host}/{new.name}").ok().json["not_compared"]
         assert shipping.cosign_accepts(plain, f"{plain.host}/kiln/cpu:{old.alias}", keys[1])
 
@@ -162,6 +162,15 @@ def test_a_number_that_another_machine_takes_meanwhile_is_left_to_it(lab, images
         assert [repository.blob(each.content["layers"][0]) for each in found] == [b"theirs", b"ours"]
 
 
+def test_a_server_that_answers_tls_with_no_status_line_is_asked_by_http(lab, plain, tmp_path, monkeypatch):
+    monkeypatch.delattr(registry._Proxy, "default_request_version")
+    with (
+        registry.behind(plain, Quirks()) as hosted,
+        repository_at(shipping.at_site(lab, hosted, tmp_path / "site.toml"), hosted) as repository,
+    ):
+        assert repository.manifest("absent") is None
+
+
 def test_a_layer_that_is_no_small_document_is_refused():
     layer = manifests.as_image(report("x" * 5000))[1][1]
     assert manifests.file_in(layer, 10000) == b"x" * 5000
@@ -211,7 +220,7 @@ def test_a_missing_credential_helper_is_named_and_does_not_stop_a_public_pull(la
     shipping.publish(kiln, toy)
     images.engine.api.remove_image(images.engine.image(toy.id).id, force=True)
     broken = {"DOCKER_CONFIG": toys.write(tmp_path / "docker/config.json", '{"credsStore": "absent"}').parent}
-    assert kiln.json("pull", f"cpu/{images.name}", env=broken).ok().json["image"] == toy.id
+    assert kiln.json("pull", f"cpu/{images.name}", env=broken).ok().json["tags"][0] == toy.name
     for user in (kiln, shipping.at_site(lab, secure, tmp_path / "secure.toml")):
         refused = user.json("push", unpushed.id, env=broken)
         assert (refused.status, refused.rules) == (3, ["registry.credentials"])
