@@ -51,7 +51,8 @@ def passes_its_tests_under_plain_run(runner, image):
                 time.sleep(2)
             assert (config["User"], inside("id", "-un")[0]) == ("app", "app\n")
             variables = ["KILN_SERVE_URL=http://127.0.0.1:8000", f"PYTHONPATH={PAYLOAD}/lib"]
-            said, status = inside("env", *variables, "python", "-m", "pytest", f"{ROOT}/serve-tests")
+            tests = ["-q", "-o", "python_files=*.py", f"{ROOT}/serve-tests"]  # a lone file's name starts with a number
+            said, status = inside("env", *variables, "python", "-m", "pytest", *tests)
             assert status == 0 and "skipped" not in said, said
         finally:
             engine.remove_container(container)
