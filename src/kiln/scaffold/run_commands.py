@@ -23,7 +23,10 @@ _NEEDLESS = re.compile(
     r"|(\.|source) \S+/activate|rm( -\S+)*( \S*(/var/lib/apt|/var/cache|/tmp|\.cache)\S*)+$)( .*)?$"
 )
 _INSTALLERS = {"pip", "wheel", "uv", "poetry", "pdm", "pipenv", "virtualenv"}
-_INDEX_FLAGS = {"-i", "--index-url", "--extra-index-url", "--index", "--default-index", "-f", "--find-links"}
+_INDEX_FLAGS = {
+    *("-i", "--index-url", "--extra-index-url", "--default-index", "-f", "--find-links"),
+    *("--index", "--extra-index"),  # pip takes the start of a flag for the whole
+}
 _PIP_FLAGS_WITH_VALUE = _INDEX_FLAGS | {
     *("-r", "--requirement", "-c", "--constraint", "-t", "--target", "-w", "--wheel-dir", "-p", "--python", "-C"),
     *("--prefix", "--root", "--cache-dir", "--trusted-host", "--timeout", "--default-timeout", "--retries", "--proxy"),
@@ -119,7 +122,8 @@ def _pip_argument(stage: Stage, flag: str, value: str) -> Installs:
     if flag in ("--extra", "--all-extras", "--group", "-C", "--config-settings"):
         raise NotCarried("list what it adds under `requirements`")
     if flag in ("-r", "--requirement"):
-        path = _copied(stage, value)
+        if not (path := _copied(stage, value)).is_file():
+            raise NotCarried("this is not a file")
         return Project(path.parent).installs(itself=False) if path.name == "pyproject.toml" else Installs(files=[path])
     if flag in ("-c", "--constraint"):
         return Installs([f"-c {os.path.relpath(_copied(stage, value), stage.context)}"])
@@ -130,6 +134,8 @@ def _requirement(stage: Stage, line: str) -> Installs:
     if secrets.is_secret("", line):
         raise NotCarried("its URL holds a login; add it to `requirements` with ${VARIABLE} in the login's place")
     if "://" in line:
+        if not re.search(r"git\+|\.(whl|zip|tar\.gz)\b", line):
+            raise NotCarried("a URL in `requirements` is that of a git repository, a wheel or an sdist")
         return Installs([line])
     location, _, extras = line.removesuffix("]").partition("[")
     if location.startswith(".") or "/" in location or location.endswith((".whl", ".tar.gz")):

@@ -56,8 +56,9 @@ def write(folder: Path, dockerfile: Path | None) -> tuple[Path, list[Finding]]:
     if left:
         lines = [line for what, advice in left for line in text.comment(f"- {what}: {advice}.")]
         foot.append("\n".join(["# Not carried over:", *lines]))
-    with path.open("x", encoding="utf-8") as file:
-        file.write(text.document(data, _COMMENTS, "\n".join(foot).splitlines()))
+    content = text.document(data, _COMMENTS, "\n".join(foot).splitlines()).encode()
+    with path.open("xb") as file:
+        file.write(content)
     return path, [
         Finding("warning", "init.not-carried", f"{what} is not carried over", f"{advice[0].upper()}{advice[1:]}.")
         for what, advice in left

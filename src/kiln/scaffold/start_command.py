@@ -12,8 +12,8 @@ from kiln.stack.service import Serve
 # kiln's image has an init, and its one environment is on PATH.
 _WRAPPERS = re.compile(
     r"(?:^|(?<=[;&] )|(?<=exec ))(?:(?:\S*/)?(?:tini|dumb-init)(?: -\S+)*(?: |$)"
-    r"|(?:uv|poetry|pdm|pipenv) run(?: --\S+)*(?: |$)|(?:\S*(?:env|conda|\.local)\S*/bin/)"
-    r"|/usr(?:/local)?/bin/(?=python|\w*corn\b))+"
+    r"|(?:uv|poetry|pdm|pipenv) run(?: --(?:no-sync|no-dev|frozen|locked|\S+=\S+)?)*(?: (?!-)|$)"
+    r"|\S*(?:env|conda|\.local)\S*/bin/|/usr(?:/local)?/bin/(?=python|\w*corn\b))+"
 )
 _HEALTH_ROUTE = re.compile(r"""@app\.(?:get|route)\(\s*["'](/(?:health(?:z|check)?|ready|readyz|ping))["']""")
 
@@ -25,7 +25,8 @@ def script_of(words: list[str]) -> str:
 
 def _plain(words: list[str]) -> list[str]:
     """Less the wrappers of the old image, and less a shell that it does not need."""
-    script = re.sub(r"^python3\.\d+\b", "python", _WRAPPERS.sub("", script_of(words).strip()))
+    script = re.sub(r"(\buv run(?: --\S+)*) (?=\S+\.py\b)", r"\1 python ", script_of(words).strip())
+    script = re.sub(r"^python3\.\d+\b", "python", _WRAPPERS.sub("", script))
     if not shell.is_simple(script):
         return [os.path.basename(words[0]), "-c", script] if _is_shell(words) else words
     script = script.removeprefix("exec ")
