@@ -12,6 +12,7 @@ from kiln.stack import devices
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.model import Stack
+from kiln.stack.ruleset import RuleSet
 
 # Images and indexes that are for NVIDIA's cards without saying so.
 _CUDA = re.compile(r"\bcu\d{3}\b|\bgpu\b|pytorch/pytorch|vllm/vllm-openai(:|$)|lmsysorg/sglang")
@@ -68,7 +69,11 @@ def python(draft: Draft, project: Project, parent: Stack) -> str | None:
 
 def displaced(asked: list[Requirement], parent: Stack) -> Iterator[tuple[str, Remark]]:
     """The packages of which the project asks for another version than the vendor's."""
+    rules = RuleSet.of(parent.vendor)
+    beside_torch = {each.package: rules.version_beside(parent.pins, each.package) for each in rules.pairings}
     for each in asked:
         name = canonicalize_name(each.name)
-        if (pin := parent.pins.get(name)) and not each.specifier.contains(pin, prereleases=True):
+        if (pin := parent.pins.get(name) or beside_torch.get(name)) and not each.specifier.contains(
+            pin, prereleases=True
+        ):
             yield name, Remark(f"{name}{each.specifier}", f"{parent.id} has {pin}, so `overrides` sets this aside")

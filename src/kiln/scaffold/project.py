@@ -15,7 +15,7 @@ from kiln.util import toml
 from kiln.util.errors import BadInput
 from kiln.util.files import read_text
 
-_LOCKS = ("uv.lock", "pylock.toml")
+LOCKS = ("uv.lock", "pylock.toml")
 _LISTS = ("requirements.txt", *(f"requirements/{name}.txt" for name in ("production", "prod", "base")))
 _UNREAD = {
     "poetry.lock": "poetry export -o requirements.txt",
@@ -73,7 +73,7 @@ class Project:
 
     def installs(self, extras: Collection[str] = (), *, itself: bool = True) -> Installs:
         """As its own tools would install it."""
-        lock = self._first_of(_LOCKS)
+        lock = self._first_of(LOCKS)
         found = Installs(files=lock or self._first_of(_LISTS))
         if itself and self.is_package:
             found.add(self.as_wheel(extras))

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from kiln.scaffold import copies, instructions, parent, start_command, text
 from kiln.scaffold.draft import Draft, Remark
-from kiln.scaffold.project import Project
+from kiln.scaffold.project import LOCKS, Project
 from kiln.stack import requirements
 from kiln.stack import vendor as vendors
 from kiln.stack.model import Stack
@@ -114,6 +114,9 @@ def _asked_for(draft: Draft, project: Project) -> list[Requirement]:
         with suppress(BadInput):
             listed.add(line, project.folder, "")
     for file in draft.installs.files:
+        if file.name in LOCKS:  # which give way to the pins by themselves
+            listed.requirements += [each.name for each in _parsed(Project(file.parent).declared.dependencies)]
+            continue
         with suppress(BadInput):
             listed.add_file(file)
     found = _parsed(listed.requirements)

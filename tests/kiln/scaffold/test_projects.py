@@ -69,6 +69,20 @@ def test_requirements_tell_the_vendor(init, line, vendor):
     assert init({"requirements.txt": line}).keys["extends"] == vendor
 
 
+def test_what_was_released_with_that_torch_gives_way_too(init):
+    written = init({"requirements.txt": "torch==2.1.0\ntorchvision==0.16.0\nnumpy==1.26.4"})
+    assert written.keys["overrides"] == ["torch", "torchvision"]
+
+
+@pytest.mark.parametrize("lock", ["uv.lock", "pylock.toml"])
+def test_a_lock_takes_the_place_of_the_lists(kiln, tmp_path, lock):
+    for name, content in {"pyproject.toml": PROJECT, "requirements.txt": "torch==2.1.0", lock: ""}.items():
+        write(tmp_path / "demo" / name, content)
+    kiln("init", "demo").ok()
+    keys = tomli.loads((tmp_path / "demo/demo.toml").read_text())
+    assert keys == {"extends": "cpu", "requirement_files": [lock], "image": {"user": "app"}}
+
+
 def test_a_lock_that_kiln_cannot_read_is_named(init):
     assert init({"pyproject.toml": PROJECT, "poetry.lock": ""}).left == ["poetry.lock"]
 
