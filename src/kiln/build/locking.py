@@ -39,7 +39,7 @@ def _current(
     with home.mutex(f"lock-{short_hash(str(destination))}", waiting_for=f"another kiln to write {destination}"):
         lock = _read(path or freshness.current_path(stack.path), upgrade)
         current = freshness.target_in(lock, stack)
-        changes = freshness.changes(stack, current) if current else []
+        changes = freshness.changes(stack, current, session.site) if current else []
         if current and "base" not in changes and select.has_moved(stack, current.base, session.engine):
             changes.append("base")
         if current and not (changes or upgrade or upgraded):

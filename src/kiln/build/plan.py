@@ -49,7 +49,7 @@ class Plan:
 
     @property
     def builds_sources(self) -> bool:
-        return self.target is not None and any(each.layer.startswith("source-") for each in self.target.tools)
+        return bool(self.target and self.target.sources)
 
     @property
     def service(self) -> Service:

@@ -14,7 +14,7 @@ from kiln.stack.schema import PUBLIC
 from kiln.store import download, layout, locked
 from kiln.store.download import Source
 from kiln.store.indexes import WHEEL_FOLDERS, Sources, project_of, sdist_of
-from kiln.util.errors import Refused
+from kiln.util.errors import Refused, Unavailable
 
 
 class Catalogue:
@@ -62,11 +62,28 @@ class Catalogue:
         """By version, for the releases that have no wheel to use."""
         wheels = [each for offers in self.sources.on_index(PUBLIC, name) for each in offers]
         built = {version_of(each.file) for each in wheels if self.interpreter.accepts(each.file)}
+        return {version: each for version, each in self._all_sdists(name).items() if Version(version) not in built}
+
+    def sdist(self, name: str, allowed: SpecifierSet) -> Package:
+        """Whether or not that release has a wheel."""
+        for package in self.kept:
+            is_sdist = (package.name, package.index) == (name, PUBLIC) and not package.is_wheel
+            if is_sdist and allowed.contains(package.version, prereleases=True):
+                return self._checked(package)
+        offered = self._all_sdists(name)
+        if newest := max(allowed.filter(offered), key=Version, default=None):
+            return self._checked(self.fetched(offered[newest], PUBLIC))
+        if self.site.offline:
+            message = f"no local folder has an sdist of {name}{allowed}, and --offline was given"
+            raise Unavailable("fetch.missing", message, "Run once without it.")
+        fix = "Require a release that has one, or take the name out of --no-binary."
+        raise Refused("lock.no-sdist", f"the `public` index has no sdist of {name}{allowed}", fix)
+
+    def _all_sdists(self, name: str) -> dict[str, Source]:
+        """The first index to offer a release wins."""
         found = [each for offers in self.sources.on_index(PUBLIC, name, sdists=True) for each in offers]
-        usable = {
-            sdist_of(each.file)[1]: each for each in reversed(found) if not each.yanked and self.interpreter.runs(each)
-        }
-        return {version: each for version, each in usable.items() if Version(version) not in built}
+        usable = [each for each in found if not each.yanked and self.interpreter.runs(each)]
+        return {sdist_of(each.file)[1]: each for each in reversed(usable)}
 
     def fetched(self, source: Source, index: str) -> Package:
         path = download.fetch(source, self.site)
@@ -96,11 +113,7 @@ class Catalogue:
 
 
 def require_hash(stack: Stack, package: Package) -> None:
-    if (
-        (allowed := stack.hashes_of(package.name, package.version))
-        and package.sha256 not in allowed
-        and not package.commit
-    ):
+    if not stack.allows_file(package.name, package.version, package.sha256) and not package.commit:
         raise Refused(
             "lock.hash",
             f"{package.file} has sha256 {package.sha256}, which is not among the hashes that your files give for it",

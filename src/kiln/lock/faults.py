@@ -21,7 +21,10 @@ class Faults:
             self.add(error)
 
     def raise_any(self) -> None:
-        """What needs a change decides the exit status, over what may only need another try."""
         if self._errors:
-            kind = type(min(self._errors, key=lambda error: error.exit_status))
-            raise kind.of(dict.fromkeys(finding for error in self._errors for finding in error.findings))
+            raise self.together()
+
+    def together(self) -> KilnError:
+        """What needs a change decides the exit status, over what may only need another try."""
+        kind = type(min(self._errors, key=lambda error: error.exit_status))
+        return kind.of(dict.fromkeys(finding for error in self._errors for finding in error.findings))

@@ -14,9 +14,9 @@ from kiln.lock import metadata, models, projects
 from kiln.lock.metadata import Metadata
 from kiln.site.config import Site
 from kiln.site.urls import local_path
-from kiln.stack import remotes
 from kiln.stack import vendor as vendors
 from kiln.stack.model import Stack
+from kiln.stack.remotes import Remote
 from kiln.stack.ruleset import RuleSet
 from kiln.stack.schema import PUBLIC, Settings
 from kiln.util import home, toml
@@ -24,6 +24,7 @@ from kiln.util.digests import sha256_of
 from kiln.util.files import sha256_file, short_hash
 
 _STUBS = "driver stubs"  # they are taken off the LD_LIBRARY_PATH that the SDK's scripts set
+_NO_BINARY = "--no-binary"
 
 
 def beside(stack_file: Path) -> Path:
@@ -88,9 +89,8 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
         "provides": sorted(f"{name} for {other}" for name, other in stack.provides.items()),
         "overlays": sorted(f"{name} over {other}" for name, other in stack.overlays.items()),
         _STUBS: (settings.selftest.driver_stubs or ["none"]) if scripts else [],
-        "URLs": sorted(
-            f"{each.requirement or ''} {each} {each.sha256 or ''}".strip() for each in stack.details.remotes
-        ),
+        "URLs": sorted(f"{each.requirement or ''} {_with_hash(each)}".strip() for each in stack.details.remotes),
+        _NO_BINARY: sorted(set(stack.details.from_source)),
         "builds": sorted(_build_inputs(stack)),
         "patched packages": sorted(settings.patches),
         "models": [models.input_of(name, model) for name, model in sorted(stack.models.items())],
@@ -108,10 +108,10 @@ def _met_by_folders(stack: Stack) -> list[str]:
     return []
 
 
-def changes(stack: Stack, target: Target) -> list[str]:
+def changes(stack: Stack, target: Target, site: Site | None = None) -> list[str]:
     """What has changed since the target was locked; empty if it is current."""
     changed = _changed_inputs(stack, target) + [package.file for package in _superseded(stack, target)]
-    return changed or [f"the metadata of {name}" for name in _changed_projects(stack, target)]
+    return changed or [f"the metadata of {name}" for name in _changed_projects(stack, target, site)]
 
 
 def _changed_inputs(stack: Stack, target: Target) -> list[str]:
@@ -135,15 +135,20 @@ def has_same_base(stack: Stack, target: Target) -> bool:
 def _build_inputs(stack: Stack) -> Iterator[str]:
     for name, build in stack.settings.build.items():
         yield from (f"{name}: {line}" for line in build.requirements)
-        yield from (f"{name}: {folder} from {remotes.parse(url, name)}" for folder, url in build.inputs.items())
+        yield from (f"{name}: {folder} from {_with_hash(url)}" for folder, url in stack.inputs_of(name).items())
         yield f"{name}: variables {short_hash(repr(sorted(build.env.items())))}"
+
+
+def _with_hash(remote: Remote) -> str:
+    return f"{remote} {remote.sha256 or ''}".strip()
 
 
 def still_good(stack: Stack, previous: Target | None, upgraded: Collection[str]) -> Target:
     """What of an earlier target a new one may keep."""
     if previous is None:
         return Target(stack.platform.name, {}, Base("local", ""))
-    gone = _superseded(stack, previous)
+    no_longer_built = set(previous.inputs.get(_NO_BINARY, [])) - set(stack.details.from_source)
+    gone = _superseded(stack, previous) + [each for each in previous.sources if each.name in no_longer_built]
     return msgspec.structs.replace(
         previous,
         packages=[each for each in previous.packages if each not in gone and each.name not in upgraded],
@@ -168,20 +173,22 @@ def entry_of(project: Path, found: Metadata) -> Project:
 
 
 def _superseded(stack: Stack, target: Target) -> list[Package]:
-    """Locked files that the user's hashes no longer allow, or that another wheel in `wheels` would now replace."""
-    vendors_own = (
-        {*stack.pins, *(each.package for each in RuleSet.of(stack.vendor).pairings)} if stack.details.hashes else ()
-    )
-    found = [
-        each
-        for each in target.packages
-        if stack.details.hashes
-        and each.name not in vendors_own
-        and not each.commit
-        and each.sha256 not in (stack.hashes_of(each.name, each.version) or [each.sha256])
-    ]
+    return [*_ruled_out_by_hashes(stack, target), *_replaced_by_folders(stack, target)]
+
+
+def _ruled_out_by_hashes(stack: Stack, target: Target) -> list[Package]:
+    """The user's hashes say nothing of the vendor's builds, or of what git gives."""
+    if not stack.details.hashes:
+        return []
+    vendors_own = {*stack.pins, *(each.package for each in RuleSet.of(stack.vendor).pairings)}
+    theirs = [each for each in target.packages if each.name not in vendors_own and not each.commit]
+    return [each for each in theirs if not stack.allows_file(each.name, each.version, each.sha256)]
+
+
+def _replaced_by_folders(stack: Stack, target: Target) -> Iterator[Package]:
+    """Locked files in whose place a lock would now take another wheel from `wheels`."""
     if not stack.settings.wheels:
-        return found
+        return
     from kiln.lock.wheel_tags import Interpreter  # slow to import, as is the next
     from kiln.store.indexes import WHEEL_FOLDERS, Sources
 
@@ -193,16 +200,15 @@ def _superseded(stack: Stack, target: Target) -> list[Package]:
         best = interpreter.best(offers, direct[package.name] if is_direct else exactly)
         is_other = best and (best.file, sha256_of(local_path(best.url) or Path())) != (package.file, package.sha256)
         if is_other or (offers and best is None and package.index == WHEEL_FOLDERS):
-            found.append(package)
-    return found
+            yield package
 
 
-def _changed_projects(stack: Stack, target: Target) -> Iterator[str]:
+def _changed_projects(stack: Stack, target: Target, site: Site | None) -> Iterator[str]:
     """A backend is asked again only once a file that it may have read has changed."""
     for path, locked in zip(projects.of(stack), target.projects, strict=False):
         if locked.watched and locked.watched != projects.watched_files(path):
             try:
-                found = metadata.of_project(path, Site.load(), projects.env_of(stack, path), None)
+                found = metadata.of_project(path, site or Site.load(), projects.env_of(stack, path), None)
             except metadata.NeedsImage:
                 yield locked.name
             else:

@@ -1,6 +1,6 @@
 """What a resolution may not do to the pins."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -32,6 +32,20 @@ def replaced_by_source(stack: Stack, base: Base, names: list[str]) -> Iterator[F
             )
 
 
+def pins_from_source(stack: Stack, base: Base, companions: Collection[str]) -> Iterator[Finding]:
+    for name in stack.details.from_source:
+        if name in stack.pins or name in companions or name in base.installed:
+            message = f"--no-binary names {name}, which is pinned or adopted, and is never built here"
+            yield Finding("error", "lock.project", message, "Take it out of that line.")
+
+
+def idle_extras(answer: Mapping[str, uv.Resolved]) -> Iterator[Finding]:
+    for name, choice in answer.items():
+        for extra in choice.unknown_extras:
+            message = f"{name}[{extra}] adds nothing: {name} has no such extra"
+            yield Finding("warning", "lock.extra", message, "Check its spelling, and that version.")
+
+
 def idle_tables(stack: Stack, base: Base, packages: list[Package], projects: list[str]) -> Iterator[Finding]:
     present = [*base.installed, *(package.name for package in packages)]
     sources = [package.name for package in packages if not package.is_wheel]
@@ -40,7 +54,7 @@ def idle_tables(stack: Stack, base: Base, packages: list[Package], projects: lis
             message = f"[build.{name}] has inputs, and {name} is a local project"
             yield Finding("error", "build.idle", message, "Put those files in the project itself.")
         elif name not in (*sources, *projects):
-            fix = f"To build it, require it by the URL of its source: {name} @ git+https://..."
+            fix = f'To build it, add "--no-binary {name}" to `requirements`, or require it by the URL of its source.'
             message = f"[build.{name}] has no effect: {name} is not built from source here"
             yield Finding("warning", "build.idle", message, fix if name in present else nearest(name, present))
     for name in stack.settings.patches:

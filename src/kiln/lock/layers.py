@@ -13,8 +13,12 @@ from kiln.stack.model import Stack
 ORDER = ("torch", "pins", "framework", "user")
 
 
+def name_in(line: str) -> str:
+    return canonicalize_name(Requirement(line).name)
+
+
 def names_in(lines: list[str]) -> list[str]:
-    return [canonicalize_name(Requirement(line).name) for line in lines]
+    return [name_in(line) for line in lines]
 
 
 def assign(stack: Stack, answer: Mapping[str, Resolved]) -> dict[str, str]:

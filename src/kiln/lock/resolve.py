@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from kiln.formats.lockfile import Base, Package, Target
 from kiln.lock import freshness, guards, layers, metadata, models, preflight, projects, python, uv
-from kiln.lock.catalogue import Catalogue, require_hash
+from kiln.lock.build_tools import BuildTools
+from kiln.lock.catalogue import Catalogue
 from kiln.lock.faults import Faults
 from kiln.lock.metadata import Metadata
 from kiln.lock.solver import Answer, Solver
@@ -24,14 +24,11 @@ from kiln.site.config import Site
 from kiln.stack import demands, remotes
 from kiln.stack.model import Stack
 from kiln.stack.remotes import Remote
-from kiln.stack.schema import Build
 from kiln.store import wheels
 from kiln.store.indexes import Sources
 from kiln.util import progress
 from kiln.util.errors import Finding, Refused, Unavailable
 from kiln.util.parallel import in_parallel
-
-_INSTALLER = "uv>=0.9.8"
 
 
 def _no_engine(*_: object) -> NoReturn:
@@ -71,10 +68,11 @@ class _Resolver:
     def __init__(self, catalogue: Catalogue, base: Base, earlier: Target, scratch: Path, in_engine: InEngine) -> None:
         self.catalogue, self.stack, self.site = catalogue, catalogue.stack, catalogue.site
         self.base, self.earlier, self.in_engine, self.faults = base, earlier, in_engine, Faults()
-        self.solver = Solver(catalogue, scratch, lambda package: self._by_name(self.reader.of_package(package)))
+        self.solver = Solver(catalogue, scratch, self.faults, lambda each: self._by_name(self.reader.of_package(each)))
         self.reader = SourceReader(catalogue, earlier.source_inputs, self._build_in_image)
         self.overridden = {each.name for each in self.stack.asks_for(self.stack.settings.overrides)}
         self.companions = demands.companions(self.stack)
+        self.tools = BuildTools(catalogue, self.solver, self.companions)
         self.handed: dict[str, Package] = {}  # the packages whose file is not uv's to choose
         # How uv is told of each of those. An adopted image's are fixed, and their requirements are not ours to judge.
         self.fixed = {name: self.solver.stand_in(name, version) for name, version in base.installed.items()}
@@ -90,26 +88,33 @@ class _Resolver:
         for path in projects.of(stack):
             with faults.noted():
                 local[path] = self.reader.of_project(path)
-        self._refuse(guards.replaced_by_source(stack, self.base, [each.name for each in local.values()]))
+        names = [each.name for each in local.values()]
+        self._refuse(guards.replaced_by_source(stack, self.base, names))
+        self._refuse(guards.pins_from_source(stack, self.base, self.companions))
         with faults.noted():
             locked_models = models.lock(stack, self.site, self.earlier)
         packages = self._packages([each for each in local.values() if each.name not in self.fixed])
         faults.raise_any()
-        self._refuse(guards.idle_tables(stack, self.base, packages, [each.name for each in local.values()]))
+        self._refuse(guards.idle_tables(stack, self.base, packages, names))
 
-        tools = self._tools("installer", [_INSTALLER]) + self._tools("ops", stack.settings.ops.requirements)
-        inputs = []
-        for number, project in enumerate(local.values()):
-            tools += self._build_tools(f"project-{number}", project.name, project.build_requires)
-        for package in (each for each in packages if not each.is_wheel):
-            tools += self._build_tools(
-                layer_of(package.name), package.name, self.reader.of_package(package).build_requires
-            )
-            with faults.noted():
-                inputs += self.reader.inputs_of(package.name)
+        tools, inputs = self._for_builds(local.values(), [each for each in packages if not each.is_wheel])
         faults.raise_any()
         entries = [freshness.entry_of(path, found) for path, found in local.items()]
         return replace(self._target(packages, tools, inputs), projects=entries, models=locked_models)
+
+    def _for_builds(self, local: Iterable[Metadata], sources: list[Package]) -> tuple[list[Package], list[Package]]:
+        """The tools of every build, and the inputs of those from source."""
+        tools, inputs = self.tools.installer() + self.tools.of_ops(), []
+        for number, project in enumerate(local):
+            with self.faults.noted():
+                tools += self.tools.of_source(f"project-{number}", project.name, project.build_requires)
+        for source in sources:
+            with self.faults.noted():
+                declared = self.reader.of_package(source).build_requires
+                tools += self.tools.of_source(layer_of(source.name), source.name, declared)
+            with self.faults.noted():
+                inputs += self.reader.inputs_of(source.name)
+        return tools, inputs
 
     def _target(self, packages: list[Package], tools: list[Package], source_inputs: list[Package]) -> Target:
         return Target(
@@ -125,61 +130,75 @@ class _Resolver:
         )
 
     def _packages(self, local: list[Metadata]) -> list[Package]:
-        stack = self.stack
-        lines = self._lines()
+        stack, lines = self.stack, demands.lines_within(self.stack, self._bounds())
         for remote in stack.details.remotes:
             if (name := self._hand_remote(remote)) and remote.name is None:
                 lines.append(name)
-        taken = {*self.fixed, *(each.name for each in local)}
-        for name, allowed in freshness.direct_specifiers(stack).items():
-            if name not in taken and (own := self.catalogue.in_folders(name, allowed)):  # never by a public namesake
-                self._hand(own)
+        self._hand_chosen_files(taken={*self.fixed, *(each.name for each in local)})
         own_lines = [
             self.solver.stand_in(each.name, each.version, self._by_name(each, is_local=True)) for each in local
         ]
-        failed = {each.name for each in stack.details.remotes} - self.fixed.keys()  # and noted as faults
-        lines = [line for line in lines if canonicalize_name(Requirement(line).name) not in failed]
-        return self._solved(lines, own_lines)
+        # Those that could not be had are among the faults already.
+        named = {*(each.name for each in stack.details.remotes), *stack.details.from_source}
+        failed = named - self.fixed.keys()
+        return self._solved([line for line in lines if layers.name_in(line) not in failed], own_lines)
+
+    def _bounds(self) -> list[Requirement]:
+        """What the user's own lock has to keep within."""
+        stack = self.stack
+        if not stack.details.their_lock:
+            return []
+        pinned = [self.catalogue.path_of(self.handed[name]) for name in stack.pins if name in self.handed]
+        needs = [line for wheel in pinned for line in metadata.parse(wheels.metadata_of(wheel)).requires]
+        adopted = [f"{name}=={version}" for name, version in self.base.installed.items()]
+        return stack.asks_for([*needs, *stack.settings.constraints, *stack.requirements["pins"], *adopted])
+
+    def _hand_chosen_files(self, taken: set[str]) -> None:
+        """A wheel in the stack's folders, never a public namesake; failing that, the sdist that --no-binary names."""
+        direct = freshness.direct_specifiers(self.stack)
+        for name, allowed in direct.items():
+            if name not in taken and (own := self.catalogue.in_folders(name, allowed)):
+                self._hand(own)
+        for name in self.stack.details.from_source:
+            if name not in taken and name not in self.fixed:
+                with self.faults.noted():
+                    self._hand_source(*self.reader.of_sdist(name, direct.get(name, SpecifierSet())))
 
     def _solved(self, lines: list[str], own_lines: list[str]) -> list[Package]:
         """Some things are looked at only once they turn out to be asked for, and then all is solved again."""
-        stack, extras_read = self.stack, set[str]()
-        theirs = [line for line in lines if line in stack.details.their_lock]  # which an override would erase
+        extras_read = set[str]()
         while True:
-            known = dict(self.fixed)
-            lazy = {
-                name: self.solver.stand_in(name, version)
-                for name, version in self.companions.items()
-                if name not in known
-            }
-            question = uv.ResolveInput(
-                requirements=[*(known[name] for name in stack.pins), *lines, *own_lines],
-                constraints=[*stack.settings.constraints, *theirs, *known.values(), *lazy.values()],
-                overrides=[self._override(line, known | lazy) for line in stack.settings.overrides],
-                excluded=list(stack.provides.values()),
-            )
-            answer = self.solver.solve_past_faults(question, lines, self.faults)
-            self._pin([name for name in lazy if name in answer])
-            extras = [
-                name
-                for name in answer
-                if answer[name].unknown_extras and name in self.base.installed.keys() - extras_read
-            ]
-            for name, requires in self.in_engine.extras(self.base, extras).items() if extras else ():
-                self.solver.stand_in(name, self.base.installed[name], requires)  # replaces the file that uv is told of
-            extras_read.update(extras)
-            if self.fixed == known and not extras:
+            before = dict(self.fixed)
+            answer = self.solver.solve_past_faults(self._question(lines, own_lines), lines)
+            self._pin([name for name in self.companions if name in answer and name not in before])
+            unread = self.base.installed.keys() - extras_read
+            with_extras = [name for name in answer if answer[name].unknown_extras and name in unread]
+            self._read_extras(with_extras)
+            extras_read.update(with_extras)
+            if self.fixed == before and not with_extras:
                 return self._placed(answer)
 
+    def _question(self, lines: list[str], own_lines: list[str]) -> uv.ResolveInput:
+        stack = self.stack
+        unasked = {name: version for name, version in self.companions.items() if name not in self.fixed}
+        files = self.fixed | {name: self.solver.stand_in(name, version) for name, version in unasked.items()}
+        theirs = [line for line in lines if line in stack.details.their_lock]  # which an override would erase
+        return uv.ResolveInput(
+            requirements=[*(files[name] for name in stack.pins), *lines, *own_lines],
+            constraints=[*stack.settings.constraints, *theirs, *files.values()],
+            overrides=[self._override(line, files) for line in stack.settings.overrides],
+            excluded=list(stack.provides.values()),
+        )
+
+    def _read_extras(self, adopted: list[str]) -> None:
+        """Each new stand-in replaces the file that uv is told of."""
+        if adopted:
+            for name, requires in self.in_engine.extras(self.base, adopted).items():
+                self.solver.stand_in(name, self.base.installed[name], requires)
+
     def _placed(self, answer: Answer) -> list[Package]:
-        for name, choice in answer.items():
-            for extra in choice.unknown_extras:
-                progress.warn(
-                    "lock.extra",
-                    f"{name}[{extra}] adds nothing: {name} has no such extra",
-                    "Check its spelling, and that version.",
-                )
-        chosen = [*self._files_for(answer), *(self.handed[name] for name in answer if name in self.handed)]
+        self._refuse(guards.idle_extras(answer))
+        chosen = [*self.solver.files_for(answer), *(self.handed[name] for name in answer if name in self.handed)]
         self._refuse(guards.public_namesakes(self.stack, chosen, answer))
         layer = layers.assign(self.stack, answer)
         # What is built needs the pins, and so cannot lie among them.
@@ -189,52 +208,11 @@ class _Resolver:
         ]
         return sorted(placed, key=lambda package: (layers.ORDER.index(package.layer), package.name))
 
-    def _lines(self) -> list[str]:
-        """The stack's requirements, where the user's own lock has given way to what the pins need."""
-        stack, replaced = self.stack, demands.giving_way(self.stack)
-        if stack.details.their_lock:
-            needs = [
-                line
-                for name in stack.pins
-                if name in self.handed
-                for line in self._requires_of_wheel(self.handed[name])
-            ]
-            bounds = stack.asks_for([*needs, *stack.settings.constraints, *stack.requirements["pins"]])
-            bounds += [Requirement(f"{name}=={version}") for name, version in self.base.installed.items()]
-            for line in (each for each in stack.details.their_lock if each not in replaced):
-                for entry in stack.asks_for([line]):
-                    version = next((each.version for each in entry.specifier), None)
-                    if clash := next(
-                        (
-                            each
-                            for each in bounds
-                            if version and each.name == entry.name and not each.specifier.contains(version, True)
-                        ),
-                        None,
-                    ):
-                        progress.report(
-                            Finding(
-                                "note",
-                                "stack.their-lock",
-                                f"{entry.name} {version} gives way: this stack needs {clash.name}{clash.specifier}",
-                            )
-                        )
-                        replaced[line] = entry.name
-        every = (replaced.get(line, line) for layer in stack.requirements.values() for line in layer)
-        return [line for line in every if line]
-
-    def _requires_of_wheel(self, package: Package) -> list[str]:
-        return metadata.parse(wheels.metadata_of(self.catalogue.path_of(package))).requires
-
     def _by_name(self, found: Metadata, *, is_local: bool = False) -> list[str]:
         """Its requirements, as uv may see them: what it names by URL is fetched and handed over here."""
         stack, lines = self.stack, []
-        extras = {
-            extra
-            for each in stack.asks_for(stack.settings.requirements)
-            if each.name == found.name
-            for extra in each.extras
-        }
+        asked = [each for each in stack.asks_for(stack.settings.requirements) if each.name == found.name]
+        extras = {extra for each in asked for extra in each.extras}
         contexts = [stack.platform.markers(stack.python) | {"extra": extra} for extra in ("", *extras)]
         for line in found.requires:
             remote = remotes.parse(line, found.name)
@@ -255,13 +233,16 @@ class _Resolver:
             return remote.name
         with self.faults.noted():
             package, found = self.reader.of_remote(remote)
-            if wrong := list(guards.replaced_by_source(self.stack, self.base, [package.name])):
-                raise Refused.of(wrong)
-            self.handed[package.name] = package
-            self.fixed[package.name] = self.solver.stand_in(package.name, package.version)  # ends a circle
-            self.solver.stand_in(package.name, package.version, self._by_name(found))
+            self._hand_source(package, found)
             return package.name
         return None
+
+    def _hand_source(self, package: Package, found: Metadata) -> None:
+        if wrong := list(guards.replaced_by_source(self.stack, self.base, [package.name])):
+            raise Refused.of(wrong)
+        self.handed[package.name] = package
+        self.fixed[package.name] = self.solver.stand_in(package.name, package.version)  # ends a circle
+        self.solver.stand_in(package.name, package.version, self._by_name(found))
 
     def _pin(self, names: list[str]) -> None:
         """uv's own binding of a name to an index can be overridden, so it is handed each pin as a file."""
@@ -277,34 +258,6 @@ class _Resolver:
         self.handed[package.name] = package
         self.fixed[package.name] = f"{package.name} @ {self.catalogue.path_of(package).as_uri()}"
 
-    def _files_for(self, answer: Answer) -> list[Package]:
-        def one(name: str, version: str) -> Package | None:
-            with self.faults.noted():
-                if sdist := self.solver.sdists.get((name, Version(version))):
-                    require_hash(self.stack, sdist)
-                return sdist or self.catalogue.wheel(name, version)
-            return None
-
-        chosen = [(name, choice.version) for name, choice in answer.items() if choice.version]
-        return list(filter(None, in_parallel(lambda pair: one(*pair), chosen)))
-
-    def _build_tools(self, layer: str, name: str, declared: list[str]) -> list[Package]:
-        """A source is built against the very torch and numpy that it will run with."""
-        protected = [*self.stack.pins, *self.companions, "numpy"]
-        wanted = [*declared, *self.stack.settings.build.get(name, Build()).requirements]
-        with self.faults.noted():
-            return self._tools(layer, [line for line in wanted if not remotes.parse(line, name)], protected)
-        return []
-
-    def _tools(self, layer: str, requirements: list[str], excluded: Iterable[str] = ()) -> list[Package]:
-        answer = self.solver.solve(uv.ResolveInput(requirements, excluded=list(excluded))) if requirements else {}
-        tools = [replace(package, layer=layer) for package in self._files_for(answer)]
-        if source := next((each for each in tools if not each.is_wheel), None):
-            raise Refused(
-                "lock.no-wheel", f"the build tool {source.name} has no wheel", "Put one in a folder under `wheels`."
-            )
-        return tools
-
     def _build_in_image(self, package: Package, build_requires: list[str]) -> bytes:
         """Only the pins can be locked yet, and they are all that its build needs."""
         stack = self.stack
@@ -314,10 +267,9 @@ class _Resolver:
             [self._override(line, self.fixed) for line in stack.settings.overrides],
             list(stack.provides.values()),
         )
-        tools = self._tools("installer", [_INSTALLER]) + self._build_tools(
-            layer_of(package.name), package.name, build_requires
-        )
-        target = self._target(self._placed(self.solver.solve(question)), tools, self.reader.inputs_of(package.name))
+        tools = self.tools.installer() + self.tools.of_source(layer_of(package.name), package.name, build_requires)
+        packages = [*self._placed(self.solver.solve(question)), replace(package, layer="user")]
+        target = self._target(packages, tools, self.reader.inputs_of(package.name))
         self.faults.raise_any()
         return wheels.metadata_of(self.in_engine.wheel(target, package))
 
@@ -336,4 +288,7 @@ class _Resolver:
 
     def _refuse(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            self.faults.add(Refused.of([finding])) if finding.severity == "error" else progress.report(finding)
+            if finding.severity == "error":
+                self.faults.add(Refused.of([finding]))
+            else:
+                progress.report(finding)

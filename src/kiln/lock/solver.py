@@ -5,20 +5,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from kiln.formats.lockfile import Package
 from kiln.lock import uv
-from kiln.lock.catalogue import Catalogue
+from kiln.lock.catalogue import Catalogue, require_hash
 from kiln.lock.faults import Faults
+from kiln.lock.layers import name_in
 from kiln.lock.wheel_tags import version_of
 from kiln.stack.schema import PUBLIC
 from kiln.store import layout, wheels
 from kiln.store.download import Source
 from kiln.store.indexes import project_of
 from kiln.util.errors import Refused, Unavailable
+from kiln.util.parallel import in_parallel
 
 Answer = dict[str, uv.Resolved]
 
@@ -26,8 +27,10 @@ _MOST_FAULTS = 20
 
 
 class Solver:
-    def __init__(self, catalogue: Catalogue, scratch: Path, requires_of: Callable[[Package], list[str]]) -> None:
-        self._catalogue, self._scratch, self._requires_of = catalogue, scratch, requires_of
+    def __init__(
+        self, catalogue: Catalogue, scratch: Path, faults: Faults, requires_of: Callable[[Package], list[str]]
+    ) -> None:
+        self._catalogue, self._scratch, self._faults, self._requires_of = catalogue, scratch, faults, requires_of
         self._offered = scratch / "sdists"
         self._offered.mkdir()
         self._asked: set[str] = set()
@@ -36,7 +39,7 @@ class Solver:
             for each in catalogue.kept
             if each.index == PUBLIC and not each.is_wheel
         }
-        self.sdists: dict[tuple[str, Version], Package] = {}  # those that have been chosen, and so fetched and read
+        self._sdists: dict[tuple[str, Version], Package] = {}  # those that have been chosen, and so fetched and read
         for name, version in self._unread:
             self.stand_in(name, str(version), folder=self._offered)
 
@@ -59,31 +62,36 @@ class Solver:
             for name, version in unread:
                 given = self._unread.pop((name, version))
                 package = given if isinstance(given, Package) else self._catalogue.fetched(given, PUBLIC)
-                self.sdists[name, version] = package
+                self._sdists[name, version] = package
                 self.stand_in(name, str(version), self._requires_of(package), self._offered)
 
-    def solve_past_faults(self, question: uv.ResolveInput, optional: list[str], faults: Faults) -> Answer:
+    def solve_past_faults(self, question: uv.ResolveInput, optional: list[str]) -> Answer:
         """After each refusal, the requirement that it blames is left out, so that the next fault shows too."""
+        lines = {line: name_in(line) for line in optional if name_in(line) not in self._catalogue.stack.pins}
         for _ in range(_MOST_FAULTS):
             try:
                 return self.solve(question)
             except Refused as error:
-                faults.add(error)
-                words = [canonicalize_name(word) for word in re.findall(r"[\w][\w.-]*", str(error).partition(": ")[2])]
-                asked = {
-                    canonicalize_name(Requirement(line).name) for line in optional if line in question.requirements
-                }
-                blamed = next((word for word in words if word in asked - self._catalogue.stack.pins.keys()), None)
-                if blamed is None or error.rule != "lock.unsatisfiable":
+                self._faults.add(error)
+                blamed = _blamed(error, {lines[line] for line in question.requirements if line in lines})
+                if blamed is None:
                     break
-                left = [
-                    line
-                    for line in question.requirements
-                    if line not in optional or canonicalize_name(Requirement(line).name) != blamed
-                ]
+                left = [line for line in question.requirements if lines.get(line) != blamed]
                 question = replace(question, requirements=left)
-        faults.raise_any()
-        raise AssertionError("a fault has been added")
+        raise self._faults.together()
+
+    def files_for(self, answer: Answer) -> list[Package]:
+        """Of the releases that uv chose, and not of those that it was handed."""
+
+        def one(name: str, version: str) -> Package | None:
+            with self._faults.noted():
+                if sdist := self._sdists.get((name, Version(version))):
+                    require_hash(self._catalogue.stack, sdist)
+                return sdist or self._catalogue.wheel(name, version)
+            return None
+
+        chosen = [(name, choice.version) for name, choice in answer.items() if choice.version]
+        return list(filter(None, in_parallel(lambda pair: one(*pair), chosen)))
 
     def _ask_uv(self, question: uv.ResolveInput) -> uv.Attempt:
         catalogue = self._catalogue
@@ -108,7 +116,13 @@ class Solver:
         for name in sorted(names - self._asked):
             self._asked.add(name)
             for version, source in self._catalogue.sdists(name).items():
-                if (name, Version(version)) not in {*self.sdists, *self._unread}:
+                if (name, Version(version)) not in {*self._sdists, *self._unread}:
                     self._unread[name, Version(version)] = source
                     self.stand_in(name, version, folder=self._offered)
         return len(self._unread) > before
+
+
+def _blamed(error: Refused, asked: set[str]) -> str | None:
+    """The first of these that uv's explanation names."""
+    words = map(canonicalize_name, re.findall(r"\w[\w.-]*", str(error).partition(": ")[2]))
+    return next((word for word in words if word in asked), None) if error.rule == "lock.unsatisfiable" else None

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from kiln.formats.lockfile import BY_URL, Package
@@ -53,6 +54,11 @@ class SourceReader:
         require_hash(self._stack, package)
         return package, found
 
+    def of_sdist(self, name: str, allowed: SpecifierSet) -> tuple[Package, Metadata]:
+        """Its build may add to the version in the file's name, as in 1.0+cpu."""
+        found = self.of_package(package := self._catalogue.sdist(name, allowed))
+        return replace(package, version=found.version), found
+
     def of_package(self, package: Package) -> Metadata:
         return metadata.remembered(self._key(package), partial(self._read_package, package))
 
@@ -73,7 +79,7 @@ class SourceReader:
 
     def inputs_of(self, name: str) -> list[Package]:
         found = []
-        for folder, remote in by_url.inputs_of(self._stack, name).items():
+        for folder, remote in self._stack.inputs_of(name).items():
             if (package := self._kept_for(remote)) is None and remote.is_git:
                 with git.checked_out(remote, self._site) as checkout:
                     package = self._entry(remote, checkout.store(), checkout.commit)

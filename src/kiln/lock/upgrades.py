@@ -28,4 +28,7 @@ def report(stack: Stack, names: Collection[str], previous: Target | None, target
 
 def _versions(target: Target) -> dict[str, str]:
     packages = (*target.tools, *target.python, *target.packages)
-    return {model.name: str(model) for model in target.models} | {each.name: each.release for each in packages}
+    versions = {model.name: str(model) for model in target.models} | {each.name: each.release for each in packages}
+    for each in target.source_inputs:  # they move with their source
+        versions[each.layer.removeprefix("source-")] += f" with {each.name} at {(each.commit or each.sha256)[:12]}"
+    return versions

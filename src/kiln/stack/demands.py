@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.site.config import Site
@@ -49,6 +50,26 @@ def giving_way(stack: Stack) -> dict[str, str | None]:
             elif entry.name in fixed:
                 replaced[line] = entry.name
     return replaced
+
+
+def lines_within(stack: Stack, bounds: list[Requirement]) -> list[str]:
+    """The stack's requirements, where the user's own lock has given way to the pins and to these bounds."""
+    replaced = giving_way(stack)
+    for line in (each for each in stack.details.their_lock if each not in replaced):
+        for entry in stack.asks_for([line]):
+            if bound := _ruling_out(entry, bounds):
+                message = f"{entry.name}{entry.specifier} gives way: this stack needs {bound.name}{bound.specifier}"
+                progress.report(Finding("note", "stack.their-lock", message))
+                replaced[line] = entry.name
+    every = (replaced.get(line, line) for layer in stack.requirements.values() for line in layer)
+    return [line for line in every if line]
+
+
+def _ruling_out(entry: Requirement, bounds: list[Requirement]) -> Requirement | None:
+    for bound in (each for each in bounds if each.name == entry.name):
+        if any(not bound.specifier.contains(exact.version, prereleases=True) for exact in entry.specifier):
+            return bound
+    return None
 
 
 def extra_indexes(stack: Stack, site: Site) -> list[str]:

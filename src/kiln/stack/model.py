@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.formats.names import Names
+from kiln.stack import remotes
 from kiln.stack.bootstrap import Bootstrap
 from kiln.stack.requirements import Details
 from kiln.stack.schema import PUBLIC, Settings
@@ -89,6 +90,15 @@ class Stack:
                 and each.requirement.specifier.contains(version, True)
             )
         )
+
+    def allows_file(self, name: str, version: str, sha256: str) -> bool:
+        return sha256 in (self.hashes_of(name, version) or [sha256])
+
+    def inputs_of(self, source: str) -> dict[str, remotes.Remote]:
+        """What [build.NAME] declares, by folder."""
+        declared = self.settings.build[source].inputs if source in self.settings.build else {}
+        found = {folder.rstrip("/"): remotes.parse(url, source) for folder, url in declared.items()}
+        return {folder: remote for folder, remote in found.items() if remote}
 
     def index_of(self, pin: str) -> str:
         return self.pin_index.get(pin, PUBLIC)

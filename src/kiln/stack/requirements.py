@@ -58,6 +58,7 @@ class Details:
     """What lines say beyond names and versions."""
 
     remotes: list[Remote] = field(default_factory=list)
+    from_source: list[str] = field(default_factory=list)  # the names after --no-binary
     hashes: list[Hashed] = field(default_factory=list)
     indexes: list[Index] = field(default_factory=list)
     marked_projects: list[tuple[str, Marker]] = field(default_factory=list)
@@ -150,6 +151,8 @@ class Listed:
             self.add(value if "://" in value or _is_path(value) else f"./{value}", folder, where)
         elif flag in ("-f", "--find-links") and "://" not in value:
             self.wheels.append(str(_existing(value, folder, where)))
+        elif flag == "--no-binary":
+            self.details.from_source += _names_to_build(value, where)
         elif flag in _INDEX_OPTIONS:
             remotes.require_readable(value, where)
             self.details.indexes.append(Index(value, where, needed=True))
@@ -182,6 +185,14 @@ class Listed:
             self.details.marked_projects.append((str(path), applies))
         if extras:
             self.requirements.append(str(parse(f"{_project_name(path, where)}[{extras}{condition}", where)))
+
+
+def _names_to_build(value: str, where: str) -> list[str]:
+    names = [name.strip() for name in value.split(",") if name != ":none:"]
+    if ":all:" in names:
+        message = f"{where}: kiln does not build every package from source"
+        raise BadInput("stack.requirement", message, "Name the ones to build, as in --no-binary lxml,pillow.")
+    return [canonicalize_name(parse(name, where).name) for name in names]
 
 
 def _is_path(line: str) -> bool:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from kiln.formats.lockfile import Package
 from kiln.site.config import Site
-from kiln.stack import remotes
 from kiln.stack.model import Stack
 from kiln.stack.remotes import Remote
 from kiln.store import download, git
@@ -17,12 +16,6 @@ def source_of(remote: Remote, site: Site, sha256: str | None = None) -> download
     file = remote.file if re.fullmatch(r"\w[\w.+!-]*", remote.file) else "archive"
     url = site.redirected(remote.url)
     return download.Source(file, site.location(remote.written) if url == remote.url else url, sha256 or remote.sha256)
-
-
-def inputs_of(stack: Stack, name: str) -> dict[str, Remote]:
-    """What [build.NAME] declares, by folder."""
-    declared = stack.settings.build[name].inputs if name in stack.settings.build else {}
-    return {folder.rstrip("/"): remote for folder, url in declared.items() if (remote := remotes.parse(url, name))}
 
 
 def remote_of(package: Package, stack: Stack) -> Remote:
@@ -46,4 +39,4 @@ def fetch(package: Package, stack: Stack, site: Site) -> Path:
 def _named_by(stack: Stack) -> Iterator[Remote]:
     yield from stack.details.remotes
     for name in stack.settings.build:
-        yield from inputs_of(stack, name).values()
+        yield from stack.inputs_of(name).values()

@@ -209,3 +209,44 @@ def test_a_release_is_not_given_up_for_an_ancient_one_because_it_requires_an_sdi
     sources.sdist(world.public.folder, "parser")
     world.lock('requirements = ["config"]').ok()
     assert (world.locked["config"].version, world.locked["parser"].is_wheel) == ("2.0", False)
+
+
+def test_no_binary_takes_the_sdist_of_a_release_that_has_a_wheel_for_as_long_as_it_is_said(world):
+    toys.wheel(world.public.folder, "both", "1.0", requires=["absent"])
+    toys.wheel(world.public.folder, "absent", "1.0")
+    sources.sdist(world.public.folder, "both", "1.0")
+    sources.sdist(world.public.folder, "both", "2.0")
+    world.lock('requirements = ["both<2", "--no-binary Both"]').ok()
+    assert (world.locked["both"].file, "absent" in world.locked) == ("both-1.0.tar.gz", False)
+    world.lock('requirements = ["both", "--no-binary both"]').ok()
+    assert world.locked["both"].file == "both-1.0.tar.gz"
+    world.lock('requirements = ["both"]').ok()
+    assert world.locked["both"].is_wheel
+
+
+@pytest.mark.parametrize(
+    ("names", "rule"), [(":all:", "stack.requirement"), ("torch", "lock.project"), ("pip", "lock.no-sdist")]
+)
+def test_no_binary_that_cannot_be_obeyed_is_refused(world, names, rule):
+    assert world.lock(f'requirements = ["--no-binary={names}"]').rules == [rule]
+
+
+def test_an_input_follows_its_hash_and_moves_with_its_source(world, repository):
+    sources.sdist(world.public.folder, "kernels")
+    url = f"http://{world.public.address}/{sources.sdist(world.public.folder, 'headers').name}"
+    top, inputs = 'requirements = ["kernels"]', f'[build.kernels.inputs]\ntool = "{repository.url}"\nheaders = "{url}'
+    world.lock(top, f'{inputs}"').ok()
+    assert world.lock(top, f'{inputs}#sha256={"0" * 64}"').rules == ["fetch.hash"]
+    later = repository.commit({"tool.py": "# later"})
+    assert f"with tool at {later[:12]}" in world.lock(top, f'{inputs}"', "-P", "kernels").ok().stderr
+
+
+def test_a_build_gets_the_vendors_companion_and_no_tool_that_lacks_a_wheel(world):
+    toys.wheel(world.public.folder, "torchvision", "0.29.0")
+    toys.wheel(world.vendor.folder, "torchvision", "0.28.0", requires=["torch", "filelock"])
+    sources.sdist(world.public.folder, "kernels", build_requires=["torchvision"])
+    world.lock('requirements = ["kernels"]').ok()
+    tools = {each.name: each.index for each in world.target.tools if each.layer == "source-kernels"}
+    assert tools == {"torchvision": "pytorch-cpu", "filelock": "public"}
+    sources.sdist(world.public.folder, "needy", build_requires=["kernels"])
+    assert world.lock('requirements = ["needy"]').rules == ["lock.no-wheel"]

@@ -1,0 +1,50 @@
+"""The wheels that a build uses and the image does not get."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from kiln.formats.lockfile import Package
+from kiln.lock import layers, uv
+from kiln.lock.catalogue import Catalogue
+from kiln.lock.solver import Solver
+from kiln.stack import remotes
+from kiln.stack.schema import Build
+from kiln.util.errors import Refused
+
+_INSTALLER = "uv>=0.9.8"
+
+
+class BuildTools:
+    def __init__(self, catalogue: Catalogue, solver: Solver, companions: Mapping[str, str]) -> None:
+        self._catalogue, self._stack, self._solver, self._companions = catalogue, catalogue.stack, solver, companions
+
+    def installer(self) -> list[Package]:
+        return self._lock("installer", [_INSTALLER])
+
+    def of_ops(self) -> list[Package]:
+        return self._lock("ops", self._stack.settings.ops.requirements)
+
+    def of_source(self, layer: str, name: str, declared: list[str]) -> list[Package]:
+        """A source is built against the very torch and numpy that it will run with, so no tool may bring another."""
+        stack = self._stack
+        wanted = [*declared, *stack.settings.build.get(name, Build()).requirements]
+        wanted = [line for line in wanted if not remotes.parse(line, name)]
+        asked = set(layers.names_in(wanted))
+        companions = [self._catalogue.pin(each, version) for each, version in self._companions.items() if each in asked]
+        under_pins = [covered for overlay, covered in stack.overlays.items() if overlay in stack.pins]
+        excluded = {*stack.pins, *under_pins, *stack.provides.values(), *self._companions, "numpy"}
+        return self._lock(layer, wanted, sorted(excluded - {each.name for each in companions}), companions)
+
+    def _lock(
+        self, layer: str, requirements: list[str], excluded: Iterable[str] = (), handed: Iterable[Package] = ()
+    ) -> list[Package]:
+        if not requirements:
+            return []
+        files = [f"{each.name} @ {self._catalogue.path_of(each).as_uri()}" for each in handed]
+        answer = self._solver.solve(uv.ResolveInput(requirements, overrides=files, excluded=list(excluded)))
+        tools = [replace(each, layer=layer) for each in (*self._solver.files_for(answer), *handed)]
+        if source := next((each for each in tools if not each.is_wheel), None):
+            fix = "Put one in a folder under `wheels`."
+            raise Refused("lock.no-wheel", f"the build tool {source.name} has no wheel", fix)
+        return tools
