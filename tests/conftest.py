@@ -13,7 +13,8 @@ import pytest
 from support import dockerd
 from support.runner import Kiln
 
-pytest_plugins = [f"support.fixtures.{name}" for name in ("images", "indexes", "rehearsal", "shipping", "toy_stack")]
+_FIXTURES = ("toy_stack", "engines", "images", "indexes", "rehearsal", "shipping")
+pytest_plugins = [f"support.fixtures.{name}" for name in _FIXTURES]
 
 _RUN_FOLDER = "KILN_TEST_RUN"
 
@@ -43,7 +44,7 @@ def pytest_unconfigure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"lab", "embedded_lab"} & set(item.fixturenames):
+        if {"lab", "embedded_lab", "own_docker"} & set(item.fixturenames):
             item.add_marker(pytest.mark.engine)
         # The worker that builds it runs all that need it, so that no other waits.
         if "cpu_image" in item.fixturenames and not item.get_closest_marker("xdist_group"):

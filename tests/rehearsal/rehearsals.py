@@ -7,7 +7,7 @@ from kiln.util import platforms
 from rehearsal import parts
 from rehearsal import stage as stages
 from support import toys
-from support.engines import build_os_stage
+from support.engines import build_os_stage, fetch_wheels
 
 MUSA = """
 extends = "musa"
@@ -91,7 +91,7 @@ def musa(stage, os_stage, mcc=None):
     folder, triton = stage.folder / f"musa-{name}", parts.musa_triton()
     base = 'base = "registry.mthreads.com/no-compiler"' if mcc else ""
     stack = toys.write(folder / f"{name}.toml", MUSA.format(triton=triton.name.split("-")[1], base=base))
-    stage.offer(stages.cpu_wheels(stage.kiln)["torch"], triton)
+    stage.offer(fetch_wheels(stage.kiln)["torch"], triton)
     parts.torch_musa(stage.index.folder, folder)
     toys.wheel(stage.index.folder, "torchvision", "0.28.0+standin", requires=["torch"])
     musa_apt(stage.index.folder / "apt", folder)
@@ -103,7 +103,7 @@ def musa(stage, os_stage, mcc=None):
 
 
 def ascend(stage, os_stage):
-    folder, torch = stage.folder / "ascend", stages.cpu_wheels(stage.kiln)["torch"]
+    folder, torch = stage.folder / "ascend", fetch_wheels(stage.kiln)["torch"]
     stack = toys.write(folder / "rehearsal.toml", ASCEND)
     for name, text in {"pyproject.toml": _PROJECT, "setup.py": _SETUP, "built_here.py": ""}.items():
         toys.write(folder / "project" / name, text)

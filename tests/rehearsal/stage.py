@@ -5,26 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiln.build import locking
 from kiln.engine.transfer import push
 from kiln.stack.load import load
-from kiln.store import layout, locked
-from kiln.store.indexes import Sources
 from rehearsal import parts
 from support import toys
 from support.engines import build_image, session_of
 from support.index import Index
 from support.registry import Registry
 from support.runner import Kiln
-
-
-def cpu_wheels(runner):
-    """The real torch and what it requires, by name."""
-    with session_of(runner) as session:
-        stack = load("cpu")
-        packages, sources = locking.ensure(stack, session).packages, Sources(stack, session.site)
-        locked.fetch(locked.locate(packages, sources), sources)
-        return {package.name: layout.path_of(package.sha256, package.file) for package in packages}
 
 
 def context(folder, standin):

@@ -11,6 +11,8 @@ from kiln.engine.connect import connect
 from kiln.engine.session import open_session
 from kiln.site.config import Site
 from kiln.stack.load import load
+from kiln.store import layout, locked
+from kiln.store.indexes import Sources
 from kiln.util import platforms
 
 
@@ -42,6 +44,15 @@ def build_os_stage(runner, spec="cpu", platform=None):
     with session_of(runner) as session:
         stack = load(str(spec), platform=platform)
         return stages.prepare(stack, locking.ensure(stack, session), session.engine()).os_tag
+
+
+def fetch_wheels(runner, spec="cpu"):
+    """Put a stack's wheels and tools in the store. Returns the paths of the wheels, by name."""
+    with session_of(runner) as session:
+        stack = load(str(spec))
+        target, sources = locking.ensure(stack, session), Sources(stack, session.site)
+        locked.fetch(locked.locate([*target.packages, *target.tools], sources), sources)
+        return {package.name: layout.path_of(package.sha256, package.file) for package in target.packages}
 
 
 def copy_image(tag, source, destination):

@@ -99,3 +99,9 @@ class Kiln:
 
     def json(self, verb, *args, **options):
         return self(verb, "--json", *args, **options)
+
+
+def bound_by_permissions(kiln):
+    """The same runner, which file permissions stop even as root."""
+    dropping = ("setpriv", "--bounding-set=-dac_override,-dac_read_search") if os.geteuid() == 0 else ()
+    return Kiln(kiln.env, kiln.cwd, (*dropping, *kiln.program))

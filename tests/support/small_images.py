@@ -13,7 +13,7 @@ from kiln.engine import container
 from kiln.formats.names import HOME_LABEL
 from support.engines import engine_of
 
-_PROGRAMS = ("sh", "cat", "sleep", "id", "yes", "stty")
+_PROGRAMS = ("sh", "cat", "sleep", "id", "yes", "stty", "chmod", "getconf", "head", "mkdir", "mktemp", "rm")
 
 
 def labels(vendor, chip, sdk=None):

@@ -13,7 +13,7 @@ from kiln.stack.load import load
 from rehearsal import parts, rehearsals
 from rehearsal import stage as stages
 from support import toys
-from support.engines import build_image, session_of
+from support.engines import build_image, fetch_wheels, session_of
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ def adopt(lab, folder, parent, base, pins, *flags, files=None):
 
 def test_the_faults_of_an_untouched_base_are_recorded_once(lab, os_stage, tmp_path):
     folder = tmp_path / "small"
-    wheels = [stages.cpu_wheels(lab)["pip"], *(toys.wheel(folder, name, "2.13.0+cpu") for name in ("torch", "numpy"))]
+    wheels = [fetch_wheels(lab)["pip"], *(toys.wheel(folder, name, "2.13.0+cpu") for name in ("torch", "numpy"))]
     wheels.append(toys.wheel(folder, "banner", "1.0", {"banner.pth": "import os; os.write(1, b'Welcome\\n')"}))
     base = pip_built(lab, folder, os_stage, wheels)
     stack = load(str(toys.write(folder / "mine.toml", f'extends = "cpu"\nbase = "{base}"\nadopt = true')))
@@ -78,7 +78,7 @@ def finished_musa(lab, os_stage, tmp_path_factory):
     build_image(lab, rehearsals.musa_context(folder / "musa"), sdk, OS=os_stage)
     rehearsals.musa_apt(folder / "apt", folder)
     wheels = [
-        *stages.cpu_wheels(lab).values(),
+        *fetch_wheels(lab).values(),
         *(parts.musa_triton(), parts.torch_musa(folder, folder, needs_mkl=False), toys.wheel(folder, "sglang", "0.5")),
         folder / "apt/libmthreads-compute.deb",
     ]
@@ -109,7 +109,7 @@ def test_a_package_that_overwrites_the_bases_files_gets_no_tag(lab, finished_mus
 
 @pytest.mark.heavy
 def test_ascend_adopts_an_image_with_the_real_torch_npu(lab, os_stage, tmp_path):
-    folder, cann, torch = tmp_path / "finished-cann", "localhost/kiln-stand-in:cann", stages.cpu_wheels(lab)
+    folder, cann, torch = tmp_path / "finished-cann", "localhost/kiln-stand-in:cann", fetch_wheels(lab)
     build_image(lab, rehearsals.cann_context(folder / "cann", torch["torch"]), cann, OS=os_stage)
     frameworks = (toys.wheel(folder, name, "0.23.0+empty") for name in ("vllm", "vllm_ascend"))
     base = pip_built(lab, folder, cann, [*torch.values(), parts.public_wheel("torch-npu==2.13.0"), *frameworks])

@@ -2,22 +2,20 @@ import json
 import os
 import subprocess
 import sys
-from unittest import mock
 
 import pytest
 
 from kiln.build import foundation, matrix, remote
 from kiln.engine.remote_builder import Builder, Cache
-from kiln.engine.session import open_session
 from kiln.export import bake
 from kiln.site.config import Site
 from kiln.site.schema import SiteFile
 from kiln.stack import vendor as vendors
-from kiln.stack.load import load
 from kiln.util import platforms
 from kiln.util.errors import BadInput
 from support import shipping, toys
-from support.engines import engine_of
+from support.engines import engine_of, session_of
+from support.fixtures.toy_stack import on_base
 from support.runner import CHECKOUT, CLOSED
 
 AMD64 = platforms.parse("amd64")
@@ -48,8 +46,9 @@ def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the
     first, log = build(Cache(write=f"{plain.host}/kiln/cache"))
     os_tag, untested = plain.tags("kiln/staging")
     assert f"FROM {plain.host}/kiln/staging@{plain.digest('kiln/staging', os_tag)}" in log
-    assert (first.tags, len(first.layers), untested[:9]) == ([], 5, "untested-")
-    assert len(plain.tags("kiln/cpu")) == 1  # the base
+    assert (first.tags, untested[:9]) == ([], "untested-")
+    assert plain.tags("kiln/cpu") == []
+    assert user.json("test", first.id).ok().json["verdict"] == "verified"
     assert "CACHED" not in log.rpartition("COPY record")[2]
 
     capsys.readouterr()
@@ -60,8 +59,8 @@ def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the
 
 
 @pytest.mark.slow
-def test_bake_builds_an_exported_folder_on_another_machine(user, node, plain, small_stack, tmp_path):
-    with mock.patch.dict(os.environ, user.env, clear=True), open_session() as session:
+def test_bake_builds_an_exported_folder_on_another_machine(user, node, images, plain, small_stack, tmp_path):
+    with session_of(user) as session:
         staging = remote.staging(f"{plain.host}/kiln", session.site)
         (target,) = bake.export([small_stack[0]], session, tmp_path / "out", staging, locked=True).values()
     folder = (tmp_path / "out").rename(tmp_path / "carried")
@@ -69,17 +68,14 @@ def test_bake_builds_an_exported_folder_on_another_machine(user, node, plain, sm
     subprocess.run([shipping.helper("docker-buildx"), "bake", "--load"], cwd=folder, env=environment, check=True)
     with engine_of(node) as engine:
         image = engine.image(target["tags"][0])
-    assert len(image.layers) == 5
+    assert node("run", image.id, "--", "python", "-c", f"import torch, {images.name}").status == 0
     assert image.tags[0].startswith("kiln-untested/cpu:")
 
 
 @pytest.mark.slow
-def test_an_export_for_bake_passes_on_the_rules_warnings(user, small_stack, tmp_path, capsys):
-    path = small_stack[0].path
-    path.write_text(path.read_text() + '\n[waive]\n"cpu.no-such-rule" = "misspelt"')
-    with mock.patch.dict(os.environ, user.env, clear=True), open_session() as session:
-        bake.export([load(str(path))], session, tmp_path / "out", None, locked=True)
-    assert "[stack.waiver]" in capsys.readouterr().err
+def test_an_export_for_bake_passes_on_the_rules_warnings(lab, slim_base, toy_stack, tmp_path):
+    stack = toy_stack(f'{on_base(slim_base)}waive."cpu.no-such-rule" = "misspelt"')
+    assert "[stack.waiver]" in lab("export", "bake", stack, "-o", tmp_path / "out").ok().stderr
 
 
 def test_a_builder_that_can_keeps_every_stage_in_the_cache():

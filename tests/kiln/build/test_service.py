@@ -9,7 +9,7 @@ import pytest
 
 from support import registry, shipping, toys
 from support.engines import engine_of
-from support.fixtures.toy_stack import write_stack
+from support.fixtures.toy_stack import on_base, write_stack
 from support.model_hub import Hub
 
 pytestmark = pytest.mark.xdist_group("service")
@@ -54,12 +54,12 @@ secrets = ["TOKEN"]
 
 
 class Service:
-    def __init__(self, lab, folder, parent, hub, served):
+    def __init__(self, lab, folder, parent, base, hub, served):
         self.folder, self.hub, self.registry = folder, hub, served
         self.repository = f"{served.host}/team/embed"
         text = STACK.format(repository=self.repository, awkward=json.dumps(AWKWARD, ensure_ascii=False))
         files = {"app/server.py": SERVER, "app/.env": SECRET, "config.yaml": "a: 1"}
-        self.stack = write_stack(folder, parent, text, files)
+        self.stack = write_stack(folder, parent, on_base(base) + text, files)
         self.kiln = lab.using(**hub.env(folder / "hf"), TOKEN=SECRET, PATH=shipping.path_with("oras"))
         self.first = self.build()
         self.name = self.first.json["tags"][0]
@@ -73,11 +73,11 @@ class Service:
 
 
 @pytest.fixture(scope="module")
-def service(lab, toy_parent, tmp_path_factory):
+def service(lab, toy_parent, slim_base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("service")
     with Hub() as hub, registry.serve(folder / "registry") as served:
         hub.commit({"config.json": "{}", "model.safetensors": os.urandom(1_000_000).hex()})
-        yield Service(lab, folder, toy_parent, hub, served)
+        yield Service(lab, folder, toy_parent, slim_base, hub, served)
 
 
 def test_plain_docker_run_is_the_deployment(service):

@@ -137,6 +137,6 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
     with engine_of(node.using(PATH=path)) as engine:
         engine.site.offline = True
         rebuilt = stages.make(*small_stack, engine, locked=True, use_cache=True)
-    assert rebuilt.layers[:3] == built.layers[:3]
+    assert rebuilt.layers[:2] == built.layers[:2]  # the base and the OS stage
     assert plain.requests() == asked
     assert not list(node.home.glob("logs/os-*"))

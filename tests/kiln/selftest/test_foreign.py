@@ -8,9 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kiln.formats import lockfile
-from kiln.util import resources
 from support import hosts, toys
+from support.engines import fetch_wheels
 from support.runner import CHECKOUT
 from support.toy_image import TOY_TORCH
 
@@ -165,10 +164,8 @@ def test_junit_does_not_replace_what_is_no_plain_file(kiln, tmp_path):
 
 
 @pytest.mark.heavy
-def test_a_pip_built_image_with_real_torch_is_verified(lab, cpu_image, pip_built):
-    (target, *_) = lockfile.read(resources.IMAGES / "cpu/torch.lock").targets
-    real = [wheel for package in target.packages for wheel in lab.home.glob(f"store/{package.sha256}/*.whl")]
-    image = pip_built(real, ON_PATH)
+def test_a_pip_built_image_with_real_torch_is_verified(lab, pip_built):
+    image = pip_built(fetch_wheels(lab).values(), ON_PATH)
     plain = lab.json("test", image).ok().json
     assert plain["verdict"] == "verified"
     assert "host.compile" in checks(plain, "passed")

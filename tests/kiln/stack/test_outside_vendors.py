@@ -5,6 +5,7 @@ import pytest
 from kiln.engine.base import Image
 from kiln.host import image_needs
 from support import hosts, toys
+from support.fixtures.toy_stack import toy_wheels
 from support.runner import CHECKOUT
 
 VENDOR = """
@@ -16,7 +17,7 @@ indexes.pytorch-cpu = "https://download.pytorch.org/whl/cpu"
 
 [defaults]
 pin_index = { torch = "pytorch-cpu" }
-selftest = { device = "cpu", programs = ["acme-smi"], imports = ["sympy"] }
+selftest = { device = "cpu", programs = ["acme-smi"], imports = ["sqlite3"] }
 """
 STACK = """
 base = "docker.io/library/debian:bookworm-slim"
@@ -34,7 +35,7 @@ RUN ln -s /bin/true /usr/local/bin/acme-smi
 
 @pytest.fixture
 def site(tmp_path):
-    for name, text in {"vendor.toml": VENDOR, "torch.toml": STACK + toys.SHORT_GATE, "Dockerfile.j2": PARTIAL}.items():
+    for name, text in {"vendor.toml": VENDOR, "torch.toml": STACK, "Dockerfile.j2": PARTIAL}.items():
         toys.write(tmp_path / "vendors/acme" / name, text)
     return {"KILN_CONFIG": toys.write(tmp_path / "site.toml", 'vendors = ["vendors"]')}
 
@@ -49,12 +50,11 @@ def test_it_lists_checks_and_renders_with_or_without_a_partial(kiln, site, tmp_p
     assert 'ACME_CHIP="a1"' in kiln("render", "acme").ok().stdout
 
 
-def test_it_builds_and_its_own_facts_reach_the_self_test(lab, cpu_image, site, tmp_path):
-    shipped = (CHECKOUT / "images/cpu/torch.lock").read_text()
-    toys.write(tmp_path / "vendors/acme/torch.lock", shipped)  # so that the two share their layers
+def test_it_builds_and_its_own_facts_reach_the_self_test(lab, toy_parent, site, tmp_path):
+    toys.write(tmp_path / "vendors/acme/torch.toml", STACK + toy_wheels(toy_parent.with_name("wheels")))
     built = lab.json("build", "acme", env=site).ok()
     assert (built.json["verdict"], built.json["tags"][1]) == ("verified", "kiln/acme:torch-a1")
-    assert "host.import[sympy]" in [check["id"] for check in built.json["report"]["checks"]]
+    assert "host.import[sqlite3]" in [check["id"] for check in built.json["report"]["checks"]]
     assert len(built.stderr.splitlines()) <= 25
 
 
