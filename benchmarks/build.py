@@ -92,10 +92,12 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
         baseline.write(target, requirements, kiln.checkout)
         theirs, ours = baseline.build(), kiln.run("build", path)
         board.add(name, ours.seconds, "s", limit, theirs.seconds)
-        board.add("  its gate", ours.gate_seconds, "s", None)
+        board.add("  its self-test", ours.selftest_seconds, "s", None)
         return ours, theirs
 
     cold, theirs = case("cold, above the OS stage", 0.7)
+    if not cold.ops_compiled:
+        sys.exit("The cold build did not say that it compiled the ops, so a second time would go unnoticed.")
     board.add("  kiln's peak memory", cold.peak_megabytes, "MB", 300)
     board.add("image size", cold.image.details["Size"] / 1e6, "MB", 1, theirs.image.details["Size"] / 1e6)
     for name, program in (("import torch", IMPORT), ("first torch.compile", COMPILE)):
@@ -105,10 +107,8 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
         ours_seconds, their_seconds = alternate(3, *contenders)
         board.add(name, ours_seconds, "s", 1.1, their_seconds)
 
-    ours_seconds, their_seconds = alternate(
-        5, lambda: kiln.run("build", path).seconds, lambda: baseline.build().seconds
-    )
-    board.add("nothing changed, gate included", ours_seconds, "s", 0.5, their_seconds)
+    (unchanged,) = alternate(5, lambda: kiln.run("build", path).seconds)
+    board.add("nothing changed", unchanged, "s", 1)
 
     write_stack(SMALL_REQUIREMENT)
     target, requirements = larger, [*requirements, SMALL_REQUIREMENT]
@@ -119,7 +119,7 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
         file.write(f"_RUN = {run_id!r}\n")
     edited, _ = case("one line of compat changed", 0.3)
     board.add("  new layers", new_megabytes(engine, added, edited), "MB", 2)
-    board.add("  ops recompiled", edited.said.count("compiling the ops"), "times", 0)
+    board.add("  ops recompiled", edited.ops_compiled, "times", 0)
 
 
 def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
@@ -127,7 +127,7 @@ def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
     for words in (["--help"], ["check", "cpu"], ["render", "cpu"]):
         (seconds,) = alternate(5, lambda words=words: kiln.run(*words).seconds)
         board.add(f"kiln {' '.join(words)}", seconds, "s", 0.4)
-    board.add("the cpu gate", kiln.run("build", "cpu", "--retest").gate_seconds, "s", 45)
+    board.add("the cpu self-test", kiln.run("build", "cpu", "--retest").selftest_seconds, "s", 45)
 
     def with_packages(count: int) -> float:
         names = [f"toy{os.urandom(4).hex()}" for _ in range(count)]
@@ -137,7 +137,7 @@ def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
             (folder / str(count) / file).write_bytes(data)
         path = folder / f"many-{count}.toml"
         path.write_text(f'extends = "cpu"\nwheels = ["{count}"]\nrequirements = {names}')
-        return kiln.run("build", path, stop_at_gate=True).seconds
+        return kiln.run("build", path, stop_at_selftest=True).seconds
 
     usual = with_packages(50)
     board.add("500 more packages, against 50", with_packages(500), "s", 10, usual)

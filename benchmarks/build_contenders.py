@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,14 +21,17 @@ from kiln.store import layout, wheels
 from kiln.util import platforms, resources
 from kiln.util.files import Files, tree
 
+# As the step prints it. An engine also shows the command that would print it, even from its cache.
+_OPS_COMPILED = re.compile(r"^(#\d+ [\d.]+ )?kiln: compiling the ops$", re.M)
+
 
 @dataclass
 class Measured:
-    seconds: float  # without the gate
+    seconds: float  # without the self-test
     image: Image | None = None
-    gate_seconds: float = 0
+    selftest_seconds: float = 0
     peak_megabytes: float = 0
-    said: str = ""
+    ops_compiled: bool = False
 
 
 class Kiln:
@@ -41,24 +45,28 @@ class Kiln:
         subprocess.run([sys.executable, "-m", "compileall", "-q", self.checkout / "src"], check=True)
         self.env = {**os.environ, **env, "PYTHONPATH": str(self.checkout / "src")}
 
-    def run(self, *words: str | Path, stop_at_gate: bool = False) -> Measured:
+    def run(self, *words: str | Path, stop_at_selftest: bool = False) -> Measured:
         started, said, stopped = time.perf_counter(), "", None
-        command = [sys.executable, "-m", "kiln.cli", *map(str, words), "--json"]
-        with subprocess.Popen(
-            command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
-            for line in process.stdout or ():
+        # Only --verbose says when a step starts, and what the engine does.
+        command = [sys.executable, "-m", "kiln.cli", *map(str, words), "--json", "--verbose"]
+        with (
+            tempfile.TemporaryFile() as stdout,
+            subprocess.Popen(command, env=self.env, stdout=stdout, stderr=subprocess.PIPE, text=True) as process,
+        ):
+            for line in process.stderr or ():
                 said += line
-                if stop_at_gate and line.startswith("self-test ..."):
+                if stop_at_selftest and line.startswith("self-test ..."):
                     stopped = time.perf_counter()
                     process.terminate()
             _, status, usage = os.wait4(process.pid, 0)
-        seconds = (stopped or time.perf_counter()) - started
+            seconds = (stopped or time.perf_counter()) - started
+            stdout.seek(0)
+            answer = stdout.read()
         if status and not stopped:
             sys.exit(f"kiln {words[0]} failed:\n{said[-4000:]}")
-        gate = float(found[1]) if (found := re.search(r"self-test: done in ([\d.]+) s", said)) else 0
-        image = json.loads(said[said.index("{\n") :]).get("image") if "{\n" in said and "--help" not in words else None
-        return Measured(seconds - gate, image and self.engine.image(image), gate, usage.ru_maxrss / 1000, said)
+        selftest = float(found[1]) if (found := re.search(r"self-test: done in ([\d.]+) s", said)) else 0
+        image = self.engine.image(json.loads(answer)["image"]) if words[0] == "build" and not stopped else None
+        return Measured(seconds - selftest, image, selftest, usage.ru_maxrss / 1000, bool(_OPS_COMPILED.search(said)))
 
 
 class Baseline:
