@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENDOR ?= cpu
 BIN := .venv/bin
 # With a limit for each test, so that one that hangs fails by name and the others go on.
-PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --timeout 1200
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder --timeout 1200
 
 # Users' text reaches recipes through the environment, unexpanded, so that spaces and quotes stay text.
 export MAKE_VENDOR = $(value VENDOR)

@@ -49,6 +49,16 @@ def pytest_collection_modifyitems(items):
         # The worker that builds it runs all that need it, so that no other waits.
         if "cpu_image" in item.fixturenames and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group("cpu-image"))
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """One worker starts on the cpu image, and the other on tests that need no engine, until the OS stage is built.
+
+    Groups go before single tests, so that the workers end together.
+    """
+    needs_engine, in_group = (bool(item.get_closest_marker(name)) for name in ("engine", "xdist_group"))
+    return "cpu_image" not in item.fixturenames, needs_engine, not in_group
 
 
 @pytest.fixture(scope="session")

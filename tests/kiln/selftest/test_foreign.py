@@ -125,7 +125,7 @@ def test_the_overlay_brings_this_checkouts_compat(lab, shelf, cpu_image):
     stale = shelf.layered(ours, f"echo 'raise ImportError' > {venv}/kiln_compat/__init__.py")
     narrow = ["--tier", "host", "-k", "host.compat"]
     assert lab.json("test", foreign, *narrow).ok().json["environment"]["compat"] == []
-    assert lab("test", stale, *narrow).status == 1
+    assert lab("run", stale, "--", "python", "-c", "import kiln_compat").status == 1
     run = lab.json("test", foreign, stale, "--overlay", *narrow).ok()
     assert ["cpu_kernels" in row["patches"] for row in run.json["matrix"]] == [True, True]
 
