@@ -72,7 +72,8 @@ def parent(request, lab, embedded_lab, toy_parent, os_stage):
     """The first lines of the stack."""
     if request.param == "real":
         return 'extends = "cpu"'
-    copy_image(os_stage, lab, embedded_lab)
+    if lab is not embedded_lab:
+        copy_image(os_stage, lab, embedded_lab)
     return f'extends = "{toy_parent}"\nbase = "{os_stage}"'
 
 

@@ -41,11 +41,12 @@ def judge(embedded_shelf, tmp_path):
         devices = [{"name": f"gpu{n}", "containerEdits": edits[n]} for n in (0, 1)]
         spec = {"cdiVersion": "0.5.0", "kind": "mthreads.com/gpu", "devices": devices}
         write(root / "etc/cdi/musa.json", json.dumps(spec))
-        with engine_of(embedded_shelf.runner.using(KILN_HOST_ROOT=root, CONTAINERS_CONF_OVERRIDE=settings)) as engine:
-            report = runner.run(engine, engine.require_image(name), options)
-            return report, report_store.find(report.image)
+        report = runner.run(engine, engine.require_image(name), options)
+        return report, report_store.find(report.image)
 
-    return judge
+    kiln = embedded_shelf.runner.using(KILN_HOST_ROOT=tmp_path / "root", CONTAINERS_CONF_OVERRIDE=settings)
+    with engine_of(kiln) as engine:
+        yield judge
 
 
 def test_an_idle_card_verifies_and_a_busy_host_takes_nothing_from_that(judge):
