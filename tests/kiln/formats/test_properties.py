@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -59,6 +60,7 @@ targets = st.builds(
 )
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(targets, max_size=3))
 def test_a_lock_reads_back_as_it_was_written(tmp_path_factory, entries):

@@ -19,6 +19,8 @@ from support import registry, toys
 from support.index import Index
 from support.runner import CLOSED
 
+pytestmark = pytest.mark.slow
+
 UBUNTU = Base("registry", "2.35", digest=f"sha256:{'0' * 64}")
 ON_X86 = 'platform_machine == "x86_64"'
 
