@@ -12,7 +12,10 @@ _OPTIONAL_FLAGS = {
     "avx512_bf16 avx512_fp16 avx_vnni amx_tile",
     "aarch64": "atomics asimdhp asimddp bf16 i8mm sve sve2",
 }
-_HARNESS = re.compile(r"/(_pytest|pluggy)/|/kiln_selftest/(runner/worker|__main__)\.py|<frozen (importlib|runpy)")
+_HARNESS = re.compile(
+    r"/(_pytest|pluggy)/|/kiln_selftest/(runner/worker|runner/imports/importer|__main__)\.py"
+    r"|<frozen (importlib|runpy)|<string>"
+)
 
 _RAISED_AT = re.compile(r"(.*?\n  at [^\n]*)", re.DOTALL)
 _DIED_AT = re.compile(r"([^\n]*\n).*?\n *(?:Current thread|Stack) [^\n]*\n([^\n]*)", re.DOTALL)
@@ -20,16 +23,21 @@ _DIED_AT = re.compile(r"([^\n]*\n).*?\n *(?:Current thread|Stack) [^\n]*\n([^\n]
 
 def exception(error: BaseException) -> str:
     """The innermost error first, as plugins like to hide it behind advice of their own."""
-    chain = [error]
-    while (inner := chain[-1].__cause__ or chain[-1].__context__) and inner not in chain:
-        chain.append(inner)
-    innermost = chain[-1]
+    innermost = chain_of(error)[-1]
     frames = [f for f in traceback.extract_tb(innermost.__traceback__) if not _HARNESS.search(f.filename)]
     lines = [_describe(innermost)]
     lines += [f"  at {frame.filename}:{frame.lineno} in {frame.name}" for frame in reversed(frames[-6:])]
     if innermost is not error:
         lines.append(f"It surfaced as {_describe(error)}")
     return "\n".join(lines)
+
+
+def chain_of(error: BaseException) -> list[BaseException]:
+    """The error, then each that it was raised over."""
+    chain = [error]
+    while (inner := chain[-1].__cause__ or chain[-1].__context__) and inner not in chain:
+        chain.append(inner)
+    return chain
 
 
 def cause_in(detail: str) -> str:

@@ -23,7 +23,11 @@ class ManifestError(Exception):
 class Manifest:
     folder: Path | None = None
     foreign: bool = False
+
+    # From "lock".
     locked: dict[str, str] | None = None
+    projects: list[str] = field(default_factory=list)
+    torch_layer: list[str] = field(default_factory=list)  # torch, and the wheels of its runtime
 
     # From "stack".
     python: str | None = None
@@ -39,6 +43,8 @@ class Manifest:
     # From "selftest".
     device: str = "cpu"
     plugin: str | None = None
+    device_variable: str | None = None  # chooses the cards of a container
+    asked_for: list[str] | None = None  # the packages that the stack names itself
     imports: list[str] = field(default_factory=list)
     device_imports: list[str] = field(default_factory=list)
     driver_libraries: list[str] = field(default_factory=list)
@@ -50,6 +56,7 @@ class Manifest:
     tolerances: dict[str, float] = field(default_factory=dict)
     waive: dict[str, str] = field(default_factory=dict)
     timeout: float = 300
+    tests: list[str] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
     chip: dict[str, str] = field(default_factory=dict)
     rule_errors: list[str] | None = None  # what the host's rules say of a foreign image's packages
@@ -120,7 +127,10 @@ def _parse(document: dict[str, Any], folder: Path | None) -> Manifest:
     if not isinstance(timeout := values.get("timeout", 1), int | float) or timeout <= 0:
         raise TypeError("'timeout' must be a positive number of seconds")
     if lock := document.get("lock"):
-        values["locked"] = {entry["name"]: entry["version"] for entry in lock.get("packages", [])}
+        packages = lock.get("packages", [])
+        values["torch_layer"] = [entry["name"] for entry in packages if entry.get("layer") == "torch"]
+        values["projects"] = [entry["name"] for entry in lock.get("projects", [])]
+        values["locked"] = {entry["name"]: entry["version"] for entry in packages}
         # A project is built from today's source, which may compute another version than when it was locked.
-        values["locked"] |= {entry["name"]: "" for entry in lock.get("projects", [])}
+        values["locked"] |= dict.fromkeys(values["projects"], "")
     return Manifest(folder=folder, foreign=bool(document.get("foreign")), **values)

@@ -1,10 +1,11 @@
 """How a check ends, other than by returning or by failing an assertion."""
 
 from collections.abc import Iterable
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 Outcome = Literal["passed", "failed", "warned", "skipped", "not-run"]
 Faults = dict[str, list[str]]  # each fault, with the packages whose waiver covers it
+BY_SEVERITY = ("passed", "skipped", "not-run", "warned", "failed")
 
 _notes: list[str] = []
 _facts: dict[str, object] = {}
@@ -13,12 +14,12 @@ _facts: dict[str, object] = {}
 class Declared(Exception):
     """An outcome that the suite chose, with the reason for it."""
 
-    def __init__(self, outcome: Outcome, detail: str, faults: Faults | None = None, fix: str = "") -> None:
+    def __init__(self, outcome: Outcome, detail: str, **more: Any) -> None:
+        """`more` holds the other fields of a report's check."""
         super().__init__(detail)
         self.outcome = outcome
         self.detail = detail
-        self.faults = faults or {}
-        self.fix = fix
+        self.more = more
 
 
 def skip(reason: str) -> NoReturn:
@@ -49,7 +50,7 @@ def require_none(faults: Iterable[str], *, fix: str) -> None:
 def require_none_of_packages(faults: Faults, *, fix: str) -> None:
     """The same, for a check that a stack may waive package by package: see PACKAGE_CHECKS in the builder."""
     if found := dict(sorted(faults.items())):
-        raise Declared("failed", list_faults(list(found), fix), found, fix)
+        raise Declared("failed", list_faults(list(found), fix), faults=found, fix=fix)
 
 
 def list_faults(faults: list[str], fix: str = "", limit: int = 20) -> str:

@@ -17,7 +17,7 @@ _MEANINGS = {
     "failed": "do not ship this image",
 }
 _TROUBLE = ("failed", "warned")
-_ADVICE = re.compile(r"^(?:Fix:|Workaround:|The stack waives) .*", re.MULTILINE)
+_ADVICE = re.compile(r"^(?:Fix:|Workaround:|The stack waives|To waive) .*", re.MULTILINE)
 _JUNIT_ELEMENTS = {"failed": "failure", "skipped": "skipped", "not-run": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

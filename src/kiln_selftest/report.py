@@ -20,6 +20,9 @@ class Check:
     seconds: float = 0.0
     faults: Faults = field(default_factory=dict)
     fix: str = ""
+    tolerated: list[str] = field(default_factory=list)  # faults that do not fail it
+    missing_libraries: list[str] = field(default_factory=list)  # the host looks up their packages
+    waive_as: list[str] = field(default_factory=list)  # keys that would each waive it, the best first
 
     @property
     def tier(self) -> str:
@@ -31,7 +34,12 @@ class Check:
         return self.id.partition("[")[0]
 
     def to_json(self) -> dict[str, Any]:
-        optional = {"faults": list(self.faults), "fix": self.fix}
+        optional = {
+            "faults": list(self.faults),
+            "fix": self.fix,
+            "tolerated": self.tolerated,
+            "missing_libraries": self.missing_libraries,
+        }
         return {
             "id": self.id,
             "tier": self.tier,

@@ -26,10 +26,6 @@ if STAND_IN:
     importlib.import_module(f"torch_{DEVICE}")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "rehearsal: runs a vendor's stand-in or wheels end to end")
-
-
 def pytest_itemcollected(item):
     if "ops_folder" in item.fixturenames:
         item.add_marker(pytest.mark.slow)  # the first of them compiles

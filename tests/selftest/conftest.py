@@ -7,10 +7,6 @@ import pytest
 from support.toy_image import ToyImage, write_payload
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "rehearsal: runs a vendor's stand-in or wheels end to end")
-
-
 @pytest.fixture(scope="session")
 def make_image():
     """Toy images live under /tmp: pytest's own folders are closed to other users."""

@@ -192,6 +192,14 @@ def test_toolchain_and_environment(image):
     assert "hunter2" not in result.stdout
 
 
+def test_only_the_vendors_own_variable_may_choose_other_cards(image):
+    image.stack["env"] = {"CARDS": "all", "CUDA_VISIBLE_DEVICES": "0"}
+    image.selftest["device_variable"] = "CARDS"
+    image.env |= {"CARDS": "1", "CUDA_VISIBLE_DEVICES": "1"}
+    faults = image.test("image", "environment")["image.environment"]["faults"]
+    assert faults == ["CUDA_VISIBLE_DEVICES differs from the stack file"]
+
+
 def test_a_compiler_that_cannot_compile(image):
     image.env["CXX"] = shutil.which("false")
     assert "cannot build" in image.test("image", "toolchain").detail("image.toolchain", "failed")

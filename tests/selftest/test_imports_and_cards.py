@@ -158,3 +158,26 @@ def test_stubs_give_way_to_a_real_driver(tmp_path):
     assert needed(f"{tmp_path}/driver") == needed(f"{tmp_path}/stubs") == [f"{tmp_path}/stubs"]
     (tmp_path / "driver/libmusa.so.1").write_text("real")
     assert needed(f"{tmp_path}/driver") == []
+
+
+def test_what_fails_only_for_want_of_a_card_is_left_to_the_device_tier(musa):
+    asks = "import os\nif 'CARD' not in os.environ: raise RuntimeError('No MUSA GPUs are available')\ndef main(): pass"
+    musa.require("kernels", {"kernels.py": asks}, scripts={"tune": "kernels:main"})
+    musa.require("driven", {"driven.py": "import ctypes; ctypes.CDLL('libmusa.so.1')"})
+    musa.require("broken", {"broken.py": "import ctypes; ctypes.CDLL('libmusart.so.9')"})
+    musa.require("for-cuda", {"for_cuda.py": "import ctypes; ctypes.CDLL('libcudart.so.99')"})
+    musa.selftest["driver_libraries"] = ["libmusa.so*"]
+
+    def outcomes(*tiers):
+        result = musa.run("--json", "-k", "kernels] or tune or driven or broken or for_cuda", *tiers)
+        assert "a CUDA wheel in a MUSA stack" in str(result.report)
+        return {check["id"]: check["outcome"] for check in result.checks}
+
+    waiting = ["import[kernels]", "script[tune]", "import[driven]"]
+    broken = {"host.import[broken]": "failed", "host.import[for_cuda]": "failed"}
+    assert outcomes() == broken | {f"{tier}.{check}": "not-run" for tier in ("host", "device") for check in waiting}
+
+    musa.env["CARD"] = "MTT S5000"  # and still no libmusa
+    passed = {"host.import[kernels]": "passed", "host.script[tune]": "passed"}
+    assert outcomes() == broken | passed | {"host.import[driven]": "not-run", "device.import[driven]": "failed"}
+    assert outcomes("--tier=device")["device.import[kernels]"] == "passed"

@@ -1,5 +1,7 @@
 """`image.records[name]` and its like excuse one package's faults, and leave the check in force for the rest."""
 
+import re
+
 import pytest
 
 from kiln.stack.load import load
@@ -18,7 +20,11 @@ def waivers_of(folder, key):
 
 def install_with_every_fault(image, name):
     module = name.lower().replace("-", "_")
-    image.install(name, "1.0", {f"{module}.py": "", f"{module}_shared.py": "mine"}, requires=["absent"])
+    binaries = {
+        f"_{module}.so": image.library("build/a.so", "", image.library("build/libgone.so")).read_bytes(),
+        f"_{module}_ops.so": image.library("build/b.so", "void gone(); void f() { gone(); }").read_bytes(),
+    }
+    image.install(name, "1.0", {f"{module}.py": "", f"{module}_shared.py": "mine", **binaries}, requires=["absent"])
     image.install(f"twin-of-{module}", "1.0", {f"{module}_shared.py": "the twin's"})
     (image.site / f"{module}_shared.py").write_text("the twin's")
 
@@ -31,12 +37,14 @@ def test_another_packages_fault_still_fails(image, tmp_path, check):
 
     image.selftest["waive"] = waivers_of(tmp_path, f"{check}[Video_Codec]")
     detail = image.test("image", check).detail(check, "warned")
-    assert detail.startswith("Waived for video-codec: upstream knows\n") and "video-codec 1.0" in detail
+    assert re.match("Waived for video-codec: upstream knows\n.*video.codec", detail)
 
     install_with_every_fault(image, "video")
     result = image.test("image", check)
     failing, _, waived = result.detail(check, "failed").partition("Waived")
-    assert ("video 1.0" in failing, "video-codec" in failing, "video-codec 1.0" in waived) == (True, False, True)
+    assert ("video" in failing, "codec" in failing, "codec" in waived.partition("\n")[2]) == (True, False, True)
+    (hint,) = re.findall(r'add under \[waive\]: "(.*)" = "your reason"', waived)
+    assert hint in (f"{check}[video]", f"{check}[twin-of-video]")
     assert (result.status, len(result[check]["faults"])) == (1, 2)
 
 

@@ -29,8 +29,7 @@ def test_triton_ascend_and_upstream_triton(image, order, failures):
     image.stack["overlays"] = {"triton-ascend": "triton"}
     image.selftest |= {"imports": ["triton"], "triton_backend": "ascend"}
     result = image.test("image", "records or ownership or triton-backend or import[triton]", "--tier", "host")
-    selected = [check for check in result.report["checks"] if not check["id"].endswith(".py")]  # there is no torch
-    assert {check["id"] for check in selected if check["outcome"] == "failed"} == failures
+    assert {check["id"] for check in result.checks if check["outcome"] == "failed"} == failures
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="needs torch 2.13")

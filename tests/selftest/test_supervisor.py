@@ -77,6 +77,20 @@ def unruly(make_image):
     image.write("tests/3-nothing/notes.txt", "")
     image.write("tests/4-bad-conftest/conftest.py", "import missing_module\n")
 
+    passing, failing = "def test_it(): pass\n", "def test_it(): assert False\n"
+    conftests = {
+        "dropping": "def pytest_collection_modifyitems(items): items.clear()\n",
+        "exiting": "import pytest\ndef pytest_sessionstart(): pytest.exit('bye', returncode=0)\n",
+        "quitting": "import sys; sys.exit(0)\n",
+    }
+    for name, conftest in conftests.items():
+        image.write(f"tests/6-{name}/conftest.py", conftest)
+        image.write(f"tests/6-{name}/test_it.py", passing)
+    image.selftest["tests"] = ["0-unruly", "7-no-files"]
+    image.write("tests/8-skipping/test_it.py", "import pytest\ndef test_it(): pytest.skip('no microphone')\n")
+    for path, text in {"test_it.py": passing, "build/test_it.py": failing, "dist/deep/test_it.py": failing}.items():
+        image.write(f"tests/9-outputs/{path}", text)
+
     image.write("tests/5-isolated/test_it.py", ISOLATION)
     image.write("tests/5-isolated/helper.py", "VALUE = 2\n")
     image.write("tests/5-isolated/conftest.py", "import pytest\n@pytest.fixture\ndef from_conftest(): return 1\n")
@@ -123,10 +137,34 @@ def test_each_ending_has_its_outcome(unruly, test, outcome, words):
         ("test_syntax.py", "SyntaxError"),
         ("nothing", "No tests"),
         ("bad-conftest", "missing_module"),
+        ("dropping", "left out every one"),
+        ("exiting", "ended it first"),
+        ("quitting", "status 0"),
+        ("no-files", "holds no file"),
     ],
 )
 def test_an_entry_that_yields_no_test_fails(unruly, entry, word):
     assert word in unruly[1].detail(f"host.user.{entry}", "failed")
+
+
+def test_an_entry_that_only_skips_warns(unruly):
+    assert "was skipped" in unruly[1].detail("host.user.skipping", "warned")
+
+
+def test_tests_under_build_and_dist_run_even_if_their_files_have_one_name(unruly):
+    checks = {check["id"]: check["outcome"] for check in unruly[1].report["checks"] if "outputs" in check["id"]}
+    assert checks == {
+        "host.user.outputs/test_it.py::test_it": "passed",
+        "host.user.outputs/build/test_it.py::test_it": "failed",
+        "host.user.outputs/dist/deep/test_it.py::test_it": "failed",
+    }
+
+
+def test_an_entry_whose_tests_the_keyword_leaves_out_is_not_empty(image):
+    image.write("tests/0-smoke/test_it.py", "def test_slow(): assert False\n")
+    image.write("tests/1-other/test_it.py", "def test_quick(): pass\n")
+    (check,) = image.test("host", "user and not slow").checks
+    assert check["id"] == "host.user.other/test_it.py::test_quick"
 
 
 def test_tests_are_isolated_from_the_payload_and_from_ambient_settings(unruly):

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import stat
 import subprocess
@@ -67,6 +68,11 @@ class Result:
     def __getitem__(self, check_id):
         return {check["id"]: check for check in self.report["checks"]}[check_id]
 
+    @property
+    def checks(self):
+        """Less the files of checks that a toy torch cannot even import."""
+        return [check for check in self.report["checks"] if not re.fullmatch(r"\w+\.[\w-]+\.py", check["id"])]
+
     def detail(self, check_id, outcome):
         """The detail of a check that must have this outcome."""
         assert self[check_id]["outcome"] == outcome, self[check_id]
@@ -80,12 +86,23 @@ class ToyImage:
         subprocess.run([PUBLIC_PYTHON or sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
         (self.site,) = folder.glob("venv/lib/python*/site-packages")
         self.env = {"PATH": f"{self.python.parent}:{os.environ['PATH']}", "HOME": str(folder)}
-        self.stack, self.selftest, self.locked = {"vendor": "cpu"}, {}, {}
+        self.stack, self.selftest, self.locked, self.projects = {"vendor": "cpu"}, {}, {}, []
+        self.workdir = folder / "work"
+        self.workdir.mkdir()
 
     def install(self, name, version, files=None, requires=(), locked=True):
         self.install_wheel(toys.wheel(self.folder / "wheels", name, version, files, requires))
         if locked:
             self.locked[name] = version
+
+    def require(self, name, files=None, requires=(), scripts=None):
+        """Install a package as one that the stack asks for. `scripts` maps names to entry points."""
+        files = {f"{name.replace('-', '_')}.py": ""} if files is None else dict(files)
+        if scripts:
+            lines = "".join(f"{script} = {entry}\n" for script, entry in scripts.items())
+            files[f"{name.replace('-', '_')}-1.dist-info/entry_points.txt"] = f"[console_scripts]\n{lines}"
+        self.install(name, "1", files, requires)
+        self.selftest.setdefault("asked_for", []).append(name)
 
     def install_wheel(self, wheel):
         options = ["--quiet", "--no-deps", "--no-cache", "--no-config", "--offline", "--python", self.python]
@@ -103,6 +120,7 @@ class ToyImage:
 
     def command(self, *arguments, foreign=False):
         lock = {"packages": [{"name": name, "version": version} for name, version in self.locked.items()]}
+        lock["projects"] = [{"name": name} for name in self.projects]
         rest = {"foreign": True} if foreign else {"lock": lock}
         manifest = self.write(
             "manifest.json", json.dumps({"format": 1, "stack": self.stack, "selftest": self.selftest, **rest})
@@ -111,7 +129,8 @@ class ToyImage:
 
     def run(self, *arguments, foreign=False):
         command = self.command(*arguments, foreign=foreign)
-        return Result(subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=300))
+        done = subprocess.run(command, env=self.env, cwd=self.workdir, capture_output=True, text=True, timeout=300)
+        return Result(done)
 
     def test(self, tier, keyword=None, *arguments, foreign=False):
         narrowing = ["-k", keyword] if keyword else []

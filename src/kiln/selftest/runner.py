@@ -17,7 +17,7 @@ from kiln.host import allocate, probe
 from kiln.host.allocate import Allocation
 from kiln.host.cards import Card
 from kiln.host.probe import Host
-from kiln.selftest import entry, report_store
+from kiln.selftest import apt_advice, entry, report_store
 from kiln.stack import devices
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Finding, Unavailable
@@ -86,6 +86,7 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
 
     if image.platform.name != host.platform:
         report = _as_emulated(report, image.platform.name)
+    report = apt_advice.add_to(report, engine, image)
     if unseen := _unseen_card(report, allocation):
         if options.require_device:
             raise Unavailable(unseen.rule, unseen.message, unseen.fix)

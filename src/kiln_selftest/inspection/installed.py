@@ -6,7 +6,7 @@ import hashlib
 import importlib.metadata
 import os
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -28,11 +28,28 @@ class Package:
     name: str
     version: str
     site: str
-    requires: list[Requirement]
-    files: list[RecordedFile]
+    distribution: importlib.metadata.Distribution
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
+
+    @cached_property
+    def requires(self) -> list[Requirement]:
+        return requirements(self.distribution.requires or [])
+
+    @cached_property
+    def files(self) -> list[RecordedFile]:
+        return _recorded_files(self.distribution.read_text("RECORD") or "", self.site)
+
+    def needs(self, extra: str = "") -> list[Requirement]:
+        """The requirements that hold here, with this extra."""
+        return [each for each in self.requires if applies(each, extra)]
+
+    def absent_extras(self) -> dict[str, list[str]]:
+        """What each extra would add to the image."""
+        extras = self.distribution.metadata.get_all("Provides-Extra") or []
+        added = {extra: {each.name for each in self.needs(extra) if not applies(each)} for extra in extras}
+        return {extra: absent for extra, names in added.items() if (absent := sorted(names - packages().keys()))}
 
 
 @cache
@@ -45,10 +62,7 @@ def every_copy() -> list[Package]:
             continue
         name, version = canonicalize_name(metadata["Name"]), metadata["Version"]
         site = os.path.realpath(str(distribution.locate_file("")))
-        if (name, version, site) not in found:
-            files = _recorded_files(distribution.read_text("RECORD") or "", site)
-            requires = requirements(distribution.requires or [])
-            found[name, version, site] = Package(name, version, site, requires, files)
+        found.setdefault((name, version, site), Package(name, version, site, distribution))
     return list(found.values())
 
 
@@ -64,6 +78,14 @@ def of_the_stack(manifest: Manifest) -> list[Package]:
         return list(packages().values())
     sites = {package.site for name, package in packages().items() if name in manifest.locked}
     return [package for package in packages().values() if package.site in sites or not sites]
+
+
+def asked_for(manifest: Manifest) -> list[Package]:
+    """What the stack names itself, and what its local projects require."""
+    names = set(manifest.asked_for or ())
+    for project in names & set(manifest.projects) & packages().keys():
+        names.update(each.name for each in packages()[project].needs())
+    return [packages()[name] for name in sorted(names & packages().keys())]
 
 
 def _recorded_files(record: str, site: str) -> list[RecordedFile]:
@@ -85,6 +107,10 @@ def requirements(lines: list[str]) -> list[Requirement]:
         requirement.name = canonicalize_name(requirement.name)
         parsed.append(requirement)
     return parsed
+
+
+def applies(requirement: Requirement, extra: str = "") -> bool:
+    return requirement.marker is None or requirement.marker.evaluate({"extra": extra})
 
 
 def satisfies(version: str, specifier: SpecifierSet | str) -> bool:

@@ -61,6 +61,10 @@ class Linkage:
         for library, asker in self._closures[self.binaries[name]].missing.items():
             yield library, asker.path
 
+    def loaded_with(self, name: str) -> list[str]:
+        """The paths of the libraries that loading this binary brings in."""
+        return [library.path for library in self._closures[self.binaries[name]].found.values()]
+
     def missing_versions(self, name: str) -> Iterator[tuple[str, str]]:
         """Each symbol version, such as GLIBC_2.38, with the library that is too old to have it."""
         binary = self.binaries[name]
@@ -75,7 +79,7 @@ class Linkage:
         # A library may count on what its users link to.
         scopes = (scope for root, scope in self._closures.items() if root is binary or binary in scope.found.values())
         if missing and any(scope.missing for scope in scopes):
-            missing = {symbol for symbol in missing if _TORCH_SYMBOL.match(symbol)}
+            missing = {symbol for symbol in missing if is_torch_symbol(symbol)}
         return sorted(missing)
 
     def _close(self, root: Binary) -> _Closure:
@@ -110,6 +114,10 @@ class Linkage:
                 if library and library.machine == self._machine:
                     return library
         return None
+
+
+def is_torch_symbol(symbol: bytes) -> bool:
+    return bool(_TORCH_SYMBOL.match(symbol))
 
 
 def describe_symbols(symbols: list[bytes]) -> str:

@@ -34,19 +34,22 @@ def _overload() -> float:
 class Child:
     """A process of ours that prints one JSON object a line. It ends, with its descendants, on exit."""
 
-    def __init__(self, command: list[str], env: dict[str, str], folder: Path, stop: threading.Event) -> None:
+    def __init__(
+        self, command: list[str], env: dict[str, str], folder: Path, stop: threading.Event, **options: Any
+    ) -> None:
+        """`options` are Popen's. The process works in `folder` unless they say otherwise."""
         self._log = folder / "output.log"
         self._stop = stop
-        self._hung = False
+        self.hung = False
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 command,
                 env=env,
-                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 start_new_session=True,
+                **{"cwd": folder, **options},
             )
 
     def __enter__(self) -> "Child":
@@ -78,14 +81,18 @@ class Child:
             elif ended:
                 return
             elif time.monotonic() - last_heard > time_limit() * _overload():
-                self._hung = True
+                self.hung = True
                 return
             elif ready:
                 time.sleep(_POLL_SECONDS)
         raise Stopped
 
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
+
     def cause_of_death(self, limit: float) -> str:
-        if not self._hung:
+        if not self.hung:
             return f"The process {explain.exit_status(self._process.returncode)}"
         self._process.send_signal(signal.SIGUSR1)  # it prints where it is stuck
         time.sleep(3 * _POLL_SECONDS)

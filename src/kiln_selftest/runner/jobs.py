@@ -7,6 +7,8 @@ from pathlib import Path
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.payload import SUITES
 
+DESELECTED = "A hook of the tests' own left it out"
+
 _CANARIES = "triton/test_canaries.py"
 _ONE_CONFIG = {"LIGER_FUSED_MOE_AUTOTUNE": "0"}
 # A vendor's plugin patches torch.compile to ask its device for properties, whatever is being compiled.
@@ -23,6 +25,11 @@ class Job:
     env: dict[str, str] = field(default_factory=dict)
     user: bool = False  # the stack author's tests, not ours
     absent: str = ""  # why the checks cannot run; they are only listed
+
+    @property
+    def id(self) -> str:
+        """That of a check which stands for the whole job."""
+        return f"{self.tier}.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,7 @@ def built_in(manifest: Manifest) -> list[Job]:
     jobs = [
         _suite("host", "inductor", "host/test_inductor.py", **_WITHOUT_PLUGIN),
         _suite("image", "inspection", "image"),
-        _suite("host", "imports", "host/test_imports.py"),
-        _suite("host", "numerics", "host/test_numerics.py", "host/test_compat.py"),
+        _suite("host", "numerics", "host/test_numerics.py", "host/test_compat.py", "host/test_triton.py"),
     ]
     if manifest.has_triton:
         jobs.append(_suite("host", "canaries", _CANARIES, TRITON_INTERPRET="1", **_ONE_CONFIG, **_WITHOUT_PLUGIN))
@@ -67,15 +73,16 @@ def built_in(manifest: Manifest) -> list[Job]:
 
 def on_device(manifest: Manifest) -> Job:
     canaries = [] if manifest.device == "cpu" else [_CANARIES]
-    paths = ["test_device_imports.py", "device", *canaries]
-    return _suite("device", "suite", *paths, TRITON_INTERPRET="0", **_ONE_CONFIG)
+    return _suite("device", "suite", "device", *canaries, TRITON_INTERPRET="0", **_ONE_CONFIG)
 
 
 def from_user(manifest: Manifest) -> list[Job]:
     """A job for each `tests` entry, named without its number unless two would then be alike."""
-    folder = manifest.beside("tests")
-    entries = sorted(folder.iterdir()) if folder else []
-    entries = [entry for entry in entries if entry.name != "__pycache__"]
+    if manifest.foreign or manifest.folder is None:
+        return []
+    folder = manifest.folder / "tests"
+    # An entry that brought no file is in the manifest alone.
+    entries = sorted({*folder.glob("[!_]*"), *(folder / name for name in manifest.tests)})
     names = [entry.name.partition("-")[2] or entry.name for entry in entries]
     return [
         Job("host", f"user.{name if names.count(name) == 1 else entry.name}", [str(entry)], user=True)

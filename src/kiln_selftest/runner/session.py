@@ -18,13 +18,14 @@ from kiln_selftest import keywords, report
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import ALL_TIERS, CARD, TIERS, Check, Report
-from kiln_selftest.runner import card, jobs
-from kiln_selftest.runner.supervisor import Supervisor
+from kiln_selftest.runner import card, jobs, user_tests
+from kiln_selftest.runner.imports.checks import ImportChecks
+from kiln_selftest.runner.supervisor import Collection, Supervisor
 from kiln_selftest.runner.waivers import Waivers
 from kiln_selftest.serve import tier as serve_tier
 from kiln_selftest.serve.options import ServeConfig
 
-Lane = Callable[[Supervisor], None]
+Lane = Callable[[], object]
 
 _MOST_WORKERS = 4  # each holds a torch of its own
 _WAKE_SECONDS = 0.5  # Python handles a signal that missed the main thread only when that thread wakes
@@ -74,7 +75,7 @@ class Session:
             timeout = self._manifest.timeout
             supervisor = Supervisor(Path(scratch), timeout, stop, self._add, self._environment.update)
             try:
-                for future in [pool.submit(lane, supervisor) for lane in self._lanes()]:
+                for future in [pool.submit(lane) for lane in self._lanes(supervisor)]:
                     while not wait([future], _WAKE_SECONDS).done:
                         pass
                     future.result()
@@ -84,38 +85,65 @@ class Session:
         if self._selection.serve:  # last, as a server wants the card to itself
             self._environment.update(serve_tier.run(self._selection.serve, self._selection.keyword, self._add))
         checks = sorted(self._checks, key=lambda check: (ALL_TIERS.index(check.tier), check.id))
+        if not self._manifest.foreign:
+            checks = self._waivers.explain_how(checks)
         verdict = report.verdict_of(checks, narrowed=self._selection.narrowed)
         return Report(verdict, checks, self._environment, time.monotonic() - started)
 
-    def _lanes(self) -> list[Lane]:
-        """Lanes run side by side. Whatever may use an accelerator shares one lane."""
+    def _lanes(self, supervisor: Supervisor) -> list[Lane]:
+        """Lanes start in order and run side by side. Whatever may use an accelerator shares one lane."""
         tiers = self._selection.tiers
-        ours = [partial(self._run_job, job) for job in jobs.built_in(self._manifest) if job.tier in tiers]
-        users = [partial(self._run_job, job) for job in jobs.from_user(self._manifest) if job.tier in tiers]
-        device = [self._run_device_tier] if "device" in tiers else []
+        imports = ImportChecks(self._manifest, supervisor, self._host_env, self._is_selected, self._add)
+        first = [imports.try_as_another_uid] if "host" in tiers else []
+        ours = [partial(self._run_job, job, supervisor) for job in jobs.built_in(self._manifest) if job.tier in tiers]
+        alone, joint = imports.lanes() if "host" in tiers else ([], [])
+        users = [
+            partial(self._run_user_tests, job, supervisor, imports)
+            for job in jobs.from_user(self._manifest)
+            if job.tier in tiers
+        ]
+        device = [partial(self._run_device_tier, supervisor, imports)] if "device" in tiers else []
         if self._manifest.device == "cpu":
-            return [*ours, *users, *device]
+            return [*first, *ours, *alone, *users, *device, *joint]
 
-        def in_turn(supervisor: Supervisor) -> None:
-            steps: list[Lane] = [*device, *users]
-            for step in steps:
-                step(supervisor)
+        def in_turn() -> None:
+            for step in (*device, *users):
+                step()
 
-        return [in_turn, *ours]
+        return [*first, in_turn, *ours, *alone, *joint]
 
-    def _run_job(self, job: jobs.Job, supervisor: Supervisor) -> None:
-        env = self._env
-        if self._stubs and (job.tier == "host" or job.absent):
-            entries = [env.get("LD_LIBRARY_PATH"), *self._stubs]
-            env = {**env, "LD_LIBRARY_PATH": ":".join(filter(None, entries))}
+    @property
+    def _host_env(self) -> dict[str, str]:
+        """The image's environment, with the driver's stubs where there is no driver."""
+        entries = [self._env.get("LD_LIBRARY_PATH"), *self._stubs]
+        return {**self._env, "LD_LIBRARY_PATH": ":".join(filter(None, entries))} if self._stubs else self._env
+
+    def _run_job(self, job: jobs.Job, supervisor: Supervisor) -> Collection:
+        env = self._host_env if job.tier == "host" or job.absent else self._env
         config = jobs.WorkerConfig(
             job, self._manifest_path, self._selection.keyword, self._selection.fragile, self._env
         )
         # After a fault on a card, every later call in that process may fail too.
         on_card = job.tier == "device" and self._manifest.device != "cpu" and not job.absent
-        supervisor.run(config, env, restart_after_failure=on_card)
+        return supervisor.run(config, env, restart_after_failure=on_card)
 
-    def _run_device_tier(self, supervisor: Supervisor) -> None:
+    def _run_user_tests(self, job: jobs.Job, supervisor: Supervisor, imports: ImportChecks) -> None:
+        """An entry in which no test ran gets a result of its own."""
+        results: list[Check] = []
+
+        def add(check: Check) -> None:
+            results.append(check)
+            self._add(check)
+
+        imports.try_as_another_uid()
+        narrowed = os.path.exists(job.paths[0]) and self._run_job(job, replace(supervisor, on_check=add)).narrowed
+        if not narrowed and self._is_selected(job.id) and (check := user_tests.unless_any_ran(job, results)):
+            self._add(check)
+
+    def _is_selected(self, check_id: str) -> bool:
+        return keywords.selects(self._selection.keyword, check_id)
+
+    def _run_device_tier(self, supervisor: Supervisor, imports: ImportChecks) -> None:
         absent, cards = "", list[str]()
         if self._manifest.device == "cpu":
             check = Check(CARD, "passed", "the host is the device")
@@ -132,6 +160,7 @@ class Session:
             self._add(replace(check, outcome="failed", detail=detail), waivable=False)
         elif self._selects_card or check.outcome == "failed":
             self._add(check)
+        imports.on_device(self._env, absent, after_host_tier="host" in self._selection.tiers)
         self._run_job(replace(jobs.on_device(self._manifest), absent=absent), supervisor)
 
     def _add(self, check: Check, *, waivable: bool = True) -> None:

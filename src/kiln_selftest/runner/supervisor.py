@@ -27,6 +27,14 @@ class _Step:
     started: float = field(default_factory=time.monotonic)
 
 
+@dataclass
+class Collection:
+    """The checks that a job's workers set out to run."""
+
+    ids: list[str] = field(default_factory=list)
+    narrowed: bool = False  # -k left some out
+
+
 @dataclass(frozen=True)
 class Supervisor:
     scratch: Path
@@ -42,25 +50,26 @@ class Supervisor:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="", dir=self.scratch))
 
-    def run(self, config: WorkerConfig, env: dict[str, str], *, restart_after_failure: bool = False) -> None:
+    def run(self, config: WorkerConfig, env: dict[str, str], *, restart_after_failure: bool = False) -> Collection:
         """Report a result for every check of the job, in as many processes as that takes."""
         finished: list[str] = []
-        expected: list[str] = []
-        while self._attempt(replace(config, finished=finished), env, expected, restart_after_failure):
-            if expected and set(expected) <= set(finished):
+        collection = Collection()
+        while self._attempt(replace(config, finished=finished), env, collection, restart_after_failure):
+            if collection.ids and set(collection.ids) <= set(finished):
                 break
-        for check_id in expected:
+        for check_id in collection.ids:
             if check_id not in finished:
                 self.on_check(Check(check_id, "failed", "The check was collected, but gave no result"))
+        return collection
 
     def _attempt(
-        self, config: WorkerConfig, env: dict[str, str], expected: list[str], restart_after_failure: bool
+        self, config: WorkerConfig, env: dict[str, str], collection: Collection, restart_after_failure: bool
     ) -> bool:
         """Run one process. Return whether another should take up what it left."""
         folder = self.new_folder()
         config.save(folder / "config.json")
         command = payload.child_command("worker", str(folder / "config.json"))
-        step = between = _Step(f"{config.job.tier}.{config.job.name}", self.startup_timeout)
+        step = between = _Step(config.job.id, self.startup_timeout)
 
         def time_limit() -> float:
             return step.limit
@@ -73,16 +82,15 @@ class Supervisor:
             config.finished.append(check.id)
             self.on_check(check)
 
-        with Child(command, _worker_environment({**env, **config.job.env}, folder), folder, self.stop) as child:
+        with Child(command, child_environment({**env, **config.job.env}, folder), folder, self.stop) as child:
             for event in child.events(time_limit):
                 match event["event"]:
                     case "importing":
                         step = _Step(event["id"], self.startup_timeout, event["printed"], skippable=True)
                     case "collected":
-                        expected += [check_id for check_id in event["ids"] if check_id not in expected]
+                        collection.ids += [check_id for check_id in event["ids"] if check_id not in collection.ids]
+                        collection.narrowed = event["narrowed"]
                         step = between
-                    case "empty" if not config.finished:
-                        finish(Check(between.id, "failed", "No tests found: name files test_*.py, functions test_*"))
                     case "started":
                         step = _Step(event["id"], self.timeout, event["printed"], event["workaround"], skippable=True)
                     case "result":
@@ -98,7 +106,7 @@ class Supervisor:
         return step.skippable
 
 
-def _worker_environment(env: dict[str, str], folder: Path) -> dict[str, str]:
+def child_environment(env: dict[str, str], folder: Path) -> dict[str, str]:
     """A warm cache would hide a missing compiler or patch, and ambient settings would steer pytest."""
     return {
         "OMP_WAIT_POLICY": "PASSIVE",  # workers share the cores, and spinning threads would starve each other

@@ -4,12 +4,15 @@ import difflib
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from kiln_selftest import explain
 from kiln_selftest.manifest import Manifest, read_json
 from kiln_selftest.outcomes import list_faults
 from kiln_selftest.report import Check
 
 # What the stack itself promises. It is no excuse that the base broke the promise first.
 _NEVER_INHERITED = {"image.pins", "image.lock", "image.environment", "host.import", "device.import"}
+# What excuses a binary in the files excuses it when it is imported.
+_ALSO_WAIVED_BY = {"host.libraries": ("image.libraries", "image.symbols")}
 
 
 @dataclass(frozen=True)
@@ -21,18 +24,22 @@ class Waivers:
     def of(cls, manifest: Manifest) -> "Waivers":
         baseline = manifest.beside("baseline.json") if manifest.adopt else None
         checks = read_json(baseline)["checks"] if baseline else []
-        return cls(manifest.waive, frozenset(fault for check in checks for fault in check.get("faults", [])))
+        faults = (fault for check in checks for key in ("faults", "tolerated") for fault in check.get(key, []))
+        return cls(manifest.waive, frozenset(faults))
 
     def apply(self, check: Check) -> Check:
         if check.outcome == "failed":
             check = self._set_apart(check)
         if check.outcome != "failed":
             return check
-        if reason := self.reasons.get(check.id) or self.reasons.get(check.family):
+        if reason := self._first_reason(check.id, check.family, *check.waive_as, *_ALSO_WAIVED_BY.get(check.id, ())):
             return replace(check, outcome="warned", detail=f"Waived: {reason}\n{check.detail}")
         if near := self._near_miss(check):
             return replace(check, detail=f"{check.detail}\nThe stack waives `{near}`, which is not this check's id.")
         return check
+
+    def _first_reason(self, *keys: str) -> str | None:
+        return next(filter(None, map(self.reasons.get, keys)), None)
 
     def _near_miss(self, check: Check) -> str | None:
         """A waiver that looks like a misspelling of this check's name. Other parameters are taken as meant."""
@@ -50,13 +57,32 @@ class Waivers:
             return check
         waived = "\n".join(f"{reason}\n{list_faults(faults)}" for reason, faults in by_reason.items())
         if left:
-            return replace(check, detail=f"{list_faults(left, check.fix)}\n{waived}")
+            libraries = [name for name in check.missing_libraries if any(name in fault for fault in left)]
+            return replace(check, detail=f"{list_faults(left, check.fix)}\n{waived}", missing_libraries=libraries)
         return replace(check, outcome="warned", detail=waived)
 
     def _reason_for(self, check: Check, fault: str) -> str | None:
         if fault in self.base_faults and check.family not in _NEVER_INHERITED:
             return "Already in the untouched base image:"
         for package in check.faults[fault]:
-            if reason := self.reasons.get(f"{check.id}[{package}]"):
+            ids = (check.id, *_ALSO_WAIVED_BY.get(check.id, ()))
+            if reason := self._first_reason(*(f"{check_id}[{package}]" for check_id in ids)):
                 return f"Waived for {package}: {reason}"
         return None
+
+    def explain_how(self, checks: list[Check]) -> list[Check]:
+        """Add the lines that would waive each failure. Checks with one cause get the same lines, to be shown once."""
+        failed = [check for check in checks if check.outcome == "failed"]
+        keys: dict[str, list[str]] = defaultdict(list)
+        for check in failed:
+            owners = (names[0] for fault, names in check.faults.items() if names and not self._reason_for(check, fault))
+            keys[explain.cause_in(check.detail)] += check.waive_as[:1] or [f"{check.id}[{name}]" for name in owners]
+
+        def explained(check: Check) -> Check:
+            wanted = dict.fromkeys(keys[explain.cause_in(check.detail)])
+            if check.outcome != "failed" or "host.import[torch]" in wanted:  # nothing is left of an image without it
+                return check
+            lines = [f'To waive it, add under [waive]: "{key}" = "your reason"' for key in wanted]
+            return replace(check, detail="\n".join([check.detail, *lines]))
+
+        return list(map(explained, checks))

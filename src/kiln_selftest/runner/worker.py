@@ -19,12 +19,10 @@ from _pytest.config import default_plugins
 from kiln_selftest import explain, keywords, manifest, outcomes, payload
 from kiln_selftest.report import Check
 from kiln_selftest.runner import fixtures
-from kiln_selftest.runner.jobs import WorkerConfig
+from kiln_selftest.runner.jobs import DESELECTED, WorkerConfig
 
 for _plugin in default_plugins:  # now, while the payload's libraries can still be imported
     importlib.import_module(f"_pytest.{_plugin}")
-
-_BY_SEVERITY = ("passed", "skipped", "not-run", "warned", "failed")
 
 
 class Reporter:
@@ -51,11 +49,14 @@ class Reporter:
             while check_id in self._ids.values():  # a result must never stand in for another
                 check_id += "'"
             self._ids[item.nodeid] = check_id
-        if not items and self._job.user:
-            self.send("empty")
+        collected = list(items)
         yield
+        for item in set(collected) - set(items):
+            if self._is_wanted(check_id := self._ids[item.nodeid]):
+                self.send("result", check=asdict(Check(check_id, "skipped", DESELECTED)))
+        narrowed = not all(keywords.selects(self._config.keyword, check_id) for check_id in self._ids.values())
         items[:] = [item for item in items if self._is_wanted(self._ids[item.nodeid])]
-        self.send("collected", ids=[self._ids[item.nodeid] for item in items])
+        self.send("collected", ids=[self._ids[item.nodeid] for item in items], narrowed=narrowed)
 
     def _is_wanted(self, check_id: str) -> bool:
         return check_id not in self._config.finished and keywords.selects(self._config.keyword, check_id)
@@ -76,6 +77,7 @@ class Reporter:
                 collector.collect = list  # type: ignore[method-assign]
             else:
                 self.send("importing", id=self._name(collector))
+                _forget_namesake(collector.path)
         report = yield
         if not report.passed and self._name(collector) not in self._config.finished:
             check = self._check_of(self._name(collector), report.call.excinfo.value)
@@ -105,14 +107,14 @@ class Reporter:
             phase = replace(self._current, outcome="failed", detail=str(report.longrepr))
         else:
             return report
-        self._current = max(self._current, phase, key=lambda check: _BY_SEVERITY.index(check.outcome))
+        self._current = max(self._current, phase, key=lambda check: outcomes.BY_SEVERITY.index(check.outcome))
         return report
 
     def _check_of(self, check_id: str, error: BaseException) -> Check:
         if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
             error = error.__cause__
         if isinstance(error, outcomes.Declared):
-            return Check(check_id, error.outcome, error.detail, faults=error.faults, fix=error.fix)
+            return Check(check_id, error.outcome, error.detail, **error.more)
         if isinstance(error, pytest.skip.Exception):
             if self._job.user:
                 return Check(check_id, "skipped", str(error))
@@ -132,6 +134,13 @@ class Reporter:
         return "", "", ""  # no progress dots in the output that failures quote
 
 
+def _forget_namesake(path: Path) -> None:
+    """Folders with no __init__.py may each have a test_model.py, and pytest would refuse the second."""
+    loaded = getattr(sys.modules.get(path.stem), "__file__", None)
+    if loaded and loaded != str(path) and not path.with_name("__init__.py").exists():
+        del sys.modules[path.stem]
+
+
 def _pytest_arguments(config: WorkerConfig) -> list[str]:
     first = Path(config.job.paths[0])
     arguments = [
@@ -140,7 +149,8 @@ def _pytest_arguments(config: WorkerConfig) -> list[str]:
     ]
     if config.job.user:
         root = first if first.is_dir() else first.parent
-        arguments += [f"--rootdir={root}", f"--confcutdir={root}"]
+        # kiln has chosen the files already, and pytest's own list would leave out build/ and dist/.
+        arguments += [f"--rootdir={root}", f"--confcutdir={root}", "-o", "norecursedirs="]
     else:
         arguments += [f"--rootdir={payload.SUITES}", "--noconftest", "--import-mode=importlib"]
     return [*arguments, *config.job.paths]

@@ -64,7 +64,7 @@ def test_requirements(manifest: Manifest) -> None:
     seen, faults = set(pending), {}
     while pending:
         name, extra = pending.pop()
-        stated = [each for each in packages[name].requires if each.name not in provided and _applies(each, extra)]
+        stated = [each for each in packages[name].needs(extra) if each.name not in provided]
         for required in _overridden(stated, overrides):
             found = packages.get(required.name)
             if found is None or not installed.satisfies(found.version, required.specifier):
@@ -81,11 +81,7 @@ def _overridden(stated: list[Requirement], overrides: list[Requirement]) -> Iter
     """As uv has it: overrides replace a requirement whole, so with none that applies here, it is dropped."""
     for requirement in stated:
         replacements = [override for override in overrides if override.name == requirement.name]
-        yield from filter(_applies, replacements) if replacements else [requirement]
-
-
-def _applies(requirement: Requirement, extra: str = "") -> bool:
-    return requirement.marker is None or requirement.marker.evaluate({"extra": extra})
+        yield from filter(installed.applies, replacements) if replacements else [requirement]
 
 
 def test_triton_backend(manifest: Manifest) -> None:

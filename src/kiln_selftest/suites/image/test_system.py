@@ -27,7 +27,7 @@ def test_environment(manifest: Manifest, image_env: dict[str, str]) -> None:
     faults = [
         f"{name} {'differs from the stack file' if name in image_env else 'is not set'}"
         for name, value in manifest.env.items()
-        if not _is_kept(name, value, image_env.get(name))
+        if not _is_kept(name, value, image_env.get(name), manifest)
     ]
     python = shutil.which("python")
     if python is None:
@@ -39,9 +39,10 @@ def test_environment(manifest: Manifest, image_env: dict[str, str]) -> None:
     require_none(faults, fix="set it with ENV: `docker exec` and Kubernetes skip .bashrc and the entrypoint")
 
 
-def _is_kept(name: str, value: str, actual: str | None) -> bool:
+def _is_kept(name: str, value: str, actual: str | None, manifest: Manifest) -> bool:
     """Whoever starts the container chooses the cards, and a runtime may add to search paths."""
-    if actual is None or name.endswith("_VISIBLE_DEVICES"):
+    chooses_cards = name == manifest.device_variable if manifest.device_variable else name.endswith("_VISIBLE_DEVICES")
+    if actual is None or chooses_cards:
         return actual is not None
     if name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
         return set(value.split(":")) <= set(actual.split(":"))
