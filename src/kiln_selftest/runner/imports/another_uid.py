@@ -37,6 +37,7 @@ class Trial:
     possible: bool = True
     of_torch: Failure | None = None  # to import, or to write its caches
     failures: dict[Step, Failure] = field(default_factory=dict)
+    in_one_process: list[Step] = field(default_factory=list)  # the steps, if they all passed at the first try
 
     @property
     def has_passwd_entry(self) -> bool:
@@ -51,7 +52,10 @@ def run(steps: list[Step], manifest: Manifest, supervisor: Supervisor, env: dict
     use_caches = Step("torch", _USE_CACHES.format(triton=manifest.has_triton))
     with _leaving_no_trace(uid, env) as scratch:
         homeless = {**env, "HOME": "/", "TMPDIR": scratch}  # engines give an unknown UID that HOME
-        failures = Interpreter(supervisor, homeless, uid).failures([use_caches, *steps])
+        interpreter = Interpreter(supervisor, homeless, uid)
+        if not interpreter.run([use_caches, *steps]).failure:
+            return Trial(uid, in_one_process=steps)
+        failures = interpreter.failures([use_caches, *steps])
     return Trial(uid, of_torch=failures.pop(use_caches, None), failures=failures)
 
 

@@ -85,7 +85,7 @@ class ImportChecks:
 
     def on_device(self, env: dict[str, str], absent: str, *, after_host_tier: bool) -> None:
         """What the host tier had to leave. Without that tier, all that the stack asked for, if there is a card."""
-        interpreter = self._interpreter.with_env(env)
+        interpreter = Interpreter(self._interpreter.supervisor, env)
         has_card = not absent and self._manifest.device != "cpu"
 
         def check(subject: Subject) -> Check:
@@ -130,7 +130,7 @@ class ImportChecks:
                 fix = "tell its build backend which packages to include"
                 return _Result(Diagnosis("warned", f"The wheel of {package} holds no module", fix))
             return _Result(Diagnosis("skipped", f"{package} has no module"))
-        if package and (lacking := sorted(package.absent_extras().keys() & subject.extras if subject.extras else ())):
+        if package and (lacking := [extra for extra in subject.extras if extra in package.absent_extras()]):
             return _Result(Diagnosis("skipped", f"it needs {package.name}[{lacking[0]}], which was not asked for"))
         for parent in self._host_imports if subject.kind == "script" else ():
             if any(modules.is_within(subject.steps[0].module, step.module) for step in parent.steps):
@@ -167,7 +167,8 @@ class ImportChecks:
         if len(owners) < 2:
             return Check(_TOGETHER, "skipped", "fewer than two modules import")
         faults, tolerated, fixes = {}, [], []
-        for conflict in together.conflicts(list(owners), self._interpreter):
+        is_shown = self._selects(_ANY_UID) and self._trial().in_one_process == list(owners)
+        for conflict in () if is_shown else together.conflicts(list(owners), self._interpreter):
             module, failure = conflict.step.module, conflict.failure
             text = f"{module} imports alone, but not after {conflict.rival.module}:\n{failure.detail}"
             if conflict.passes_first:
@@ -247,5 +248,6 @@ def _check_of(subject: Subject, tier: str, diagnosis: Diagnosis) -> Check:
         f"{diagnosis.detail}\nFix: {diagnosis.fix}" if diagnosis.fix else diagnosis.detail,
         fix=diagnosis.fix,
         missing_libraries=diagnosis.missing_libraries,
-        waive_as=[f"{tier}.{subject.kind}[{name}]" for name in subject.names],
+        # What is waived on the host stays waived when it is left to the device.
+        waive_as=[f"{each}.{subject.kind}[{name}]" for each in (tier, "host") for name in subject.names],
     )

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,9 +50,15 @@ class Interpreter:
     uid: int | None = None  # to become
     # For each step that passed, the binaries that it asked for, each with the loader's error if there was one.
     loads: dict[Step, dict[str, str]] = field(default_factory=dict)
+    _attempts: dict[tuple[Step, ...], Attempt] = field(default_factory=dict)
 
     def run(self, steps: Sequence[Step]) -> Attempt:
-        """In one process, up to the first that fails."""
+        """In one process, up to the first that fails. The same steps are not run twice."""
+        if (key := tuple(steps)) not in self._attempts:
+            self._attempts[key] = self._start(key)
+        return self._attempts[key]
+
+    def _start(self, steps: Sequence[Step]) -> Attempt:
         folder, limit = self.supervisor.new_folder(), self.supervisor.timeout
         command = [sys.executable, "-c", _START, json.dumps([steps, explain.__file__]), _IMPORTER.read_text()]
         passed = 0
@@ -88,9 +94,6 @@ class Interpreter:
             if first == 0 or attempt.failure.hung:
                 found[rest.pop(0)] = attempt.failure
         return found
-
-    def with_env(self, env: dict[str, str]) -> "Interpreter":
-        return replace(self, env=env, loads={})
 
     def _environment(self, folder: Path) -> dict[str, str]:
         return self.env if self.uid is not None else child_environment(self.env, folder)
