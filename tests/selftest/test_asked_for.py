@@ -58,6 +58,9 @@ def result(make_image):
         "toold": "tool.d:main [d]",
     }
     require("tool", tools, extras, scripts)
+    converters = {"convert/__init__.py": MAIN, "convert/other.py": "import other_framework"}
+    require("convert", converters, scripts={"convert": "convert:main", "from-other": "convert.other:main"})
+    require("documented", scripts={"make-manual": "noxfile:manual"})
     install_editable(image, "edited")
     require("reads-here", {"reads_here.py": "open('settings.ini')"})
     image.write("work/settings.ini", "")
@@ -68,10 +71,12 @@ def result(make_image):
     require(
         "old-style", {"ns/__init__.py": "import pkgutil; pkgutil.extend_path([], '')", "ns/part/__init__.py": RAISES}
     )
-    image.install("core", "1", {"core.py": RAISES})
-    require("meta", {}, ["core"])
+    image.install("core4", "1", {"core.py": RAISES})
+    require("core", {}, ["core4"])
     scripts = {"lost": "scripted.gone:main", "renamed": "scripted:start", "kept": "scripted:main"}
     require("scripted", {"scripted/__init__.py": MAIN}, ["sphinx; extra == 'docs'"], scripts)
+    require("sole", {"sole/__init__.py": "", "sole/cli.py": "import absent"}, scripts={"run-sole": "sole.cli:main"})
+    require("misnamed", scripts={"gone": "absent:main", "there": "misnamed:__name__"})
     image.install("dependency", "1", {"dependency.py": RAISES})
     service = {"app/main.py": "", "app/admin.py": "import absent"}
     require("service", service, ["dependency", "pytest; extra == 'dev'"], {"admin": "service_admin:main"})
@@ -113,7 +118,9 @@ def result(make_image):
         ("script[tool]", "passed", ""),
         ("script[tool-cli]", "skipped", "needs tool[cli]"),
         ("script[toold]", "skipped", "needs tool[d]"),
-        ("script[tool-show]", "warned", "perhaps an extra of tool"),
+        ("script[tool-show]", "warned", "which tool does not require"),
+        ("script[from-other]", "warned", "No module named 'other_framework'"),
+        ("script[make-manual]", "warned", "No module named 'noxfile'"),
         ("import-together", "passed", "modules"),
         ("import[undeclared]", "failed", "Fix: add the package that has absent to `requirements`"),
         ("script[undeclared]", "skipped", "undeclared itself does not import"),
@@ -123,6 +130,8 @@ def result(make_image):
         ("import[core]", "failed", "this was imported"),
         ("script[lost]", "failed", "the wheel of scripted 1 has no scripted.gone"),
         ("script[renamed]", "failed", "cannot import name 'start'"),
+        ("script[run-sole]", "failed", "No module named 'absent'"),
+        ("script[gone]", "failed", "No module named 'absent'"),
         ("script[kept]", "passed", ""),
         ("import[app]", "failed", "No module named 'absent'"),
         ("script[admin]", "failed", "No module named 'service_admin'"),

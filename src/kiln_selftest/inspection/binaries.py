@@ -78,7 +78,8 @@ class Binaries:
         """How much it matters that a binary would not load, before any import is seen to want it."""
         package = self._owners[name]
         asked_for, none_loads = package in self._asked_for, self._no_variant_loads(name)
-        if none_loads and asked_for:
+        # A wheel of libraries alone, such as MKL's, has no code that would choose a variant.
+        if none_loads and asked_for and modules.of(installed.packages()[package]):
             return Weight.FAILS
         if self._is_optional(name):
             return Weight.NONE
@@ -126,8 +127,10 @@ class Binaries:
             raise Declared("passed", "", tolerated=tolerated)
 
     def _fix(self, faults: list[Fault]) -> str:
-        packages = sorted({fault.package for fault in faults})
-        fixes = cures.for_libraries([fault.library for fault in faults if fault.library], packages, self._manifest)
+        libraries = defaultdict(list)
+        for fault in (fault for fault in faults if fault.library):
+            libraries[fault.package].append(fault.library)
+        fixes = [fix for name in libraries for fix in cures.for_libraries(libraries[name], [name], self._manifest)]
         if any(fault.symbols for fault in faults):
             fixes.append(cures.OTHER_TORCH)
         if any(not fault.symbols and not fault.library for fault in faults):
@@ -135,7 +138,7 @@ class Binaries:
         needing_one = (name for name, own in self.broken.items() if set(own) & set(faults))
         if name := next(filter(self._no_variant_loads, needing_one), None):
             fixes.insert(0, f"one variant of {name} must load, and none does")
-        return "; ".join(fixes)
+        return "; ".join(dict.fromkeys(fixes))
 
     def _is_for_this_machine(self, name: str) -> bool:
         return name in self._linkage.binaries or name in self._linkage.damaged

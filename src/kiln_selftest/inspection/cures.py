@@ -55,7 +55,7 @@ def system_libraries(libraries: Iterable[str]) -> list[str]:
 
 def for_libraries(libraries: list[str], packages: list[str], manifest: Manifest) -> list[str]:
     if toolkit := next(filter(None, (foreign_toolkit(name, manifest) for name in libraries)), None):
-        return [for_wrong_device(toolkit, manifest)]
+        return [for_wrong_device(packages[0], toolkit, manifest)]
     if not libraries:
         return []
     if not system_libraries(libraries):
@@ -67,25 +67,25 @@ def for_libraries(libraries: list[str], packages: list[str], manifest: Manifest)
     return fixes
 
 
-def for_wrong_device(toolkit: str, manifest: Manifest) -> str:
+def for_wrong_device(name: str, toolkit: str, manifest: Manifest) -> str:
     stack = manifest.device.upper()
-    return f"this is a {toolkit} wheel in a {stack} stack: require its {stack} build, or extend a stack for {toolkit}"
+    return f"{name} is a {toolkit} wheel in a {stack} stack: require its {stack} build, or build for {toolkit}"
 
 
 def for_error(said: str, missing_module: str | None, package: Package | None) -> str | None:
     """`said` is all that a failed import of `package` raised and printed."""
-    numpy = installed.packages().get("numpy")
+    name, numpy = package.name if package else "the package", installed.packages().get("numpy")
     if numpy and installed.satisfies(numpy.version, ">=2") and _NUMPY_1.search(said):
-        return f'it was made for numpy 1, and this is {numpy}: upgrade it, or add constraints = ["numpy<2"]'
+        return f'{name} was made for numpy 1, and this is {numpy}: upgrade {name}, or add constraints = ["numpy<2"]'
     if cure := next((cure for words, cure in _BY_WORDS.items() if re.search(words, said)), None):
         return cure
     lacking = _LACKING.search(said)
     module = missing_module or (lacking and (lacking[1] or lacking[2]))
     provider = modules.provider_of(module) if module else None
     if provider and provider is not package:
-        series = re.match(r"(0\.)?\d+", provider.version)
+        series = re.match(r"([01]\.)?\d+", provider.version)
         return (
-            f"it does not work with {provider}: upgrade it, or hold that back, "
+            f"{name} does not work with {provider}: upgrade {name}, or hold {provider.name} back, "
             f'starting with constraints = ["{provider.name}<{series[0] if series else provider.version}"]'
         )
     if missing_module and provider:

@@ -41,6 +41,10 @@ def is_named_for(package: Package, module: str) -> bool:
     return _bare(package.name) == _bare(module)
 
 
+def is_stray(module: str) -> bool:
+    return bool(_STRAY.fullmatch(module.partition(".")[0]))
+
+
 def resembles(requirement: str, module: str) -> bool:
     """Whether a package that is not installed, and so cannot be asked, probably holds the module."""
     name, top = _bare(requirement), _bare(module.partition(".")[0])

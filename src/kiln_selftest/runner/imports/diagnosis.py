@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import threading
 from dataclasses import dataclass, field
 
@@ -24,6 +23,7 @@ _WANTS_CARD = re.compile(
     r"|Error_?NoDevice|ERROR_NO_DEVICE|NVMLError|\b(?:cu|mu|acl)Init\b|\baclrt\w+",
     re.IGNORECASE,
 )
+_OPTIONAL_STDLIB = ("tkinter", "_tkinter")
 _OF_THE_LOADER = re.compile(r"undefined symbol|version `\S+' not found|cannot import name|static TLS")
 
 
@@ -59,10 +59,10 @@ class Diagnostician:
         is_ours = subject.name in ("torch", self._manifest.plugin)  # these must import without one
         if wants_card and self._manifest.device != "cpu" and not (on_card or is_ours):
             return Diagnosis("not-run", f"it needs a card or its driver\n{failure.detail}")
-        packages = [*subject.names, *(fault.package for fault in faults)]
+        packages = [subject.names[-1], *(fault.package for fault in faults)]
         fixes = cures.for_libraries(others, packages, self._manifest)
         if wants_card and self._manifest.device == "cpu":
-            fixes = [cures.for_wrong_device("CUDA", self._manifest)]
+            fixes = [cures.for_wrong_device(packages[0], "CUDA", self._manifest)]
         fix = "; ".join(fixes) or cures.for_error(
             failure.said + failure.output, failure.missing_module, subject.package
         )
@@ -73,17 +73,23 @@ class Diagnostician:
         """A script or a second module may be meant for those who install more."""
         package, module = subject.package, failure.missing_module
         assert package
-        is_local = package.name in self._manifest.projects
-        if module and not modules.provider_of(module) and module != "pkg_resources":
-            if extra := cures.extra_with(module, package):
-                return Diagnosis("skipped", f"it needs {package.name}[{extra}], which was not asked for")
-            if not is_local and (package.absent_extras() or module.lstrip("_") in sys.stdlib_module_names):
-                fix = f"if you use it, add what has {module}: perhaps an extra of {package.name}"
-                return Diagnosis("warned", failure.detail, fix)
-        elif failure.exits and not module:
+        if not module and failure.exits:
             detail = explain.with_output("It runs, and exits, as soon as it is imported", failure.output, limit=5)
             return Diagnosis("warned", detail)
-        return None
+        if not module or modules.provider_of(module):
+            return None
+        if extra := cures.extra_with(module, package):
+            return Diagnosis("skipped", f"it needs {package.name}[{extra}], which was not asked for")
+        if package.name in self._manifest.projects:  # its author is the one who can mend it
+            return None
+        if any(modules.is_within(step.module, module) for step in subject.steps):
+            is_spare = modules.is_stray(module)  # a tool of its developers, which the wheel rightly left out
+        elif module == "pkg_resources":  # no extra ever brought it
+            is_spare = subject.one_of_several
+        else:
+            is_spare = subject.one_of_several or bool(package.absent_extras()) or module in _OPTIONAL_STDLIB
+        fix = f"if you use it, add what has {module}, which {package.name} does not require"
+        return Diagnosis("warned", failure.detail, fix) if is_spare else None
 
     def _faults_behind(self, failure: Failure) -> list[Fault]:
         """The loader names one missing library. The files tell the rest, which saves a build for each."""

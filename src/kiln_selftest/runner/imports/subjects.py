@@ -20,6 +20,7 @@ class Subject:
     steps: tuple[Step, ...]  # none, for a package with no module
     package: Package | None = None
     ancillary: bool = False  # the package is of use without it
+    one_of_several: bool = False  # of its package's scripts, and not the one that bears its name
     extras: tuple[str, ...] = ()  # that a script says it needs
 
     def id(self, tier: str) -> str:
@@ -44,6 +45,8 @@ def of(manifest: Manifest) -> list[Subject]:
         elif subject.name in imports:  # two packages share a namespace
             subject = replace(subject, name=subject.package.name if subject.package else subject.name)
         imports[subject.name] = subject
+    for package in (package for package in packages if not modules.of(package)):
+        imports.setdefault(package.name, Subject("import", package.name, (), package))
     scripts = {script.name: script for package in packages for script in _scripts_of(package)}
     return [*imports.values(), *scripts.values()]
 
@@ -59,8 +62,6 @@ def _with_what_metapackages_stand_for(packages: list[Package]) -> list[Package]:
 
 def _modules_of(package: Package) -> list[Subject]:
     names = modules.of(package)
-    if not names:
-        return [Subject("import", package.name, (), package)]
     subjects = []
     for _, members in groupby(names, lambda name: name.partition(".")[0]):
         group = list(members)
@@ -72,9 +73,12 @@ def _modules_of(package: Package) -> list[Subject]:
 
 def _scripts_of(package: Package) -> list[Subject]:
     scripts = []
-    for entry in package.distribution.entry_points.select(group="console_scripts"):
+    entries = package.distribution.entry_points.select(group="console_scripts")
+    for entry in entries:
         # As the launcher that an installer writes has it.
         statement = f"from {entry.module} import {entry.attr.partition('.')[0]}; {entry.attr}" if entry.attr else ""
         step = Step(entry.module, statement) if statement else Step.importing(entry.module)
-        scripts.append(Subject("script", entry.name, (step,), package, ancillary=True, extras=tuple(entry.extras)))
+        one_of_several = len(entries) > 1 and not modules.is_named_for(package, entry.name)
+        script = Subject("script", entry.name, (step,), package, ancillary=True, one_of_several=one_of_several)
+        scripts.append(replace(script, extras=tuple(entry.extras)))
     return scripts
