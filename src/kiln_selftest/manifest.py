@@ -54,6 +54,7 @@ class Manifest:
     triton_backend: str | None = None
     collective_backend: str | None = None
     tolerances: dict[str, float] = field(default_factory=dict)
+    capabilities: dict[str, bool] = field(default_factory=dict)
     waive: dict[str, str] = field(default_factory=dict)
     timeout: float = 300
     tests: list[str] = field(default_factory=list)

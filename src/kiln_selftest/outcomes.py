@@ -27,6 +27,11 @@ def skip(reason: str) -> NoReturn:
     raise Declared("skipped", reason)
 
 
+def lacks(what: str) -> NoReturn:
+    """The vendor cleanly declines this, or takes a slower route. runner/capabilities.py says whether that fails."""
+    raise Declared("skipped", what, capability="missing")
+
+
 def not_run(reason: str) -> NoReturn:
     """The check applies, but the hardware for it is absent."""
     raise Declared("not-run", reason)

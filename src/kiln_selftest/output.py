@@ -62,6 +62,8 @@ def summary(report: Report) -> str:
             if check.outcome == outcome:
                 by_cause.setdefault(explain.cause_in(check.detail), []).append(check)
     parts = [_section(*checks) for checks in sorted(by_cause.values(), key=lambda each: each[0].outcome == "failed")]
+    if missing := report.capabilities("missing", "accepted"):
+        parts.append("Missing capabilities:\n" + textwrap.indent("\n".join(missing), "    "))
     counts = Counter(check.outcome for check in report.checks)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
     parts.append(f"{tally} in {report.seconds:.0f} s\n{report.verdict}: {_MEANINGS[report.verdict]}")

@@ -23,6 +23,7 @@ class Check:
     tolerated: list[str] = field(default_factory=list)  # faults that do not fail it
     missing_libraries: list[str] = field(default_factory=list)  # the host looks up their packages
     waive_as: list[str] = field(default_factory=list)  # keys that would each waive it, the best first
+    capability: Literal["", "present", "missing", "accepted"] = ""  # the last: missing, as the stack says it may be
 
     @property
     def tier(self) -> str:
@@ -57,12 +58,20 @@ class Report:
     environment: dict[str, object]
     seconds: float
 
+    def capabilities(self, *states: str) -> list[str]:
+        return [check.id for check in self.checks if check.capability in states]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "format": 1,
             "verdict": self.verdict,
             "seconds": round(self.seconds, 1),
             "checks": [check.to_json() for check in self.checks],
+            "capabilities": {
+                "present": self.capabilities("present"),
+                "missing": self.capabilities("missing", "accepted"),
+                "accepted": self.capabilities("accepted"),
+            },
             "environment": self.environment,
         }
 

@@ -75,7 +75,7 @@ def test_sdpa_that_ignores_its_mask_past_512(device, monkeypatch):
 
 
 @on_cpu
-def test_a_missing_kernel_is_no_refusal(device):
+def test_a_missing_kernel_is_left_for_the_runner_to_judge(device):
     def missing(*arguments, **options):
         raise NotImplementedError("Could not run 'aten::_flash_attention_forward'")
 
@@ -144,7 +144,7 @@ def test_a_matmul_without_its_template(device, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(_heuristics, "_PORTABLE", ())
-        with pytest.raises(Exception, match="NoValidChoicesError"):
+        with pytest.raises(Declared, match="has no mm template"):
             inductor.test_inductor_matmul(device, tolerance, "mm")
         patch.setattr("torch._inductor.utils.is_big_gpu", lambda device: False)
         torch._dynamo.reset()
@@ -153,7 +153,7 @@ def test_a_matmul_without_its_template(device, monkeypatch):
     inductor.test_inductor_matmul(device, tolerance, "mm")
     torch._dynamo.reset()
     monkeypatch.setitem(inductor.TEMPLATES_ONLY, "max_autotune_gemm_backends", "ATEN")
-    with pytest.raises(AssertionError, match="fell back to extern_kernels"):
+    with pytest.raises(Declared, match="is right, but Inductor fell back to extern_kernels"):
         inductor.test_inductor_matmul(device, tolerance, "mm")
 
 

@@ -137,11 +137,12 @@ class ToyImage:
         return self.run("--json", "--tier", tier, *narrowing, *arguments, foreign=foreign)
 
 
-def run_suite(folder, suite, *, keyword=None, tier="host", stack=None, selftest=None, **env):
+def run_suite(folder, suite, *, keyword=None, tier="host", stack=None, selftest=None, absent="", **env):
     """One of the self-test's own jobs, under this Python and its real torch. Returns checks by id."""
     manifest = {"format": 1, "stack": {"vendor": "cpu", **(stack or {})}, "selftest": selftest or {}}
     path = toys.write(folder / "manifest.json", json.dumps(manifest))
-    job = jobs.Job(tier, "suite", [str(jobs.SUITES / suite)], {name: str(value) for name, value in env.items()})
+    variables = {name: str(value) for name, value in env.items()}
+    job = jobs.Job(tier, "suite", [str(jobs.SUITES / suite)], variables, absent=absent)
     ambient = {name: value for name, value in os.environ.items() if not name.startswith("KILN_")}
     # Without bytecode, imports take twice as long. More threads only spin on tensors this small.
     ambient |= {"PYTHONDONTWRITEBYTECODE": "", "OMP_NUM_THREADS": "1"}

@@ -10,13 +10,17 @@ from msgspec import Struct
 
 from kiln.formats.reports import Report
 
-Kind = Literal["broke", "stopped-running", "started-running", "recovered", "added", "removed", "changed"]
+Kind = Literal[
+    "broke", "lost", "stopped-running", "started-running", "gained", "recovered", "added", "removed", "changed"
+]
 
 _RAN = ("passed", "warned", "failed")  # best first
 _TITLES: dict[Kind, str] = {
     "broke": "Got worse",
+    "lost": "Capabilities lost",
     "stopped-running": "No longer run, so they prove nothing now",
     "started-running": "Run now, and did not before",
+    "gained": "Capabilities gained",
     "recovered": "Got better",
     "added": "New checks",
     "removed": "Gone, and did not run before either",
@@ -56,7 +60,12 @@ def compare(old: Report, new: Report) -> Comparison:
         was, now = (each[check_id].outcome if check_id in each else None for each in (before, after))
         if was != now:
             detail = after[check_id].detail.partition("\n")[0] if now else ""
-            checks.append(CheckChange(check_id, _kind(was, now), was, now, detail))
+            kind = _kind(was, now)
+            if was == "passed" and check_id in new.capabilities.missing:
+                kind = "lost"
+            elif now == "passed" and check_id in old.capabilities.missing:
+                kind = "gained"
+            checks.append(CheckChange(check_id, kind, was, now, detail))
     checks.sort(key=lambda change: get_args(Kind).index(change.kind))
     old_facts, new_facts = _facts(old), _facts(new)
     facts = [

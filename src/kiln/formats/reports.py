@@ -46,6 +46,14 @@ class Environment(Struct, frozen=True):
     heuristics: dict[str, list[str]] = {}
 
 
+class Capabilities(Struct, frozen=True):
+    """Ids of checks."""
+
+    present: list[str] = []
+    missing: list[str] = []
+    accepted: list[str] = []  # those of `missing` that the stack does without
+
+
 class TestHost(Struct, frozen=True):
     name: str = ""
     cards: list[str] = []
@@ -59,6 +67,7 @@ class Report(Struct, frozen=True):
     checks: list[Check]
     document: dict[str, Any]  # as it was written, so that the keys of another release survive
     environment: Environment = Environment()
+    capabilities: Capabilities = Capabilities()
     image: str = ""  # the config digest of the image that it is about
     sdk: str | None = None
     host: TestHost = TestHost()
@@ -80,6 +89,11 @@ class Report(Struct, frozen=True):
     def check(self, check_id: str) -> Check | None:
         return next((check for check in self.checks if check.id == check_id), None)
 
+    @property
+    def passed_on_device(self) -> list[str]:
+        """Its capabilities are among these, even if it was written before reports listed any."""
+        return [check.id for check in self.checks if check.tier == "device" and check.outcome == "passed"]
+
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self.document), indent=1) + b"\n"
 
@@ -93,7 +107,9 @@ class Report(Struct, frozen=True):
     @property
     def summary(self) -> str:
         counts = Counter(check.outcome for check in self.checks)
-        return f"{self.verdict} ({', '.join(f'{count} {outcome}' for outcome, count in counts.items())})"
+        tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+        lacking = f"; capabilities missing: {len(self.capabilities.missing)}" if self.capabilities.missing else ""
+        return f"{self.verdict} ({tally}{lacking})"
 
 
 def parse(text: str | bytes, origin: Path | str) -> Report:

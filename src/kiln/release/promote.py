@@ -68,7 +68,7 @@ def in_registry(session: Session, image: Published, options: runner.Options) -> 
     cosign.require_keys(session.site)
     engine = session.engine()
     local = pull.download(engine, replace(image, repository=image.repository.mirror()))
-    report = _on_the_card(engine, local, options)
+    report = _on_the_card(engine, local, replace(options, replaces=published.report_of_verified(image)))
     push.attach(image, [attestations.of_report(report)])  # a failure too, so that nobody takes this candidate
     _require_verified(report)
     tags.apply(engine, local, report.verdict, "promote")

@@ -125,6 +125,15 @@ def report_of(image: Published) -> Report:
     raise _unsigned(f"the report of {image.reference}", image)
 
 
+def report_of_verified(image: Published) -> Report | None:
+    """That of the other image which holds this one's verified alias, if there is one with sound evidence."""
+    holder = find(image.repository, image.names.alias("verified"), image.platform)
+    try:
+        return report_of(holder) if holder and holder.config_digest != image.config_digest else None
+    except Refused:
+        return None
+
+
 def _own_report(image: Published, attached: Manifest) -> Report | None:
     try:
         report = reports.parse(image.repository.blob(attached.content["layers"][0]), attached.digest)

@@ -38,7 +38,21 @@ def publish(engine: Engine, name: str, registry: str | None = None) -> Release:
     uploaded = upload(engine, image, repository, names.immutable(held.digest))
     documents = attestations.of_contents(held, repository.name, uploaded.manifest.digest)
     attach(uploaded, [*documents, attestations.of_report(report)])
+    _require_no_loss(uploaded, report)
     return release(uploaded, report, "push")
+
+
+def _require_no_loss(image: Published, report: Report) -> None:
+    """The machine that tested it may never have seen the image that it replaces in the registry."""
+    lacking = set(report.capabilities.missing) - set(report.capabilities.accepted)
+    replaced = published.report_of_verified(image) if lacking and report.verdict == "verified" else None
+    if replaced and (lost := sorted(lacking & set(replaced.passed_on_device))):
+        tag = image.repository.reference(image.immutable_tag)
+        raise Refused(
+            "push.capability-lost",
+            f"{tag} is pushed, but the alias stays on an image that has capabilities which it lacks: {', '.join(lost)}",
+            f"Set each to false under [selftest.capabilities], or move the alias anyway with `kiln promote {tag}`.",
+        )
 
 
 def upload(engine: Engine, image: Image, repository: Repository, tag: str) -> Published:

@@ -18,6 +18,7 @@ def of_foreign(needs: Needs, findings: list[Finding] | None) -> dict[str, Any]:
     """`findings` are those of the rules, if they were applied."""
     stack = load.load(needs.vendor, chip=needs.chip, platform=platforms.parse(needs.platform or ""))
     declared = msgspec.to_builtins(stack.settings.selftest)
+    capabilities = stack.settings.selftest.capabilities
 
     def texts(severity: str) -> list[str]:
         return [
@@ -30,6 +31,8 @@ def of_foreign(needs: Needs, findings: list[Finding] | None) -> dict[str, Any]:
         "stack": {"vendor": needs.vendor, "overlays": stack.overlays, "provides": stack.provides},
         "selftest": {
             **{key: declared[key] for _, key, _ in toml.places(declared, Selftest, "of_vendor")},
+            # It is no stack of ours, so only what the chip is known to lack carries over.
+            "capabilities": {name: False for name, expected in capabilities.items() if not expected},
             "chip": stack.chip_facts if needs.chip else {},
             "rule_errors": None if findings is None else texts("error"),
             "rule_warnings": texts("warning"),

@@ -13,7 +13,7 @@ from kiln.engine import container
 from kiln.engine.base import Engine, Image, emulator_fix
 from kiln.formats import reports
 from kiln.formats.reports import WHOLE_RUN, Report, TestHost
-from kiln.host import allocate, probe
+from kiln.host import allocate, image_needs, probe
 from kiln.host.allocate import Allocation
 from kiln.host.cards import Card
 from kiln.host.probe import Host
@@ -25,6 +25,7 @@ from kiln.util.errors import BadInput, Finding, Unavailable
 STANDARD_TIERS = ("image", "host", "device")
 _BAD_USAGE = 2
 _CARD = "device.card"
+_HAD = "KILN_SELFTEST_HAD"
 _LEASH = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with kiln, even one that is killed
 
 
@@ -50,6 +51,7 @@ class Options:
     require_device: bool = False
     refuse_misfit: bool = False  # stop if this host's cards cannot run the image, rather than go without them
     extras: Extras = field(default_factory=Extras)
+    replaces: Report | None = None  # of the image that holds the verified alias, if that is not the engine's
 
     @property
     def is_standard(self) -> bool:
@@ -82,7 +84,10 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
             progress.say("self-test: this image has passed on this host already")
             return earlier.updated(remarks=remarks)
         title = f"self-test on card {', '.join(map(str, cards))}" if cards else "self-test"
-        report = execute(engine, _container(image, tested, allocation, options), title)
+        spec = _container(image, tested, allocation, options)
+        if cards and (replaced := _replaced(engine, image, digest, options)):
+            spec = replace(spec, env={**spec.env, _HAD: " ".join(replaced.passed_on_device)})
+        report = execute(engine, spec, title)
 
     if image.platform.name != host.platform:
         report = _as_emulated(report, image.platform.name)
@@ -122,6 +127,15 @@ def execute(engine: Engine, spec: container.Container, title: str) -> Report:
     if status and report.verdict != "failed":
         return Report.of_failure(f"the self-test reported `{report.verdict}` and then ended with status {status}")
     return report
+
+
+def _replaced(engine: Engine, image: Image, digest: str, options: Options) -> Report | None:
+    """The report of the verified image whose alias this one would take. One that is verified already may roll back."""
+    own = report_store.find(digest)
+    if not image_needs.is_ours(image) or (own and own.verdict == "verified"):
+        return None
+    holder = engine.image(f"{image.names.repository}:{image.names.alias('verified')}")
+    return options.replaces or (report_store.find(engine.config_digest(holder)) if holder else None)
 
 
 def _is_best(earlier: Report, allocation: Allocation, tested: entry.ImageUnderTest, host: Host) -> bool:

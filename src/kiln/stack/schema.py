@@ -43,6 +43,9 @@ class Selftest(Table):
     triton_backend: Annotated[str | None, key("The backend that Triton must have.", of_vendor=True)] = None
     collective_backend: Annotated[str | None, key("The torch.distributed backend to test.", of_vendor=True)] = None
     tolerances: Annotated[dict[str, float], key("Allowed relative error, by dtype.", of_vendor=True)] = {}
+    capabilities: Annotated[
+        dict[str, bool], key("A check's id: true if the card must be capable of it, false if it need not be.")
+    ] = {}
     timeout: Annotated[float | None, key("Seconds that one check may take. Default: 300.")] = None
 
 

@@ -16,7 +16,7 @@ from kiln.formats.manifest import RESERVED
 from kiln.formats.references import Reference
 from kiln.stack import patches, remotes, requirements
 from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, Settings
-from kiln.util import toml
+from kiln.util import resources, toml
 from kiln.util.errors import BadInput, nearest
 
 _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[A-Za-z0-9.+:~*-]+)?")
@@ -43,6 +43,7 @@ class _Normaliser:
             data["name"] = unicodedata.normalize("NFC", data["name"])
         self.check_environment(data)
         self.check_limits(data.get("selftest", {}))
+        self.check_capabilities(data.get("selftest", {}).get("capabilities", {}))
         for table, key, _ in toml.places(data, Settings, "packages"):
             table[key] = self.package_table(key, table[key])
         if "waive" in data:
@@ -114,6 +115,13 @@ class _Normaliser:
             if not 0 <= share < 1:  # at 1, a result of all zeros would pass
                 fix = "Write 5% as 0.05. To let a check fail, name it under [waive]."
                 self.refuse(key, f"{share} is not a share from 0 to below 1", fix)
+
+    def check_capabilities(self, table: dict[str, bool]) -> None:
+        ids = (resources.SELFTEST / "capabilities.txt").read_text().split() if table else []
+        known = sorted({*ids, *(each.partition("[")[0] for each in ids)})
+        for name in table:
+            if name not in known:
+                self.refuse(f"selftest.capabilities.{name}", "this is no capability", nearest(name, known))
 
     def waivers(self, table: dict[str, str]) -> dict[str, str]:
         result = {}

@@ -97,7 +97,8 @@ class Supervisor:
                         check = Check(**event["check"])
                         finish(check)
                         self.on_facts(event.get("facts", {}))
-                        if restart_after_failure and step.skippable and check.outcome in ("failed", "warned"):
+                        troubled = check.outcome in ("failed", "warned") or check.capability in ("missing", "accepted")
+                        if restart_after_failure and step.skippable and troubled:
                             return True
                         step = between
                     case "finished" if step is between:

@@ -18,7 +18,7 @@ from _pytest.config import default_plugins
 
 from kiln_selftest import explain, keywords, manifest, outcomes, payload
 from kiln_selftest.report import Check
-from kiln_selftest.runner import fixtures
+from kiln_selftest.runner import capabilities, fixtures
 from kiln_selftest.runner.jobs import DESELECTED, WorkerConfig
 
 for _plugin in default_plugins:  # now, while the payload's libraries can still be imported
@@ -28,7 +28,8 @@ for _plugin in default_plugins:  # now, while the payload's libraries can still 
 class Reporter:
     """The pytest plugin that turns tests into checks."""
 
-    def __init__(self, config: WorkerConfig, channel: TextIO) -> None:
+    def __init__(self, config: WorkerConfig, stack: manifest.Manifest, channel: TextIO) -> None:
+        self._stack = stack
         self._config = config
         self._job = config.job
         self._channel = channel
@@ -121,13 +122,15 @@ class Reporter:
             return Check(check_id, "failed", f"Skipped, which the suite did not declare: {error}")
         if isinstance(error, pytest.FixtureLookupError):
             return Check(check_id, "failed", f"There is no fixture {error.argname!r}; no plugins are loaded")
+        if capabilities.is_refusal(check_id, error, self._stack):
+            return Check(check_id, "skipped", explain.exception(error), capability="missing")
         return Check(check_id, "failed", explain.exception(error))
 
     def pytest_runtest_logfinish(self) -> None:
         notes, facts = outcomes.take_remarks()
         seconds = time.monotonic() - self._started
         check = replace(self._current, detail=self._current.detail or notes, seconds=seconds)
-        self.send("result", check=asdict(check), facts=facts)
+        self.send("result", check=asdict(capabilities.judge(check, self._stack)), facts=facts)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self) -> tuple[str, str, str]:
@@ -166,7 +169,7 @@ def main(arguments: list[str]) -> NoReturn:
 
     config = WorkerConfig.load(Path(arguments[0]))
     stack = manifest.load(Path(config.manifest) if config.manifest else None)
-    reporter = Reporter(config, channel)
+    reporter = Reporter(config, stack, channel)
     plugins: list[object] = [reporter] if config.job.user else [reporter, fixtures.Fixtures(stack, config)]
     if config.job.tier == "image":  # no code under test runs here, and the checks need the payload's libraries
         with payload.own_libraries():

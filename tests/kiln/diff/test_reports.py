@@ -2,6 +2,7 @@ import pytest
 
 from kiln.diff import reports
 from kiln.formats.reports import Report
+from kiln.selftest.matrix import HEADINGS, Row
 
 
 def report(outcomes, verdict="candidate", **environment):
@@ -70,3 +71,14 @@ def test_equal_reports_and_one_with_no_environment():
     assert not reports.compare(whole, whole).differs
     died = Report.of_failure("it died")
     assert [change.kind for change in reports.compare(whole, died).checks] == ["broke", "stopped-running"]
+
+
+def test_capabilities_that_come_and_go():
+    able = report({"device.sdpa[600]": "passed"}, "verified")
+    unable = report({"device.sdpa[600]": "skipped"}, "verified").updated(capabilities={"missing": ["device.sdpa[600]"]})
+    assert "Capabilities lost:\n  device.sdpa[600]: passed -> skipped" in reports.describe(
+        reports.compare(able, unable)
+    )
+    assert [change.kind for change in reports.compare(unable, able).checks] == ["gained"]
+    row = Row.of("image", unable.updated(capabilities={"present": ["a", "b"], "missing": ["c"]}))
+    assert dict(zip(HEADINGS, row.cells(), strict=True))["CAPABILITIES"] == "2/3"

@@ -93,3 +93,14 @@ def test_a_site_with_no_registry_promotes_and_rolls_back_in_its_engine(node, car
 def test_a_malformed_name_is_not_blamed_on_the_registry(pusher):
     run = pusher.json("promote", "kiln/Cpu:a/b")
     assert (run.status, run.rules) == (2, ["image.unknown"])
+
+
+def test_a_push_does_not_take_a_capability_from_the_alias_unless_told(pusher, images, plain):
+    first = pusher.json("push", images.make().id).ok().json
+    lacking = {"missing": ["device.matmul"]}
+    poorer = images.make(reported={"capabilities": lacking})
+    assert pusher.json("push", poorer.id).rules == ["push.capability-lost"]
+    assert plain.digest("kiln/cpu", poorer.alias) == first["digest"]
+    pusher.json("promote", poorer.name).ok()
+    assert plain.digest("kiln/cpu", poorer.alias) == plain.digest("kiln/cpu", poorer.tag)
+    pusher.json("push", images.make(reported={"capabilities": lacking | {"accepted": ["device.matmul"]}}).id).ok()

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import pytest
 
+from kiln.formats.reports import Report
 from kiln.host.probe import Host
 from kiln.selftest import report_store, runner
 from kiln.util.errors import Refused, Unavailable
-from support import hosts
+from support import hosts, shipping
 from support.engines import engine_of
 from support.small_images import labels
 from support.toys import write
@@ -24,6 +25,7 @@ verdict=candidate outcome=not-run nodes=none
 for node in /dev/mtgpu*; do [ -c $node ] && verdict=verified outcome=passed nodes=$node; done
 echo 'a banner from a start-up hook'
 echo '{"format": 1, "verdict": "'$verdict'", "run": "'$(cat /proc/sys/kernel/random/uuid)'",'
+echo ' "had": "'$KILN_SELFTEST_HAD'",'
 echo ' "checks": [{"id": "device.card", "tier": "device", "outcome": "'$outcome'", "detail": "'$nodes'"}]}'
 """
 REUSING = runner.Options(reuse=True)
@@ -46,6 +48,7 @@ def judge(embedded_shelf, tmp_path):
 
     kiln = embedded_shelf.runner.using(KILN_HOST_ROOT=tmp_path / "root", CONTAINERS_CONF_OVERRIDE=settings)
     with engine_of(kiln) as engine:
+        judge.engine, judge.image = engine, engine.require_image(name)
         yield judge
 
 
@@ -61,6 +64,16 @@ def test_an_idle_card_verifies_and_a_busy_host_takes_nothing_from_that(judge):
     assert stored == report
     with pytest.raises(Unavailable, match="idle"):
         judge(replace(REUSING, require_device=True), used=(70000, 70000))
+
+
+def test_an_image_is_compared_with_the_one_it_replaces_unless_it_is_rolled_back_to(judge, embedded_shelf, tmp_path):
+    engine, alias = judge.engine, f"{judge.image.names.repository}:{judge.image.names.alias('verified')}"
+    holder = engine.require_image(embedded_shelf.shell(files={"/holder": str(tmp_path)}))
+    report_store.keep(Report.of(shipping.report("verified", image=engine.config_digest(holder))))
+    engine.tag(holder.id, alias)
+    assert judge()[0].document["had"] == "device.matmul"
+    assert judge(runner.Options())[0].document["had"] == ""
+    engine.remove_image(alias)
 
 
 def test_a_report_is_reused_only_for_the_same_checks_card_and_driver(judge):

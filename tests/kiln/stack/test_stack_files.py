@@ -47,6 +47,7 @@ def refusal(tmp_path, text):
         ('extends = "cpu"\n[pins]\nruamel.yaml = "0.18.6"', ["`pins.ruamel`", '"ruamel.yaml" = ']),
         ('extends = "cpu"\n[selftest]\ntimeout = 0', ["`selftest.timeout`", "seconds"]),
         ('extends = "cpu"\n[selftest]\ntimeout = inf', ["`selftest.timeout`", "seconds"]),
+        ('extends = "cpu"\n[selftest.capabilities]\n"device.spda" = true', ["no capability", "`device.sdpa`"]),
         ('extends = "cpu"\n[selftest.tolerances]\nbf16 = 0.1', ["tolerances.bf16`", "Choose from: bfloat16"]),
         ('extends = "cpu"\n[selftest.tolerances]\nfloat16 = 5', ["tolerances.float16`", "0.05"]),
         ('extends = "cpu"\n[selftest.tolerances]\nfloat16 = nan', ["tolerances.float16`", "0.05"]),

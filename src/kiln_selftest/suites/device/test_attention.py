@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 import torch
 
-from kiln_selftest.outcomes import note, skip
+from kiln_selftest.outcomes import lacks, note, skip
 from kiln_selftest.suites.device.attention import NO_LIMIT, random_tokens, require_attention, visible
 from kiln_selftest.suites.device.graphs import capture
 
@@ -39,7 +39,6 @@ class Batch:
     dtype: torch.dtype = torch.float16
     key_heads: int = 2
     head_size: int = 64
-    may_be_refused: bool = False  # some vendors' kernels cannot do it; they must then say so
 
     def tokens(self) -> list[torch.Tensor]:
         sizes = {"heads": 2, "key_heads": self.key_heads, "head_size": self.head_size}
@@ -64,6 +63,7 @@ class Batch:
 
     def require_right(self, output: torch.Tensor, tolerance: Tolerance) -> None:
         q, k, v = self.tokens()
+        assert output.shape == q.shape, f"the output has shape {tuple(output.shape)}, not {tuple(q.shape)}"
         sequences = zip(
             output.cpu().split(self.queries), q.split(self.queries), k.split(self.keys), v.split(self.keys), strict=True
         )
@@ -81,8 +81,8 @@ BATCHES = {
     "causal": Batch((2100, 1, 600), (2100, 1, 600)),
     "grouped-heads": Batch((600, 33), (600, 33), dtype=torch.bfloat16, key_heads=1, head_size=128),
     "unequal": Batch((3, 520), (2100, 17), _FULL),
-    "unequal-causal": Batch((520, 1, 40), (2100, 700, 9), may_be_refused=True),
-    "window": Batch((700, 64), (700, 600), (100, 20), may_be_refused=True),
+    "unequal-causal": Batch((520, 1, 40), (2100, 700, 9)),
+    "window": Batch((700, 64), (700, 600), (100, 20)),
     "empty-sequences": Batch((0, 40, 0, 9), (0, 40, 0, 9)),
 }
 
@@ -93,9 +93,9 @@ def test_varlen_attention(compat: ModuleType, device: torch.device, tolerance: T
     try:
         output = batch.bind(compat, [x.to(device) for x in batch.tokens()])()
     except NotImplementedError as refusal:
-        if not (batch.may_be_refused and _is_ours(refusal)):
+        if not _is_ours(refusal):
             raise
-        skip(str(refusal))
+        lacks(str(refusal))
     batch.require_right(output, tolerance)
 
 
@@ -134,12 +134,12 @@ def test_graph_attention(compat: ModuleType, device: torch.device, accelerator: 
 
     graph, output = capture(accelerator, device, attend_or_refuse)
     if isinstance(output, NotImplementedError):
-        skip(str(output))
+        lacks(str(output))
     captured_q.copy_(q)
     graph.replay()
     _SHORT.require_right(output, tolerance)
 
 
 def _is_ours(refusal: NotImplementedError) -> bool:
-    """torch raises the same type when a device has no kernel at all, and that is a failure."""
+    """torch raises the same type when a device has no kernel at all."""
     return str(refusal).startswith("flash_attn_varlen_func")

@@ -1,5 +1,5 @@
-"""torch.compile on the device. A matmul must run as a Triton template: a fallback to the vendor's BLAS
-would be right, and would hide that Inductor has no configurations for this device."""
+"""torch.compile on the device. The numbers must be right. Whether a Triton kernel made them is a capability:
+a fallback to the vendor's operator may be the vendor's choice, or hide that Inductor has no configurations."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import torch
 
 from kiln_selftest.closeness import require_close
 from kiln_selftest.manifest import Manifest
-from kiln_selftest.outcomes import note, skip
+from kiln_selftest.outcomes import lacks, note, skip
 
 Tolerance = Callable[[object], float]
 
@@ -49,15 +49,18 @@ def test_inductor_matmul(device: torch.device, tolerance: Tolerance, name: str) 
     try:
         result, code = compile_and_run(lambda *operands: operator(*operands), *on_device, **TEMPLATES_ONLY)
     except Exception as error:
+        if "NoValidChoicesError" not in str(error):
+            raise
         # Asked only now, because a vendor's own templates may have no such limit.
-        if "NoValidChoicesError" in str(error) and not is_big_gpu(on_device[0].device):
+        if not is_big_gpu(on_device[0].device):
             skip(f"Inductor offers no {name} template on a card with so few multiprocessors")
-        raise
-    fallbacks = sorted(set(re.findall(r"extern_kernels\.\w+(?=\()", code)))
-    assert not fallbacks, f"Inductor fell back to {', '.join(fallbacks)}"
-    assert "tl.dot(" in code, "Inductor wrote no Triton matmul"
+        lacks(f"Inductor has no {name} template that works on this card: {str(error)[:1000]}")
     expected = operator(*(x.double() for x in operands))
     note(f"error {require_close(result, expected, tolerance(torch.float16), f'compiled {name}'):.1e}")
+    if fallbacks := sorted(set(re.findall(r"extern_kernels\.\w+(?=\()", code))):
+        lacks(f"the result is right, but Inductor fell back to {', '.join(fallbacks)}")
+    if "tl.dot(" not in code:
+        lacks("the result is right, but Inductor wrote no Triton matmul")
 
 
 def test_inductor_fusion(device: torch.device, tolerance: Tolerance) -> None:
@@ -67,8 +70,9 @@ def test_inductor_fusion(device: torch.device, tolerance: Tolerance) -> None:
     torch.manual_seed(0)
     x, gain = torch.randn(12, 300), torch.randn(300)
     result, code = compile_and_run(rms_norm, x.to(device), gain.to(device))
-    assert "@triton.jit" in code, "Inductor wrote no Triton kernel"
     require_close(result, rms_norm(x.double(), gain.double()), tolerance(torch.float32), "compiled RMS norm")
+    if "@triton.jit" not in code:
+        lacks("the result is right, but Inductor wrote no Triton kernel")
 
 
 def test_inductor_sample(compat: ModuleType, device: torch.device) -> None:
