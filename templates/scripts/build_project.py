@@ -15,6 +15,7 @@ from install import uv
 
 # A fixed path, since compilers write it into what they build.
 _WORK = Path("/tmp/project")
+_VERSION_VARIABLES = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION")
 
 
 def build(project: Path, tools: str, out: str) -> None:
@@ -27,15 +28,15 @@ def build(project: Path, tools: str, out: str) -> None:
         shutil.copytree(project / "source", tree)
     for number, folder in enumerate(recipe["inputs"]):
         _unpack(next(project.glob(f"inputs/{number}/*")), tree / folder)
+    source = tree / recipe["subdirectory"]
     for each in recipe["patches"]:
-        patch.apply_to_tree(each, [tree, tree / recipe["subdirectory"]])
+        patch.apply_to_tree(each, [tree, source])
     variables = {
         "PATH": f"{tools}/bin:{os.environ['PATH']}",
         "PYTHONPATH": os.pathsep.join(filter(None, [tools, os.environ.get("PYTHONPATH")])),
-        # Its git history is not here to take a version from.
-        **dict.fromkeys(("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"), recipe["version"]),
     }
-    source = tree / recipe["subdirectory"]
+    if not (source / "PKG-INFO").exists():  # an sdist knows its version; a checkout lacks the history that would tell
+        variables |= dict.fromkeys(_VERSION_VARIABLES, recipe["version"])
     uv(
         "build",
         "--wheel",
@@ -54,9 +55,8 @@ def _unpack(archive: Path, folder: Path) -> None:
     with tarfile.open(archive) if tarfile.is_tarfile(archive) else zipfile.ZipFile(archive) as opened:
         opened.extractall(scratch)
     entries = list(scratch.iterdir())
-    shutil.copytree(
-        entries[0] if len(entries) == 1 and entries[0].is_dir() else scratch, folder, True, dirs_exist_ok=True
-    )
+    top = entries[0] if len(entries) == 1 and entries[0].is_dir() else scratch
+    shutil.copytree(top, folder, symlinks=True, dirs_exist_ok=True)
     shutil.rmtree(scratch)
 
 

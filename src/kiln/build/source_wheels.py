@@ -27,14 +27,8 @@ def key_of(on: Foundation, source: Package) -> str:
     fixed = [each.sha256 for each in target.packages if each.name in (*stack.pins, "numpy")]
     own = [(each.name, each.sha256) for each in (*_tools(on, source), *_inputs(on, source))]
     recipe = context.recipe(stack, source.name, "", source.subdirectory, is_source=True) | {"name": ""}
-    image = [
-        stack.settings.sdk,
-        stack.python,
-        stack.chip,
-        stack.platform.name,
-        target.base.glibc,
-        target.base.installed,
-    ]
+    base = target.base
+    image = [stack.settings.sdk, stack.python, stack.chip, stack.platform.name, base.glibc, base.installed]
     return hashlib.sha256(json.dumps([source.sha256, own, recipe, fixed, image], sort_keys=True).encode()).hexdigest()
 
 
@@ -73,7 +67,9 @@ def _files(on: Foundation, source: Package, engine: Engine) -> Files:
     under = [each for each in (*target.packages, *target.tools) if each.layer in ("torch", "pins", "installer")]
     tools, inputs, sources = _tools(on, source), _inputs(on, source), Sources(stack, engine.site)
     locked.fetch(locked.locate([*under, *target.python, source, *tools, *inputs], sources), sources)
-    recipe = context.recipe(stack, source.name, source.version, source.subdirectory, is_source=True)
+    recipe = context.recipe(
+        stack, source.name, source.tag_version or source.version, source.subdirectory, is_source=True
+    )
     return {
         **context.foundation_files(on.plan, target, render.dockerfile(on.plan)),
         **context.wheel_files(stack, [*under, *(msgspec.structs.replace(each, layer="source") for each in tools)]),

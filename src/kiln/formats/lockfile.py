@@ -34,6 +34,7 @@ class Package(Table):
     revision: str | None = None  # the branch or tag that was asked for
     commit: str | None = None
     subdirectory: str | None = None
+    tag_version: str | None = None  # what its build is told in place of the git history, where it answers otherwise
 
     def __post_init__(self) -> None:
         # These three become paths on the host.
@@ -94,6 +95,7 @@ class Base(Table):
     env: dict[str, str] = {}  # what the stack's `env_scripts` set
     installed: dict[str, str] = {}  # an adopted image's packages
     pythons: list[str] = []  # the releases that it has, or "none"
+    programs: dict[str, str] = {}  # an adopted image's build tools, with their versions
 
 
 class Target(Table):

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.parser import BytesHeaderParser
 from pathlib import Path
-from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -44,6 +44,24 @@ class Metadata(msgspec.Struct, frozen=True):
     requires: list[str]
     build_requires: list[str] = []
     computed: bool = False  # by running the source's own code
+    built: bool = False  # and that in the image, with no git history to take a version from
+
+
+class _ProjectTable(msgspec.Struct, rename="kebab"):
+    name: str | None = None
+    version: str | None = None
+    dependencies: list[str] = []
+    optional_dependencies: dict[str, list[str]] = {}
+    dynamic: list[str] = []
+
+
+class _BuildSystem(msgspec.Struct):
+    requires: list[str] = msgspec.field(default_factory=_DEFAULT_BUILD_REQUIRES.copy)
+
+
+class _Pyproject(msgspec.Struct, rename="kebab"):
+    project: _ProjectTable = msgspec.field(default_factory=_ProjectTable)
+    build_system: _BuildSystem = msgspec.field(default_factory=_BuildSystem)
 
 
 # Builds the source on the image's torch, given its build requirements, and returns the wheel's METADATA.
@@ -56,28 +74,27 @@ class NeedsImage(Exception):
 
 def of_project(project: Path, site: Site, env: dict[str, str], in_image: InImage | None) -> Metadata:
     """A folder of the user's. Backends leave files behind, so they get a copy."""
-    key = [*projects.metadata_fingerprint(project), projects.watched_files(project), repr(env)]
-    if _declared(_pyproject(project, str(project))):
+    if _declared(_pyproject(project, str(project)).project):
         return of_tree(project, str(project), site, env, in_image)
 
     def ask() -> Metadata:
         with scratch_copy(project) as folder:
             return of_tree(folder, str(project), site, env, in_image)
 
-    return remembered([str(project), *key], ask)
+    key = [str(project), *projects.metadata_fingerprint(project), projects.watched_files(project), repr(env)]
+    return remembered(key, ask)
 
 
 def of_tree(folder: Path, label: str, site: Site, env: dict[str, str], in_image: InImage | None) -> Metadata:
-    data = _pyproject(folder, label)
-    build_requires = _build_requires(data)
-    if (found := _declared(data) or _as_packed(folder)) is None:
+    pyproject = _pyproject(folder, label)
+    build_requires = _with_implied_tools(pyproject.build_system.requires)
+    if (found := _declared(pyproject.project) or _as_packed(folder, has_variables=bool(env))) is None:
         if not _imports_torch(folder, build_requires):
-            document = _asked_on_host(folder, label, site, env)
+            found = replace(parse(_asked_on_host(folder, label, site, env)), computed=True)
         elif in_image:
-            document = in_image(build_requires)
+            found = replace(parse(in_image(build_requires)), computed=True, built=True)
         else:
             raise NeedsImage
-        found = msgspec.structs.replace(parse(document), computed=True)
     for line in (*found.requires, *build_requires):
         remotes.parse(line, label) or requirements.parse(line, label)
     try:
@@ -85,7 +102,7 @@ def of_tree(folder: Path, label: str, site: Site, env: dict[str, str], in_image:
     except ValueError as error:
         fix = 'Give it a name and a version that pip accepts, as in version = "0.1.dev0".'
         raise BadInput("project.invalid", f"{label}: {error}", fix) from error
-    return Metadata(name, version, found.requires, build_requires, found.computed)
+    return replace(found, name=name, version=version, build_requires=build_requires)
 
 
 def parse(document: bytes) -> Metadata:
@@ -114,22 +131,23 @@ def scratch_copy(project: Path) -> Iterator[Path]:
         yield folder
 
 
-def _pyproject(folder: Path, label: str) -> dict[str, Any]:
-    if (folder / "pyproject.toml").exists():
-        return toml.read_toml(folder / "pyproject.toml")
+def _pyproject(folder: Path, label: str) -> _Pyproject:
+    if (path := folder / "pyproject.toml").exists():
+        try:
+            return msgspec.convert(toml.read_toml(path), _Pyproject)
+        except msgspec.ValidationError as error:
+            raise BadInput("project.invalid", f"{label}: pyproject.toml: {error}", "Correct it.") from error
     if not (folder / "setup.py").exists():
         message = f"{label} has neither pyproject.toml nor setup.py"
         raise BadInput("project.invalid", message, "Name the root of a Python project; in a URL, with #subdirectory=.")
-    return {}
+    return _Pyproject()
 
 
-def _build_requires(data: dict[str, Any]) -> list[str]:
-    """With the programs that a backend would ask for only once it runs."""
-    declared = list(data.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIRES))
+def _with_implied_tools(declared: list[str]) -> list[str]:
+    """The programs that a backend would ask for only once it runs."""
     text = " ".join(declared).replace("_", "-")
-    return (
-        declared + ["cmake"] * ("scikit-build" in text) + ["ninja"] * bool(re.search("scikit-build|meson-python", text))
-    )
+    backends = {"cmake": "scikit-build", "ninja": "scikit-build|meson-python"}
+    return [*declared, *(tool for tool, pattern in backends.items() if re.search(pattern, text))]
 
 
 def _imports_torch(folder: Path, build_requires: list[str]) -> bool:
@@ -139,39 +157,40 @@ def _imports_torch(folder: Path, build_requires: list[str]) -> bool:
     )
 
 
-def _declared(data: dict[str, Any]) -> Metadata | None:
-    table = data.get("project", {})
-    if not {"name", "version"} <= table.keys() or {"dependencies", "optional-dependencies"} & {
-        *table.get("dynamic", [])
-    }:
+def _declared(table: _ProjectTable) -> Metadata | None:
+    if table.name is None or table.version is None or {"dependencies", "optional-dependencies"} & {*table.dynamic}:
         return None
-    optional = table.get("optional-dependencies", {})
-    extras = [_only_if(line, f"extra == '{extra}'") for extra, lines in optional.items() for line in lines]
-    return Metadata(table["name"], table["version"], [*table.get("dependencies", []), *extras])
+    optional = table.optional_dependencies.items()
+    extras = [_only_if(line, f"extra == '{extra}'") for extra, lines in optional for line in lines]
+    return Metadata(table.name, table.version, [*table.dependencies, *extras])
 
 
-def _as_packed(folder: Path) -> Metadata | None:
+def _as_packed(folder: Path, *, has_variables: bool) -> Metadata | None:
     """What an sdist's maker recorded. The self-test checks it against the wheel that is built."""
     if not (folder / "PKG-INFO").is_file():
         return None
     document = (folder / "PKG-INFO").read_bytes()
-    found, egg_info = parse(document), next(folder.glob("**/*.egg-info"), None)
-    if found.requires or (
-        re.match(rb"Metadata-Version: 2\.[2-9]", document) and b"Dynamic: requires-dist" not in document
-    ):
+    found = parse(document)
+    if re.match(rb"Metadata-Version: 2\.[2-9]", document) and b"dynamic: requires-dist" not in document.lower():
         return found
-    if egg_info is None:
+    if has_variables:  # they may choose other requirements than its maker's did, as vLLM's target device does
         return None
-    requires, condition = [], ""
-    listing = egg_info / "requires.txt"
+    if found.requires:
+        return found
+    egg_info = next(folder.glob("**/*.egg-info"), None)
+    return replace(found, requires=_listed_in(egg_info / "requires.txt")) if egg_info else None
+
+
+def _listed_in(listing: Path) -> list[str]:
+    """setuptools' own list, in sections such as [extra:marker]."""
+    requires, conditions = [], []
     for line in filter(None, map(str.strip, read_text(listing).splitlines() if listing.exists() else [])):
         if section := re.fullmatch(r"\[([^:]*):?(.*)\]", line):
-            condition = " and ".join(
-                filter(None, [section[2] and f"({section[2]})", section[1] and f"extra == '{section[1]}'"])
-            )
+            extra, marker = section.groups()
+            conditions = [each for each in (marker and f"({marker})", extra and f"extra == '{extra}'") if each]
         else:
-            requires.append(_only_if(line, condition) if condition else line)
-    return Metadata(found.name, found.version, requires)
+            requires.append(_only_if(line, " and ".join(conditions)) if conditions else line)
+    return requires
 
 
 def _only_if(line: str, condition: str) -> str:

@@ -87,8 +87,8 @@ def watched_files(project: Path) -> str:
 
 def env_of(stack: Stack, project: Path) -> dict[str, str]:
     """The variables under [build.NAME], as far as the name can be told without running the project's backend."""
-    declared = (
-        toml.read_toml(project / "pyproject.toml").get("project", {}) if (project / "pyproject.toml").is_file() else {}
-    )
-    build = stack.settings.build.get(canonicalize_name(str(declared.get("name", project.name))))
+    pyproject = project / "pyproject.toml"
+    table = toml.read_toml(pyproject).get("project") if pyproject.is_file() else None
+    name = table.get("name", project.name) if isinstance(table, dict) else project.name
+    build = stack.settings.build.get(canonicalize_name(str(name)))
     return build.env if build else {}

@@ -37,19 +37,18 @@ class SourceReader:
         package = self._kept_for(remote)
         if package is None and remote.is_git:
             with git.checked_out(remote, self._site) as checkout:
-                package = self._entry(remote, checkout.store(), checkout.commit, checkout.last_release())
+                package = _entry(remote, checkout.store(), checkout.commit, checkout.last_release())
                 found = metadata.remembered(self._key(package), partial(self._read_tree, checkout.folder, package))
         else:
-            package = package or self._entry(remote, download.fetch(by_url.source_of(remote, self._site), self._site))
-            found = self.of_package(package)
+            found = self.of_package(package := package or self._fetched(remote))
         if remote.name not in (None, found.name):
-            raise Refused(
-                "source.name", f"{remote} holds {found.name}, not {remote.name}", "Correct the name before the @."
-            )
+            message = f"{remote} holds {found.name}, not {remote.name}"
+            raise Refused("source.name", message, "Correct the name before the @.")
         if package.is_wheel and not self._catalogue.interpreter.accepts(package.file):
-            raise Refused(
-                "lock.no-wheel", f"{package.file} is not for {self._catalogue.interpreter}", "Name another file."
-            )
+            message = f"{package.file} is not for {self._catalogue.interpreter}"
+            raise Refused("lock.no-wheel", message, "Name another file.")
+        if found.built and package.commit and package.version != found.version:
+            package = replace(package, tag_version=package.tag_version or package.version)
         package = replace(package, name=found.name, version=found.version)
         require_hash(self._stack, package)
         return package, found
@@ -64,8 +63,7 @@ class SourceReader:
 
     def of_project(self, project: Path) -> Metadata:
         if project.is_file():
-            package = self._stored(project, project.name)
-            return self.of_package(package)
+            return self.of_package(self._stored(project, project.name))
 
         def in_image(build_requires: list[str]) -> bytes:
             with (
@@ -80,11 +78,9 @@ class SourceReader:
     def inputs_of(self, name: str) -> list[Package]:
         found = []
         for folder, remote in self._stack.inputs_of(name).items():
-            if (package := self._kept_for(remote)) is None and remote.is_git:
-                with git.checked_out(remote, self._site) as checkout:
-                    package = self._entry(remote, checkout.store(), checkout.commit)
-            elif package is None:
-                package = self._entry(remote, download.fetch(by_url.source_of(remote, self._site), self._site))
+            if (package := self._kept_for(remote)) is None:
+                package = self._fetched(remote)
+                archives.require_whole(self._catalogue.path_of(package))
             found.append(replace(package, name=folder, layer=layer_of(name)))
         self._kept += found
         return found
@@ -93,21 +89,11 @@ class SourceReader:
         same = (each for each in self._kept if str(by_url.remote_of(each, self._stack)) == str(remote))
         return next((each for each in same if remote.sha256 in (None, each.sha256)), None)
 
-    def _entry(self, remote: Remote, path: Path, commit: str | None = None, version: str = "0") -> Package:
-        """Its name and version are provisional until its metadata has been read."""
-        name = remote.name or canonicalize_name(re.sub(r"\.git$|\W", "", remote.file) or "source")
-        return Package(
-            name,
-            version,
-            path.name,
-            path.parent.name,
-            BY_URL,
-            "",
-            remote.url,
-            remote.revision,
-            commit,
-            remote.subdirectory,
-        )
+    def _fetched(self, remote: Remote) -> Package:
+        if not remote.is_git:
+            return _entry(remote, download.fetch(by_url.source_of(remote, self._site), self._site))
+        with git.checked_out(remote, self._site) as checkout:
+            return _entry(remote, checkout.store(), checkout.commit)
 
     def _stored(self, path: Path, file: str, name: str = "") -> Package:
         stored = download.fetch(download.Source(file, path.as_uri(), sha256_of(path)), self._site)
@@ -117,17 +103,11 @@ class SourceReader:
     def _key(self, package: Package) -> list[str]:
         """A backend may answer by what it finds around it."""
         stack, build = self._stack, self._stack.settings.build.get(package.name)
-        return [
-            package.sha256,
-            package.subdirectory or "",
-            stack.python,
-            stack.platform.name,
-            repr(stack.pins),
-            repr(build),
-        ]
+        image = [stack.python, stack.platform.name, stack.chip, repr(stack.pins)]
+        return [package.sha256, package.subdirectory or "", repr(build), *image]
 
     def _read_package(self, package: Package) -> Metadata:
-        if package.commit:  # with its history, from which a version may be computed
+        if package.commit and not self._site.offline:  # with its history, from which a version may be computed
             with git.checked_out(by_url.remote_of(package, self._stack), self._site, package.commit) as checkout:
                 return self._read_tree(checkout.folder, package)
         path = self._catalogue.path_of(package)
@@ -142,6 +122,22 @@ class SourceReader:
         env = self._stack.settings.build.get(package.name, Build()).env
         in_image = partial(self._build_in_image, package)
         return metadata.of_tree(tree / (package.subdirectory or ""), label, self._site, env, in_image)
+
+
+def _entry(remote: Remote, path: Path, commit: str | None = None, version: str = "0") -> Package:
+    """Its name and version are provisional until its metadata has been read."""
+    guess = sdist_of(remote.file)[0] or re.sub(r"\W", "-", remote.file.removesuffix(".git"), flags=re.ASCII)
+    return Package(
+        name=remote.name or canonicalize_name(guess or "source"),
+        version=version,
+        file=path.name,
+        sha256=path.parent.name,
+        index=BY_URL,
+        url=remote.url,
+        revision=remote.revision,
+        commit=commit,
+        subdirectory=remote.subdirectory,
+    )
 
 
 def layer_of(name: str) -> str:

@@ -111,11 +111,8 @@ def _environment(site: Site, folders: Sequence[Path]) -> dict[str, str]:
 
 def _failure(stderr: str, interpreter: Interpreter, site: Site) -> KilnError:
     text = " ".join(re.sub("[×╰─▶├│]", " ", stderr).split())  # noqa: RUF001
-    if (
-        "No solution found" in text
-        and "could not be queried" not in text
-        and not (site.offline and "Wheels are required" not in text)
-    ):
+    is_for_lack_of_an_index = "could not be queried" in text or (site.offline and "Wheels are required" not in text)
+    if "No solution found" in text and not is_for_lack_of_an_index:
         cause = re.sub(r"^.*No solution found when resolving dependencies:? ?(cause: |Caused by: )?", "", text)
         return Refused(
             "lock.unsatisfiable",

@@ -59,9 +59,8 @@ class Interpreter:
     def runs(self, source: Source) -> bool:
         """By the Requires-Python that its index gives."""
         with suppress(InvalidSpecifier):
-            return SpecifierSet(source.requires_python or "").contains(f"{self.python}.99") or SpecifierSet(
-                source.requires_python or ""
-            ).contains(self.python)
+            allowed = SpecifierSet(source.requires_python or "")
+            return allowed.contains(self.python) or allowed.contains(f"{self.python}.99")
         return True
 
     def best(self, offers: Iterable[Source], allowed: SpecifierSet) -> Source | None:

@@ -80,29 +80,8 @@ def extra_indexes(stack: Stack, site: Site) -> list[str]:
 
 def findings(stack: Stack) -> Iterator[Finding]:
     yield from _pin_conflicts(stack)
-    if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))}):
-        message = (
-            f"{stack.details.lock_files[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
-        )
-        yield Finding("note", "stack.their-lock", message)
-    for lock in (Path(project, "uv.lock") for project in stack.settings.projects):
-        if lock.is_file() and lock not in stack.details.lock_files:
-            fix = f'To keep its versions, add requirement_files = ["{os.path.relpath(lock, stack.path.parent)}"].'
-            yield Finding("note", "stack.their-lock", f"{lock} is not used", fix)
-    for index in (each for each in stack.details.indexes if each.needed and not _is_default(each)):
-        if _is_of_pins(index, stack):
-            yield Finding(
-                "note", "stack.index", f"{index.where}: {index.url} is set aside, since the pins decide torch"
-            )
-        elif _as_listed(index, stack, site := Site.load()) is None:
-            line = f'[indexes] private = "{progress.redact(index.url).replace("***@", "${LOGIN}@")}"'
-            message = f"{index.where}: the site does not list the index {index.url}"
-            yield Finding(
-                "error",
-                "stack.index",
-                message,
-                f"To use it, add to {site.file_name}: {line}. Or name its mirror there, under [sources].",
-            )
+    yield from _about_their_locks(stack)
+    yield from _about_indexes(stack)
 
 
 def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
@@ -110,23 +89,42 @@ def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
     lines = [line for line in stack.requirements["user"] if line not in stack.details.their_lock]
     asked = [each for each in stack.asks_for(lines) if each.name not in overridden and each.specifier]
     fixed = (companions(stack) if asked else {}) | stack.pins
-    # A pin with no local version may yet be met by a file that has one.
-    clashing = [
-        each
-        for each in asked
-        if each.name in fixed
-        and not each.specifier.contains(fixed[each.name], True)
-        and f"{fixed[each.name]}+" not in str(each)
-    ]
-    if clashing:
-        demands = "; ".join(
+    if clashing := [each for each in asked if each.name in fixed and not _may_allow(each, fixed[each.name])]:
+        clashes = (
             f"{each.name}{each.specifier} is required, and {each.name} is {fixed[each.name]} here" for each in clashing
         )
         names = ", ".join(f'"{name}"' for name in dict.fromkeys(each.name for each in clashing))
         fix = (
             f"To set that demand aside, add overrides = [{names}] to the stack. Or extend a stack that has that torch."
         )
-        yield Finding("error", "stack.pin-conflict", demands, fix)
+        yield Finding("error", "stack.pin-conflict", "; ".join(clashes), fix)
+
+
+def _may_allow(requirement: Requirement, pin: str) -> bool:
+    """A pin with no local version may yet be met by a file that has one."""
+    return requirement.specifier.contains(pin, prereleases=True) or f"{pin}+" in str(requirement)
+
+
+def _about_their_locks(stack: Stack) -> Iterator[Finding]:
+    used = stack.details.lock_files
+    if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))}):
+        message = f"{used[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
+        yield Finding("note", "stack.their-lock", message)
+    for lock in (Path(project, "uv.lock") for project in stack.settings.projects):
+        if lock.is_file() and lock not in used:
+            fix = f'To keep its versions, add requirement_files = ["{os.path.relpath(lock, stack.path.parent)}"].'
+            yield Finding("note", "stack.their-lock", f"{lock} is not used", fix)
+
+
+def _about_indexes(stack: Stack) -> Iterator[Finding]:
+    for index in (each for each in stack.details.indexes if each.needed and not _is_default(each)):
+        if _is_of_pins(index, stack):
+            message = f"{index.where}: {index.url} is set aside, since the pins decide torch"
+            yield Finding("note", "stack.index", message)
+        elif _as_listed(index, stack, site := Site.load()) is None:
+            line = f'[indexes] private = "{progress.redact(index.url).replace("***@", "${LOGIN}@")}"'
+            fix = f"To use it, add to {site.file_name}: {line}. Or name its mirror there, under [sources]."
+            yield Finding("error", "stack.index", f"{index.where}: the site does not list the index {index.url}", fix)
 
 
 def _bare(url: str) -> str:
@@ -140,9 +138,8 @@ def _is_default(index: Index) -> bool:
 
 
 def _is_of_pins(index: Index, stack: Stack) -> bool:
-    return urlsplit(index.url).hostname == "download.pytorch.org" or _bare(index.url) in map(
-        _bare, stack.vendor.indexes.values()
-    )
+    vendors_own = map(_bare, stack.vendor.indexes.values())
+    return urlsplit(index.url).hostname == "download.pytorch.org" or _bare(index.url) in vendors_own
 
 
 def _as_listed(index: Index, stack: Stack, site: Site) -> str | None:

@@ -47,11 +47,8 @@ class Remote(NamedTuple):
         return unquote(os.path.basename(urlsplit(self.written).path))
 
     def __str__(self) -> str:
-        return (
-            self.url
-            + (f"@{self.revision}" if self.revision else "")
-            + (f"#{self.subdirectory}" if self.subdirectory else "")
-        )
+        revision = f"@{self.revision}" if self.revision else ""
+        return f"{self.url}{revision}{f'#{self.subdirectory}' if self.subdirectory else ''}"
 
 
 def parse(line: str, where: str) -> Remote | None:
@@ -60,35 +57,30 @@ def parse(line: str, where: str) -> Remote | None:
     if parts is None:
         return None
     address, _, fragment = parts["url"].partition("#")
-    scheme = address.partition("://")[0]
-    if scheme not in _SCHEMES:
-        raise BadInput(
-            "stack.requirement",
-            f"{where}: kiln cannot fetch {scheme}:// sources",
-            "Use git+https, or an archive's URL.",
-        )
-    require_readable(address, where)
-    revision = None
-    if scheme.startswith("git") and "@" in urlsplit(address).path:
-        address, _, revision = address.rpartition("@")
     options = {name: values[0] for name, values in parse_qs(fragment).items()}
-    remote = Remote(address, revision and unquote(revision), options.get("subdirectory"), options.get("sha256"), None)
-    if (
-        (revision or "").startswith("-")
-        or ".." in (remote.subdirectory or "").split("/")
-        or (remote.subdirectory or "").startswith("/")
-    ):
-        raise BadInput("stack.requirement", f"{where}: {remote} has a bad revision or subdirectory", "Correct it.")
-    name = (
-        parts["name"] or options.get("egg") or (remote.file.partition("-")[0] if remote.file.endswith(".whl") else None)
-    )
-    marker = f" ; {parts['marker']}" if parts["marker"] else ""
+    remote = _located(address, options, where)
+    wheel = remote.file.partition("-")[0] if remote.file.endswith(".whl") else None
+    name, marker = parts["name"] or options.get("egg") or wheel, f" ; {parts['marker']}" if parts["marker"] else ""
     try:
         requirement = str(Requirement(f"{name or 'unnamed'}{marker}"))
     except InvalidRequirement as error:
         message = f"{where}: the name or marker of {remote} cannot be read: {str(error).splitlines()[0]}"
         raise BadInput("stack.requirement", message, 'Write it as in "name @ git+https://host/repo@v1".') from error
     return remote._replace(requirement=requirement if name else None, marker=parts["marker"])
+
+
+def _located(address: str, options: dict[str, str], where: str) -> Remote:
+    if (scheme := address.partition("://")[0]) not in _SCHEMES:
+        message = f"{where}: kiln cannot fetch {scheme}:// sources"
+        raise BadInput("stack.requirement", message, "Use git+https, or an archive's URL.")
+    require_readable(address, where)
+    revision, inside = "", options.get("subdirectory", "")
+    if scheme.startswith("git") and "@" in urlsplit(address).path:
+        address, _, revision = address.rpartition("@")
+    remote = Remote(address, unquote(revision) or None, inside or None, options.get("sha256", "").lower() or None, None)
+    if unquote(revision).startswith("-") or inside.startswith("/") or ".." in inside.split("/"):
+        raise BadInput("stack.requirement", f"{where}: {remote} has a bad revision or subdirectory", "Correct it.")
+    return remote
 
 
 def require_readable(url: str, where: str) -> None:

@@ -16,6 +16,9 @@ from kiln.util import archives, home, processes, progress
 from kiln.util.errors import KilnError, Refused, Unavailable
 
 FILE = "source.tar"
+_SAME_BYTES = {"core.autocrlf": "false", "core.eol": "lf"}
+_NO_STALL = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "60"}
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set when kiln runs in a hook
 
 
 class Checkout(NamedTuple):
@@ -63,7 +66,7 @@ def _check_out(remote: Remote, site: Site, commit: str | None, folder: str) -> s
     git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", remote.url.removeprefix("git+"), ".")
     revision = commit or remote.revision or "HEAD"
     if not (found := commit_of(f"origin/{revision}") or commit_of(revision)):
-        git("fetch", "--quiet", "origin", revision, required=False)  # a pull request's, or a commit on no branch
+        git("fetch", "--quiet", "--", "origin", revision, required=False)  # a pull request's, or a commit on no branch
         found = commit_of("FETCH_HEAD")
     if not found:
         raise _absent(remote, commit)
@@ -77,12 +80,18 @@ def _check_out(remote: Remote, site: Site, commit: str | None, folder: str) -> s
 
 def _environment(remote: Remote, site: Site) -> dict[str, str]:
     """Logins and mirrors travel here: off the command line, and so that submodules get them too."""
-    settings = [
-        ("core.autocrlf", "false"),
-        ("core.eol", "lf"),
-        ("http.lowSpeedLimit", "1"),
-        ("http.lowSpeedTime", "60"),
-    ]
+    environment = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    settings, first = _settings(remote, site), int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    for number, (name, value) in enumerate(settings, first):
+        environment |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    if site.settings.ca_bundle:
+        environment["GIT_SSL_CAINFO"] = str(site.ca_bundle)
+    count = str(first + len(settings))
+    return environment | {"GIT_CONFIG_COUNT": count, "GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
+
+
+def _settings(remote: Remote, site: Site) -> list[tuple[str, str]]:
+    settings = [*_SAME_BYTES.items(), *_NO_STALL.items()]
     settings += [(f"url.{site.mirror_of(prefix)}.insteadOf", prefix) for prefix in site.settings.sources]
     url = remote.url.removeprefix("git+")
     if remote.written.startswith("git+http") and remote.written != remote.url and site.redirected(url) == url:
@@ -90,18 +99,7 @@ def _environment(remote: Remote, site: Site) -> dict[str, str]:
         settings.append((f"url.{_origin(with_login)}.insteadOf", _origin(url)))
     if site.redirected(url).startswith("file:"):  # whose submodules are local too, which git otherwise refuses
         settings.append(("protocol.file.allow", "always"))
-    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    environment = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
-    environment |= {
-        "GIT_CONFIG_COUNT": str(first + len(settings)),
-        "GIT_TERMINAL_PROMPT": "0",
-        "GIT_LFS_SKIP_SMUDGE": "1",
-    }
-    for number, (name, value) in enumerate(settings, first):
-        environment |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-    return environment | ({"GIT_SSL_CAINFO": str(site.ca_bundle)} if site.settings.ca_bundle else {})
+    return settings
 
 
 def _origin(url: str) -> str:

@@ -1,11 +1,14 @@
 """Source trees as files, and back."""
 
+import gzip
+import lzma
 import os
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from kiln.util.errors import BadInput
@@ -27,17 +30,34 @@ def pack(folder: Path, archive: Path, top: str, keep: Callable[[Path], bool] = l
 
 def unpack(archive: Path, folder: Path) -> Path:
     """Its plain files. Returns the one folder that holds them all, if there is one."""
-    try:
-        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
+    with _reading(archive):
+        if _is_zip(archive):
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(folder)  # zipfile keeps every member inside the folder
         else:
             _untar(archive, folder)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
-        message = f"{archive.name} is not a usable archive: {' '.join(str(error).split())[:200]}"
-        raise BadInput("project.invalid", message, "Rebuild it, or take another release.") from error
     entries = list(folder.iterdir())
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+
+
+def require_whole(archive: Path) -> None:
+    with _reading(archive):
+        if not _is_zip(archive):
+            with tarfile.open(archive) as tar:
+                tar.getmembers()
+
+
+def _is_zip(archive: Path) -> bool:
+    return zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive)  # a tar may end in a zip
+
+
+@contextmanager
+def _reading(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError) as error:
+        message = f"{archive.name} is not a usable archive: {' '.join(str(error).split())[:200]}"
+        raise BadInput("project.invalid", message, "Rebuild it, or take another release.") from error
 
 
 def _untar(archive: Path, folder: Path) -> None:
