@@ -11,59 +11,74 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
+from urllib.parse import unquote, urlsplit
 
 import bytecode
 
 Patch = dict[str, Any]  # as kiln.stack.patches makes it
+File = dict[str, Any]  # one of its `files`
 
 
 def apply_to_tree(patch: Patch, roots: list[Path]) -> None:
-    def find(name: str, created: bool) -> Path | None:
-        paths = (root / name for root in roots)
-        return next((path for path in paths if (path.parent if created else path).exists()), None)
-
-    _apply(patch, find)
+    _apply(patch, lambda file: _in_tree(file, roots))
 
 
 def apply_to_package(name: str, patches: list[Patch]) -> None:
     distribution = importlib.metadata.distribution(name)
-    site = Path(str(distribution.locate_file("")))
-    record = next((site / each for each in distribution.files or [] if each.match("*.dist-info/RECORD")), None)
-    rows = {row[0]: row for row in csv.reader(record.read_text().splitlines()) if row} if record else {}
-    tops = {Path(each).parts[0] for each in rows}
-    editable = json.loads(distribution.read_text("direct_url.json") or "{}")
-
-    def find(file: str, created: bool) -> Path | None:
-        if editable.get("dir_info", {}).get("editable"):  # as vendors' images often install their engines
-            path = Path(editable["url"].removeprefix("file://"), file)
-            return path if (path.parent if created else path).exists() else None
-        return site / file if file in rows or (created and Path(file).parts[0] in tops) else None
-
-    changed = set()
-    for patch in patches:
-        for path in _apply(patch, find):
-            changed.add(path)
-            if path.is_relative_to(site):
-                file = str(path.relative_to(site))
-                rows.pop(file, None) if not path.exists() else rows.update({file: _row(file, path.read_bytes())})
-    if record and any(path.is_relative_to(site) for path in changed):
-        record.unlink()
-        with record.open("w", newline="") as listing:
-            csv.writer(listing, lineterminator="\n").writerows(rows.values())
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    if origin.get("dir_info", {}).get("editable"):  # as vendors' images often install their engines
+        roots = [Path(unquote(urlsplit(origin["url"]).path))]
+        changed = [path for patch in patches for path in _apply(patch, lambda file: _in_tree(file, roots))]
+    else:
+        changed = _apply_to_installed(distribution, patches)
     for path in changed:
         for stale in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
             stale.unlink()
-    bytecode.compile_all([path for path in changed if path.suffix == ".py" and path.exists()])
+    bytecode.compile_all([path for path in set(changed) if path.suffix == ".py" and path.exists()])
 
 
-def _apply(patch: Patch, find: Callable[[str, bool], Path | None]) -> list[Path]:
-    """Returns the files that it changed. A path may start with folders, such as src/, that the package lacks."""
+def _apply_to_installed(distribution: importlib.metadata.Distribution, patches: list[Patch]) -> list[Path]:
+    site = Path(str(distribution.locate_file("")))
+    record = next((site / each for each in distribution.files or [] if each.match("*.dist-info/RECORD")), None)
+    if record is None:
+        _fail(f"{distribution.metadata['Name']} has no RECORD, so its files are not known")
+    rows = {row[0]: row for row in csv.reader(record.read_text().splitlines()) if row}
+    folders = {Path(each).parts[0] for each in rows if "/" in each}
+
+    def find(file: File) -> Path | None:
+        own = (each for each in file["places"] if each in rows or (file["created"] and Path(each).parts[0] in folders))
+        return next((site / each for each in own), None)
+
+    changed = []
+    for patch in patches:
+        for path in _apply(patch, find):
+            changed.append(path)
+            name = str(path.relative_to(site))
+            if path.exists():
+                rows[name] = _row(name, path.read_bytes())
+            else:
+                del rows[name]
+    if changed:
+        record.unlink()
+        with record.open("w", newline="") as listing:
+            csv.writer(listing, lineterminator="\n").writerows(rows.values())
+    return changed
+
+
+def _in_tree(file: File, roots: list[Path]) -> Path | None:
+    """A new file goes where its first folder is, and otherwise where the patch says."""
+    places = [(root, Path(each)) for each in file["places"] for root in roots]
+    if not file["created"]:
+        return next((root / place for root, place in places if (root / place).exists()), None)
+    return next((root / place for root, place in places if (root / place.parts[0]).is_dir()), roots[0] / file["path"])
+
+
+def _apply(patch: Patch, find: Callable[[File], Path | None]) -> list[Path]:
+    """Returns the files that it changed."""
     print(f"kiln: applying {patch['name']}", flush=True)
     changed = []
     for file in patch["files"]:
-        parts = Path(file["path"]).parts
-        tails = [Path(*parts[start:]) for start in range(1 if file["optional"] else len(parts))]
-        if path := next(filter(None, (find(str(tail), file["created"]) for tail in tails)), None):
+        if path := find(file):
             _change(path, file, patch["name"])
             changed.append(path)
         elif not file["optional"]:
@@ -73,28 +88,40 @@ def _apply(patch: Patch, find: Callable[[str, bool], Path | None]) -> list[Path]
     return changed
 
 
-def _change(path: Path, file: dict[str, Any], patch: str) -> None:
+def _change(path: Path, file: File, patch: str) -> None:
     if file["created"] and path.exists():
         _fail(f"{patch} adds {file['path']}, which the package has already")
     text = "" if file["created"] else path.read_bytes().decode(errors="surrogateescape")
     ending = "\r\n" if "\r\n" in text else "\n"
-    lines, shift = text.split(ending), 0
-    for number, hunk in enumerate(file["hunks"], 1):
-        old, new, expected = hunk["old"], hunk["new"], hunk["start"] + shift
-        places = [start for start in range(len(lines) + 1) if lines[start : start + len(old)] == old]
-        if not places:
-            there = any(lines[start : start + len(new)] == new for start in range(len(lines)))
-            cause = "its change is there already" if there and new else "those lines are not there"
-            _fail(f"{patch}: hunk {number} ({hunk['header']}) of {file['path']} does not apply: {cause}")
-        start = min(places, key=lambda place: abs(place - expected))
-        lines[start : start + len(old)] = new
-        shift = start - hunk["start"] + len(new) - len(old)
+    lines = _with_hunks(text.split(ending), file, patch)
+    if file["deleted"] and any(lines):
+        _fail(f"{patch} deletes {file['path']}, which has more lines than the patch knows of")
     mode = path.stat().st_mode if path.exists() else 0o644
     path.unlink(missing_ok=True)  # it may be one of several hard links
     if not file["deleted"]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(ending.join(lines).encode(errors="surrogateescape"))
         path.chmod(mode)
+
+
+def _with_hunks(lines: list[str], file: File, patch: str) -> list[str]:
+    """Each goes to the nearest place that has its lines, after the hunk before it."""
+    shift = done = 0
+    for number, hunk in enumerate(file["hunks"], 1):
+        old, new, expected = hunk["old"], hunk["new"], hunk["start"] + shift
+        if not (starts := _starts_of(old, lines, done)):
+            cause = (
+                "its change is there already" if new and _starts_of(new, lines, done) else "those lines are not there"
+            )
+            _fail(f"{patch}: hunk {number} ({hunk['header']}) of {file['path']} does not apply: {cause}")
+        start = min(starts, key=lambda each: abs(each - expected))
+        lines[start : start + len(old)] = new
+        shift, done = start - hunk["start"] + len(new) - len(old), start + len(new)
+    return lines
+
+
+def _starts_of(part: list[str], lines: list[str], first: int) -> list[int]:
+    return [start for start in range(first, len(lines) + 1) if lines[start : start + len(part)] == part]
 
 
 def _row(file: str, data: bytes) -> list[str]:

@@ -56,6 +56,7 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
         **foundation_files(plan, target, dockerfile),
         **_patch_files(plan.stack, target),
         **_under("ops", tree(resources.OPS)),
+        "wheels/ops/skip-bytecode.txt": b"",  # the folder must exist, even where the base has every tool
         **_under("kit", payload.own_files(plan.stack.platform)),
         **_under("compat", tree(resources.COMPAT)),
         **_under("record", {**tests, **kernels}),
@@ -100,7 +101,7 @@ def recipe(
     stack: Stack, name: str, version: str, subdirectory: str | None = None, *, is_source: bool = False
 ) -> dict[str, Any]:
     """What templates/scripts/build_project.py is told of one build."""
-    before = [patch for patch in _patches_of(stack, name) if patches.needs_a_build(patch)] if is_source else []
+    before = patches.around_a_build(_patches_of(stack, name))[0] if is_source else []
     env = stack.settings.build[name].env if name in stack.settings.build else {}
     return {
         "name": name,
@@ -118,10 +119,9 @@ def _patches_of(stack: Stack, name: str) -> list[patches.Patch]:
 
 def _patch_files(stack: Stack, target: Target) -> Files:
     """A patch that changes only Python files lies over the installed package, so that it compiles nothing."""
-    built = {package.name for package in target.sources}
-    listed = {
-        name: [patch for patch in _patches_of(stack, name) if not (name in built and patches.needs_a_build(patch))]
-        for name in stack.settings.patches
+    listed = {name: _patches_of(stack, name) for name in stack.settings.patches}
+    listed |= {
+        each.name: patches.around_a_build(listed[each.name])[1] for each in target.sources if each.name in listed
     }
     return {"patches/patches.json": json.dumps(listed).encode()} if listed else {}
 

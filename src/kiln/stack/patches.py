@@ -18,19 +18,25 @@ Patch = dict[str, Any]
 
 def read(path: Path) -> Patch:
     try:
-        files = PatchSet.from_string(read_text(path, 8 * MIB).rstrip("\n") + "\n")
+        files = PatchSet.from_string(read_text(path, 8 * MIB).removesuffix("\n") + "\n")
     except UnidiffParseError as error:
         raise _malformed(path, str(error).strip()) from error
-    if odd := next(
-        (file for file in files if file.is_binary_file or (file.is_rename and not _is_plain_diff(file))), None
-    ):
-        raise _malformed(path, f"it renames {odd.path}, or changes it as a binary file")
-    if not any(files):
+    for file in files:
+        if file.is_binary_file or (file.is_rename and not _is_plain_diff(file)):
+            raise _malformed(path, f"it renames {file.path}, or changes it as a binary file")
+    changed = [file for file in files if file or file.is_added_file or file.is_removed_file]
+    if not changed:
         raise _malformed(path, "it has no hunk")
-    return {"name": path.name, "files": [_changes(file, path) for file in files if file or file.is_added_file]}
+    return {"name": path.name, "files": [_changes(file, path) for file in changed]}
 
 
-def needs_a_build(patch: Patch) -> bool:
+def around_a_build(patches: list[Patch]) -> tuple[list[Patch], list[Patch]]:
+    """Those for the source tree, and those that can wait for the installed package. Their order is kept."""
+    count = max((number for number, patch in enumerate(patches, 1) if _needs_a_build(patch)), default=0)
+    return patches[:count], patches[count:]
+
+
+def _needs_a_build(patch: Patch) -> bool:
     """Whether it changes more of a source tree than the Python files that are installed as they are."""
     changed = [Path(file["path"]) for file in patch["files"] if not file["optional"]]
     return any(path.suffix not in (".py", ".pyi") or path.name == "setup.py" for path in changed)
@@ -43,10 +49,10 @@ def _is_plain_diff(file: PatchedFile) -> bool:
 
 def _changes(file: PatchedFile, patch: Path) -> dict[str, Any]:
     created, deleted = file.source_file == "/dev/null", file.target_file == "/dev/null"
-    name = (file.source_file if deleted else file.target_file).strip('"')
+    name = _unquoted(file.source_file if deleted else file.target_file)
     path = Path(name[2:] if name.startswith(("a/", "b/")) else name.lstrip("/"))
-    if ".." in path.parts:
-        raise _malformed(patch, f"{name} leaves its folder")
+    if ".." in path.parts or not path.parts:
+        raise _malformed(patch, f"{name} is not a file in the package")
     hunks = [
         {
             "header": f"@@ -{hunk.source_start},{hunk.source_length} +{hunk.target_start},{hunk.target_length} @@",
@@ -56,8 +62,24 @@ def _changes(file: PatchedFile, patch: Path) -> dict[str, Any]:
         }
         for hunk in file
     ]
-    optional = path.parts[0] in _NOT_INSTALLED or (len(path.parts) == 1 and path.suffix in (".md", ".rst"))
-    return {"path": str(path), "created": created, "deleted": deleted, "optional": optional, "hunks": hunks}
+    aside = next((depth for depth, part in enumerate(path.parts[:-1]) if part in _NOT_INSTALLED), None)
+    # A path may start with folders, such as src/, that the package lacks. tests/ is never one of them.
+    depths = range(len(path.parts) if aside is None else aside + 1)
+    return {
+        "path": str(path),
+        "places": [str(Path(*path.parts[depth:])) for depth in depths],
+        "created": created,
+        "deleted": deleted,
+        "optional": aside is not None or path.suffix in (".md", ".rst"),
+        "hunks": hunks,
+    }
+
+
+def _unquoted(name: str) -> str:
+    """git writes a name that is not ASCII in quotes, with its bytes in octal."""
+    if not name.startswith('"'):
+        return name
+    return name.strip('"').encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
 
 
 def _malformed(path: Path, cause: str) -> BadInput:
