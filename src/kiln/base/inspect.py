@@ -31,9 +31,14 @@ done
 LD_LIBRARY_PATH=$kiln_kept
 """
 _PYTHON = """
-import importlib.metadata, json, sys
+import importlib.metadata, json, os, re, shutil, subprocess, sys
 found = [(each.metadata["Name"], each.version) for each in importlib.metadata.distributions()]
-print(json.dumps({"python": "%d.%d" % sys.version_info[:2], "packages": found}))
+programs = {}
+for path in filter(None, map(shutil.which, sys.argv[1:])):
+    status, printed = subprocess.getstatusoutput(f"'{path}' --version")
+    if status == 0 and (version := re.search(r"\\d+(\\.\\d+)+", printed)):
+        programs.setdefault(os.path.basename(path), version[0])
+print(json.dumps({"python": "%d.%d" % sys.version_info[:2], "packages": found, "programs": programs}))
 """
 _REQUIREMENTS = """
 import importlib.metadata, json, sys
@@ -48,10 +53,11 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
     if stack.settings.env_scripts:
         listing = output(["bash", "-c", _capture_script(stack)], "run the SDK's environment scripts")
         env = _changed_variables(listing, image.env)
-    python, installed = None, {}
+    python, installed, programs = None, {}, {}
     if stack.settings.adopt:
-        found = json.loads(output(["python3", "-c", _PYTHON], "run python3", env).splitlines()[-1])
-        python, installed = found["python"], _versions(found["packages"])
+        command = ["python3", "-c", _PYTHON, "cmake", "ninja", *stack.vendor.sdk_compiler]
+        found = json.loads(output(command, "run python3", env).splitlines()[-1])
+        python, installed, programs = found["python"], _versions(found["packages"]), found["programs"]
         if python != stack.python:
             raise Refused(
                 "adopt.python",
@@ -68,6 +74,7 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
         env=env,
         installed=installed,
         pythons=pythons or ["none"],
+        programs=programs,
     )
 
 

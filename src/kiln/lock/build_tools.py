@@ -1,10 +1,14 @@
 """The wheels that a build uses and the image does not get."""
 
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatch
+from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from kiln.formats.lockfile import Package
+from kiln.formats.lockfile import Base, Package
 from kiln.lock import layers, uv
 from kiln.lock.catalogue import Catalogue
 from kiln.lock.solver import Solver
@@ -22,8 +26,17 @@ class BuildTools:
     def installer(self) -> list[Package]:
         return self._lock("installer", [_INSTALLER])
 
-    def of_ops(self) -> list[Package]:
-        return self._lock("ops", self._stack.settings.ops.requirements)
+    def of_ops(self, base: Base) -> list[Package]:
+        lines = self._stack.settings.ops.requirements
+        return self._lock("ops", [line for line in lines if not self._is_in(base, Requirement(line))])
+
+    def _is_in(self, base: Base, tool: Requirement) -> bool:
+        """An adopted base's GPU compiler fits its torch, so it stands for all of the SDK's wheels at any version."""
+        name, vendor = canonicalize_name(tool.name), self._stack.vendor
+        if any(fnmatch(name, pattern) for pattern in vendor.torch_runtime):
+            return any(Path(place).name in base.programs for place in vendor.sdk_compiler)
+        version = base.programs.get(name)
+        return version is not None and tool.specifier.contains(version)
 
     def of_source(self, layer: str, name: str, declared: list[str]) -> list[Package]:
         """A source is built against the very torch and numpy that it will run with, so no tool may bring another."""

@@ -104,7 +104,7 @@ class _Resolver:
 
     def _for_builds(self, local: Iterable[Metadata], sources: list[Package]) -> tuple[list[Package], list[Package]]:
         """The tools of every build, and the inputs of those from source."""
-        tools, inputs = self.tools.installer() + self.tools.of_ops(), []
+        tools, inputs = self.tools.installer() + self.tools.of_ops(self.base), []
         for number, project in enumerate(local):
             with self.faults.noted():
                 tools += self.tools.of_source(f"project-{number}", project.name, project.build_requires)

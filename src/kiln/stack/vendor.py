@@ -30,6 +30,7 @@ class Vendor(Table):
     default_chip: str
     chips: dict[str, Chip]
     gpu_compiler: str | None = None  # the --gpu of ops/build.py
+    sdk_compiler: list[str] = []  # where an adopted base may have it, as names on PATH or paths
     indexes: dict[str, str] = {}  # logical index to its makers' URL
     never_public: list[str] = []  # names that mean something else, or another build, on the public index
     sdk_apt: dict[str, list[str]] = {}  # by SDK release: its packages that the base image lacks
