@@ -69,7 +69,7 @@ build.fast = {{ env.ANSWER = "41", inputs.third_party = "{headers.url}" }}
     code = "import fast, kernels, six, shutil; print(fast.answer, kernels.built_on, shutil.which('cmake'))"
     assert python(lab, first.json["image"], code) == "42 2.13.0+cpu None"
     assert python(lab, first.json["image"], "import glob; print(glob.glob('/tmp/*') + glob.glob('/built'))") == "[]"
-    assert first.stderr.count("build kernels from source") == 1
+    assert first.stderr.count("build kernels from source: done") == 1
 
     patches = {"speed.patch": diff("kernels.py", "speed = 1", "speed = 2", 2)}
     second = lab.json("build", toy_stack(f'{text}patches.kernels = ["speed.patch"]', patches, stack.stem)).ok()
