@@ -1,4 +1,4 @@
-"""Puts the patch set into torch.compile's cache keys, so that a warm cache cannot stand in for a patch.
+"""Puts the patch set and the card into torch.compile's cache keys, so that a warm cache cannot stand in for either.
 
 torch.compiler.config.cache_key_tag would not do: it is the user's to set, and from torch 2.13 other threads
 do not see an assignment to it.
@@ -23,6 +23,13 @@ def fingerprint(device: Device) -> str:
     return digest.hexdigest()[:16]
 
 
+def _cards_of(inputs: list[Any], device: Device) -> list[str]:
+    """torch's own key names the card only if it is NVIDIA's or AMD's."""
+    torch = sys.modules["torch"]
+    numbers = {x.device.index for x in inputs if isinstance(x, torch.Tensor) and x.device.type == device.type}
+    return sorted({getattr(torch, device.type).get_device_name(number) for number in numbers})
+
+
 def extend(device: Device) -> str:
     # Inductor's and AOTAutograd's keys both hash every attribute of this class.
     details = getattr(sys.modules["torch._inductor.codecache"], "FxGraphHashDetails", None)
@@ -35,6 +42,7 @@ def extend(device: Device) -> str:
     def with_patch_set(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         self.kiln_compat = tag
+        self.kiln_cards = _cards_of(self.example_inputs, device)
 
     details.__init__ = with_patch_set
     return f"torch.compile's cache keys include the patch set, {tag}"

@@ -4,7 +4,12 @@ import importlib
 import os
 import sys
 
-_ROLES = {"--as-worker": "runner.worker", "--as-probe": "probe", "--as-bench": "bench.worker"}
+_ROLES = {
+    "--as-worker": "runner.worker",
+    "--as-probe": "probe",
+    "--as-bench": "bench.worker",
+    "--as-warm": "warm.keeper",
+}
 
 
 def _main() -> int:

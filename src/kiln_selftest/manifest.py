@@ -38,6 +38,7 @@ class Manifest:
     overrides: list[str] = field(default_factory=list)
     adopt: bool = False
     gpu_ops: str = "off"
+    warm: dict[str, Any] | None = None
     serve: dict[str, Any] = field(default_factory=dict)
 
     # From "selftest".

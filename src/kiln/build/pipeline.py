@@ -1,10 +1,10 @@
-"""The whole way through: check, lock, build, self-test, tag."""
+"""The whole way through: check, lock, build, warm, self-test, tag."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kiln.build import foundation, locking, render, stages
+from kiln.build import foundation, locking, render, stages, warming
 from kiln.build.plan import Plan
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
@@ -49,6 +49,8 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise
+    if stack.settings.warm:
+        image = warming.warmed(stack, image, engine, options.selftest, use_cache=options.use_cache)
     progress.report(*_left_untested(stack))
     with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
         report = runner.run(engine, image, options.selftest)

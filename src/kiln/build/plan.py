@@ -11,7 +11,7 @@ import msgspec
 from kiln import __version__
 from kiln.build.service import Service
 from kiln.formats.lockfile import Base, Target
-from kiln.formats.manifest import MANIFEST_FORMAT, ROOT
+from kiln.formats.manifest import MANIFEST_FORMAT, ROOT, WARM
 from kiln.formats.names import LABEL
 from kiln.lock import projects, python
 from kiln.stack import demands, devices
@@ -27,6 +27,12 @@ _RUN_ENV = {
     "TRITON_CACHE_DIR": "/tmp/triton",
     "PIP_CONSTRAINT": f"{ROOT}/constraints.txt",
     "LNAME": "kiln",  # torch up to 2.11 calls getpass.getuser(), which fails for a UID with no passwd entry
+}
+_WARM_ENV = {
+    "KILN_WARM": WARM,
+    "VLLM_CACHE_ROOT": "/tmp/vllm",
+    "NUMBA_CACHE_DIR": "/tmp/numba",
+    "TORCHINDUCTOR_CPP_DYNAMIC_THREADS": "1",  # or a kernel would be for one number of cores
 }
 
 
@@ -119,7 +125,8 @@ class Plan:
 
     @property
     def run_env(self) -> dict[str, str]:
-        defaults = {name: value for name, value in _RUN_ENV.items() if name not in self.stack.sdk_env}
+        ours = _RUN_ENV | (_WARM_ENV if self.stack.settings.warm else {})
+        defaults = {name: value for name, value in ours.items() if name not in self.stack.sdk_env}
         visibility = {name: value for name, value in self.stack.sdk_env.items() if name not in self.build_env}
         return defaults | visibility | self.stack.user_env
 
@@ -178,6 +185,8 @@ class Plan:
         for table, key, _ in toml.places(declared, Settings, "path"):
             del table[key]
         declared.pop("requirements", None)  # the lock has them
+        if settings.warm:
+            declared["warm"] = msgspec.structs.asdict(settings.warm)  # with its defaults
         selftest = declared.pop("selftest", {})
         return {
             "format": MANIFEST_FORMAT,

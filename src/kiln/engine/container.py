@@ -158,11 +158,14 @@ def read_file(engine: Engine, image: Image, path: str) -> bytes | None:
 
 def copy_out(engine: Engine, image: Image, folder: str, destination: Path) -> None:
     """A folder of the image, into a folder here."""
-    with (
-        created(engine, Container(image.id, ["true"])) as container_id,
-        tempfile.NamedTemporaryFile(dir=destination) as tar,
-    ):
-        tar.writelines(engine.api.get_archive(container_id, folder)[0])
+    with created(engine, Container(image.id, ["true"])) as container_id:
+        copy_from(engine, container_id, folder, destination)
+
+
+def copy_from(engine: Engine, container_id: str, path: str, destination: Path) -> None:
+    """The same for a file or folder of a container, which may have ended."""
+    with tempfile.NamedTemporaryFile(dir=destination) as tar:
+        tar.writelines(engine.api.get_archive(container_id, path)[0])
         tar.flush()
         archives.unpack(Path(tar.name), destination)
 

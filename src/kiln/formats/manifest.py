@@ -4,6 +4,7 @@ MANIFEST_FORMAT = 1
 ROOT = "/opt/kiln"
 MANIFEST_PATH = f"{ROOT}/manifest.json"
 PAYLOAD = f"{ROOT}/selftest"
+WARM = f"{ROOT}/warm"
 INIT = f"{ROOT}/bin/kiln-init"
 HEALTH_CHECK = f"{ROOT}/bin/kiln-health"
 RESERVED = (ROOT, "/dev", "/proc", "/sys")  # no file of the user's may go there

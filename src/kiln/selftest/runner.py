@@ -26,7 +26,7 @@ STANDARD_TIERS = ("image", "host", "device")
 _BAD_USAGE = 2
 _CARD = "device.card"
 _HAD = "KILN_SELFTEST_HAD"
-_LEASH = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with kiln, even one that is killed
+LEASH = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with kiln, even one that is killed
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,7 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
     digest, host, extras = engine.config_digest(image), probe.of_engine(engine), options.extras
     tested = entry.of(engine, image, name, overlay=extras.overlay, python=extras.python)
     with ExitStack() as claims:
-
-        def claim(card: Card) -> bool:
-            return claims.enter_context(home.if_free(f"card-{host.name}-{tested.needs.vendor}-{card.id}"))
-
-        allocation = allocate.decide(host, tested.needs, options.request, image.env, extras.env, claim)
+        allocation = claim_cards(host, tested, image, options, claims)
         cards, remarks = allocation.cards, [*tested.findings, *allocation.findings]
         where = TestHost(
             host.name, [card.name or card.node for card in cards], [card.id for card in cards], allocation.driver
@@ -103,10 +99,21 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
     return report
 
 
+def claim_cards(
+    host: Host, tested: entry.ImageUnderTest, image: Image, options: Options, claims: ExitStack
+) -> Allocation:
+    """Other kilns leave these cards alone until `claims` closes."""
+
+    def claim(card: Card) -> bool:
+        return claims.enter_context(home.if_free(f"card-{host.name}-{tested.needs.vendor}-{card.id}"))
+
+    return allocate.decide(host, tested.needs, options.request, image.env, options.extras.env, claim)
+
+
 def execute(engine: Engine, spec: container.Container, title: str) -> Report:
     """Start a self-test, and read its report. One that gives none has failed."""
     stdout, last_lines = io.BytesIO(), deque[str](maxlen=20)
-    spec = replace(spec, command=[*spec.command, "--json"], env={**spec.env, **_LEASH}, leashed=True)
+    spec = replace(spec, command=[*spec.command, "--json"], env={**spec.env, **LEASH}, leashed=True)
 
     def on_stderr(data: bytes) -> None:
         for line in filter(str.strip, data.decode(errors="replace").splitlines()):

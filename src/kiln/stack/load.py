@@ -186,6 +186,9 @@ def _check_service(settings: Settings, models: dict[str, Model], path: Path) -> 
     if serve and serve.default and "{model}" in "".join(serve.command) and len(models) != 1:
         message = f"`serve.command` has {{model}}, and [models] has {len(models)} entries"
         raise BadInput("stack.value", f"{path}: {message}", f"List one model, or write {MODELS}/NAME in its place.")
+    if settings.warm and not settings.warm.command and not (serve and serve.default):
+        fix = "Give `warm.command`, or set default = true in [serve]."
+        raise BadInput("stack.value", f"{path}: [warm] has nothing to run", fix)
     for target in _texts(settings.files):
         if name := next((name for name in models if target == f"{MODELS}/{name}"), None):
             raise BadInput("stack.value", f"{path}: [files] and the model {name} both go to {target}", "Keep one.")

@@ -11,7 +11,7 @@ of_vendor it holds for any image of the vendor, kiln's or not
 from typing import Annotated, Literal
 
 from kiln.stack.rule_schema import Rule
-from kiln.stack.service import ImageConfig, Model, Serve, Step
+from kiln.stack.service import ImageConfig, Model, Serve, Step, Warm
 from kiln.util.toml import Table, key
 
 FORMAT = 1
@@ -107,6 +107,7 @@ class Settings(Table):
     ] = {}
     steps: Annotated[list[Step], key("Commands to run after packages, models and files are in place.")] = []
     serve: Annotated[Serve | None, key("How the image's server starts.")] = None
+    warm: Annotated[Warm | None, key("Run the service once at build time, and keep what it compiles.")] = None
 
 
 class When(Settings):

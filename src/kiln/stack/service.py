@@ -1,4 +1,4 @@
-"""The tables that make an image a service: [image], [serve], [models] and [[steps]]."""
+"""The tables that make an image a service: [image], [serve], [models], [[steps]] and [warm]."""
 
 import re
 from collections.abc import Iterable
@@ -93,6 +93,19 @@ class Step(Table):
             raise ValueError("a step's `run` must be a command")
         if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in self.secrets):
             raise ValueError("`secrets` lists the names of variables, never their values")
+
+
+class Warm(Table):
+    command: Annotated[
+        list[str], key("It runs as root, offline. Default: start the default server, and run its tests.", replaces=True)
+    ] = []
+    timeout: Annotated[float, key("Seconds that the command may take.")] = 1800
+
+    def __post_init__(self) -> None:
+        if (self.command and not self.command[0].strip()) or "\0" in "".join(self.command):
+            raise ValueError("`command` is a program and its arguments")
+        if not 0 < self.timeout < 1e6:
+            raise ValueError("`timeout` must be above zero, in seconds")
 
 
 def only_model(names: Iterable[str]) -> str | None:

@@ -24,6 +24,7 @@ from kiln_selftest.runner.supervisor import Collection, Supervisor
 from kiln_selftest.runner.waivers import Waivers
 from kiln_selftest.serve import tier as serve_tier
 from kiln_selftest.serve.options import ServeConfig
+from kiln_selftest.warm import check as warmth
 
 Lane = Callable[[], object]
 
@@ -162,6 +163,11 @@ class Session:
             self._add(check)
         imports.on_device(self._env, absent, after_host_tier="host" in self._selection.tiers)
         self._run_job(replace(jobs.on_device(self._manifest), absent=absent), supervisor)
+        if (table := self._manifest.warm) and table["command"] and self._is_selected(warmth.OF_COMMAND):
+            if "host" in self._selection.tiers:
+                imports.try_as_another_uid()
+            not_run = Check(warmth.OF_COMMAND, "not-run", absent)
+            self._add(not_run if absent else warmth.of_command(table, self._env, supervisor.stop))
 
     def _add(self, check: Check, *, waivable: bool = True) -> None:
         if waivable:

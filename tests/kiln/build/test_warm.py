@@ -1,0 +1,126 @@
+"""[warm] on a toy torch and a real engine. A file in Inductor's folder stands for a kernel."""
+
+import subprocess
+
+import pytest
+
+from support import toys
+from support.engines import engine_of
+from support.fixtures.toy_stack import toy_wheels, write_stack
+from support.runner import CHECKOUT
+
+pytestmark = pytest.mark.xdist_group("warm")
+
+KERNELS = """
+import os, pathlib
+import torch._inductor.codecache
+
+def compile(name):
+    source = pathlib.Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "ab", f"{name}.cpp")
+    if source.exists() and source.with_suffix(".so").read_text() == name:
+        return "found"
+    source.parent.mkdir(parents=True, exist_ok=True)
+    source.write_text("PyInit_kernel")
+    source.with_suffix(".so").write_text(name)
+    source.with_suffix(".lock").touch()
+    return "compiled"
+"""
+SERVICE = """
+env.KILN_COMPAT = "off,+warm_caches"
+image = { user = "app", workdir = "/app" }
+files."/app/kernels.py" = "kernels.py"
+"""
+STEADY = "import kernels; print(kernels.compile('k'))"
+
+
+def stack_in(folder, parent, text):
+    return write_stack(folder, parent, SERVICE + text, {"kernels.py": KERNELS})
+
+
+def warming(program):
+    return f'warm.command = ["python", "-c", "{program}"]\n'
+
+
+def check_of(built, check_id):
+    return next(check for check in built.json["report"]["checks"] if check["id"] == check_id)
+
+
+@pytest.fixture(scope="module")
+def stack(toy_parent, tmp_path_factory):
+    return stack_in(tmp_path_factory.mktemp("warm"), toy_parent, warming(STEADY))
+
+
+@pytest.fixture(scope="module")
+def built(lab, stack):
+    return lab.json("build", stack).ok()
+
+
+def output(lab, built, *flags, program=STEADY):
+    run = [*built.json["engine"]["command"], "run", "--rm", "--network=none", *flags, built.json["tags"][0]]
+    done = subprocess.run([*run, "python", "-c", program], env=lab.env, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def test_the_gate_judges_the_warmed_image(built):
+    check = check_of(built, "device.warm")
+    assert (check["outcome"], check["detail"]) == ("passed", "2 files were kept, and nothing was compiled again")
+
+
+def test_any_uid_finds_the_cache_under_a_read_only_root(lab, built):
+    assert output(lab, built, "--user=4242", "--read-only", "--tmpfs=/tmp") == "found"
+
+
+def test_another_kind_of_cpu_compiles_its_own(lab, built):
+    assert output(lab, built, "--env=ATEN_CPU_CAPABILITY=default") == "compiled"
+
+
+def test_what_was_imported_has_bytecode(lab, built):
+    assert output(lab, built, program="import os; print(*os.listdir('__pycache__'))").startswith("kernels.")
+
+
+def test_the_warm_layer_is_the_last_and_is_made_once(lab, stack, built):
+    again = lab.json("build", stack).ok()
+    assert again.json["image"] == built.json["image"] and "warm:" not in again.stderr
+    with engine_of(lab) as engine:
+        colds = engine.tagged_images(lambda tag: tag.startswith("kiln-cache/cold:"))
+        assert engine.require_image(built.json["image"]).layers[:-1] in [cold.layers for cold in colds]
+
+
+def test_a_compile_that_the_cache_did_not_spare_is_reported(lab, toy_parent, tmp_path):
+    unsteady = warming("import kernels, uuid; kernels.compile(uuid.uuid4().hex)")
+    check = check_of(lab.json("build", stack_in(tmp_path, toy_parent, unsteady)).ok(), "device.warm")
+    assert check["outcome"] == "warned" and len(check["faults"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (warming("raise SystemExit('no such model')"), "no such model"),
+        (warming("import time; time.sleep(60)") + "warm.timeout = 0.2", "not ended after 0.2 s"),
+        ('warm.command = ["absent"]', "cannot start absent"),
+    ],
+    ids=["status", "timeout", "absent"],
+)
+def test_a_command_that_fails_leaves_no_tag(lab, toy_parent, tmp_path, text, said):
+    refused = lab.json("build", stack_in(tmp_path, toy_parent, text))
+    assert (refused.status, refused.rules, refused.json["tags"]) == (1, ["warm.failed"], [])
+    assert said in refused.stderr
+
+
+def test_with_no_card_it_is_not_run(lab, toy_parent, tmp_path):
+    vendor = 'title = "Acme"\ndefault_stack = "torch"\ndefault_chip = "a1"\nchips.a1.description = "A1"\n'
+    card = 'selftest = { device = "acme", driver_libraries = ["libacme.so"], driver_stubs = ["/usr/lib"] }\n'
+    cpu, musa = CHECKOUT / "images/cpu", (CHECKOUT / "images/musa/devices.toml").read_text()
+    torch = card + toy_wheels(toy_parent.with_name("wheels")) + (cpu / "torch.toml").read_text()
+    for name, text in {"vendor": vendor, "torch": torch, "devices": musa.replace("mp_31 =", "a1 =")}.items():
+        toys.write(tmp_path / f"vendors/acme/{name}.toml", text)
+    site = toys.write(tmp_path / "site.toml", 'vendors = ["vendors"]')
+    built = lab.json("build", write_stack(tmp_path, "acme", 'warm.command = ["false"]'), env={"KILN_CONFIG": site}).ok()
+    assert (built.json["verdict"], check_of(built, "device.warm")["outcome"]) == ("candidate", "not-run")
+    assert "warm.not-run" in built.notices
+
+
+def test_there_must_be_something_to_run(kiln, toy_stack):
+    refused = kiln("check", toy_stack("[warm]"))
+    assert refused.status == 2 and "[warm] has nothing to run" in refused.stderr
