@@ -57,7 +57,7 @@ def _run(options: argparse.Namespace) -> Report:
     progress = output.Progress(sys.stderr if options.json else sys.stdout)
     try:
         stack = manifest.load(options.manifest)
-        serve = serve_options.configure(options, stack.serve, wanted="serve" in tiers)
+        serve = serve_options.configure(options, stack, tiers)
         selection = Selection(tiers, options.keyword, options.require_device, options.fragile, serve)
         _check_usage(selection, options.junit)
         session = Session(stack, options.manifest, selection, progress)

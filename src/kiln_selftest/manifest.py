@@ -40,6 +40,8 @@ class Manifest:
     gpu_ops: str = "off"
     warm: dict[str, Any] | None = None
     serve: dict[str, Any] = field(default_factory=dict)
+    starts: list[str] = field(default_factory=list)  # the image's entrypoint and command
+    models: dict[str, str] = field(default_factory=dict)
 
     # From "selftest".
     device: str = "cpu"
@@ -59,6 +61,7 @@ class Manifest:
     waive: dict[str, str] = field(default_factory=dict)
     timeout: float = 300
     tests: list[str] = field(default_factory=list)
+    serve_tests: list[str] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
     chip: dict[str, str] = field(default_factory=dict)
     rule_errors: list[str] | None = None  # what the host's rules say of a foreign image's packages

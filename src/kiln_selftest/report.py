@@ -8,7 +8,7 @@ from kiln_selftest.outcomes import Faults, Outcome
 Verdict = Literal["verified", "candidate", "partial", "failed"]
 
 TIERS = ("image", "host", "device")
-ALL_TIERS = (*TIERS, "serve")  # the last runs only on request
+ALL_TIERS = (*TIERS, "serve")  # the last runs on request, and for an image that is a server
 CARD = "device.card"
 
 

@@ -8,10 +8,11 @@ def main(port: str, path: str) -> str | None:
     connection = HTTPConnection("127.0.0.1", int(port))
     try:
         connection.request("GET", path)
-        status = connection.getresponse().status
+        response = connection.getresponse()
+        response.read()  # or the server would log a broken pipe
     except (OSError, HTTPException) as error:
         return f"{path} gave no answer: {error}"
-    return None if status == 200 else f"{path} answered {status}"
+    return None if response.status // 100 == 2 else f"{path} answered {response.status}"
 
 
 if __name__ == "__main__":

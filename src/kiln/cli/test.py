@@ -14,7 +14,7 @@ from kiln.cli.result import Result, table
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import open_session
 from kiln.formats.reports import Report
-from kiln.host import models, probe, run_options
+from kiln.host import image_needs, models, probe, run_options
 from kiln.selftest import junit, matrix, runner
 from kiln.stack.service import MODELS, Offer
 from kiln.util import progress
@@ -50,6 +50,9 @@ def run(args: Namespace) -> Result:
     with open_session() as session:
         engine = session.engine()
         images = {name: engine.require_image(name) for name in args.images}
+        if "serve" in args.tier and not args.model and not all(map(image_needs.is_server, images.values())):
+            message = "the serve tier needs a model, unless the image starts a server of its own"
+            raise BadInput("usage", message, "Add --model with a hub's name or a folder.")
         options = replace(options, extras=_with_mounts(extras, args, engine))
         if len(args.images) > 1:
             result, by_image = _matrix(engine, images, options)
@@ -64,8 +67,6 @@ def run(args: Namespace) -> Result:
 def _check_usage(args: Namespace) -> None:
     """Refuse now what would otherwise spoil the end of a long run."""
     serving = "serve" in args.tier
-    if serving and not args.model:
-        raise BadInput("usage", "the serve tier needs a model", "Add --model with a hub's name or a folder.")
     if not serving and (args.model or args.eval or args.offers or args.command):
         message = "--model, --eval, --offers and a command after `--` belong to the serve tier"
         raise BadInput("usage", message, "Add --tier serve.")
@@ -104,8 +105,7 @@ def _with_mounts(extras: runner.Extras, args: Namespace, engine: Engine) -> runn
     if not args.model:
         return replace(extras, binds=binds)
     model = models.mount(args.model, remote=remote)
-    arguments = [*extras.arguments, f"--model={model.name}"]
-    return replace(extras, arguments=arguments, binds=binds + model.binds, workdir=MODELS)
+    return replace(extras, model=model.name, binds=binds + model.binds, workdir=MODELS)
 
 
 def _single(report: Report) -> Result:

@@ -103,7 +103,7 @@ def _whole_service(workload: Workload, server: Serve, allocation: Allocation | N
     """For an image that needs no model from outside. With no profile, so that a bare `up` starts it."""
     service = _service(workload, allocation, None, workload.image, [])
     if server.default:  # its /tmp is a volume. A tmpfs would be noexec, and Inductor loads what it compiles there.
-        return service | {"read_only": True} | _port_and_health(server)
+        return service | {"read_only": server.read_only} | _port_and_health(server)
     command = server.words(model=workload.model, host="0.0.0.0", port=server.port)
     return service | {"command": _literal(command)} | _port_and_health(server)
 

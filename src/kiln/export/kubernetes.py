@@ -72,7 +72,7 @@ def job(workload: Workload, cluster: Cluster, kit_image: str | None) -> str:
 def deployment(workload: Workload, cluster: Cluster, replicas: int) -> str:
     server, name = _server_of(workload), _name("serve", workload)
     container = _container("server", workload, cluster) | _port_and_probes(server)
-    container["securityContext"]["readOnlyRootFilesystem"] = True
+    container["securityContext"]["readOnlyRootFilesystem"] = server.read_only
     if workload.is_alias and not workload.is_local:
         container["imagePullPolicy"] = "Always"  # or each node would keep whichever image it pulled first
     if not server.default:

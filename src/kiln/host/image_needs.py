@@ -8,7 +8,7 @@ import msgspec
 
 from kiln.engine import container
 from kiln.engine.base import Engine, Image
-from kiln.formats.manifest import MANIFEST_PATH
+from kiln.formats.manifest import INIT, MANIFEST_PATH
 from kiln.formats.names import LABEL
 from kiln.host.allocate import DeviceRequest
 from kiln.host.fit import Needs
@@ -114,6 +114,11 @@ def require_python(engine: Engine, image: Image, name: str, named: str | None = 
             "Use a newer image. If it has another Python, give its path with --python.",
         )
     return python
+
+
+def is_server(image: Image) -> bool:
+    """Its stack says `default = true` in [serve]."""
+    return is_ours(image) and (image.config.get("Entrypoint") or [])[:1] == [INIT]
 
 
 def server_of(engine: Engine, image: Image) -> Serve | None:

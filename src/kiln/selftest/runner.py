@@ -40,6 +40,7 @@ class Extras:
     workdir: str | None = None
     overlay: bool = False
     python: str | None = None
+    model: str | None = None  # for the serve tier, in place of the image's own
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Options:
     def request(self) -> allocate.DeviceRequest:
         tiers = set(self.tiers or STANDARD_TIERS)
         use = self.use_device and bool(self.devices or tiers & {"device", "serve"})
-        required = self.require_device or "serve" in tiers
+        required = self.require_device or bool(self.extras.model)
         return allocate.DeviceRequest(use, self.devices, idle_only=True, required=required, strict=self.refuse_misfit)
 
 
@@ -80,7 +81,7 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
             progress.say("self-test: this image has passed on this host already")
             return earlier.updated(remarks=remarks)
         title = f"self-test on card {', '.join(map(str, cards))}" if cards else "self-test"
-        spec = _container(image, tested, allocation, options)
+        spec = _container(engine, image, tested, allocation, options)
         if cards and (replaced := _replaced(engine, image, digest, options)):
             spec = replace(spec, env={**spec.env, _HAD: " ".join(replaced.passed_on_device)})
         report = execute(engine, spec, title)
@@ -166,16 +167,21 @@ def _as_emulated(report: Report, platform: str) -> Report:
 
 
 def _container(
-    image: Image, tested: entry.ImageUnderTest, allocation: Allocation, options: Options
+    engine: Engine, image: Image, tested: entry.ImageUnderTest, allocation: Allocation, options: Options
 ) -> container.Container:
     extras = options.extras
+    files = {**tested.files, **extras.files}
+    arguments = [*(f"--tier={tier}" for tier in options.tiers), *extras.arguments]
+    arguments += [f"--model={extras.model}"] if extras.model else []
+    # A server is tested as it is deployed. But an engine copies no file into a read-only container.
+    server = image_needs.server_of(engine, image) if image_needs.is_server(image) and not files else None
     return container.Container(
         image.id,
-        [*tested.command, *(f"--tier={tier}" for tier in options.tiers), *extras.arguments],
+        [*tested.command, *arguments],
         env={**extras.env, **allocation.env},
         workdir=extras.workdir,
-        files={**tested.files, **extras.files},
-        host_config=allocation.with_binds(extras.binds),
+        files=files,
+        host_config=allocation.with_binds(extras.binds) | {"read_only": bool(server and server.read_only)},
     )
 
 

@@ -46,12 +46,13 @@ class Serve(Table):
     default: Annotated[bool, key("The image starts this server, and so does the self-test.")] = False
     command: Annotated[list[str], key("Its command. {model}, {host} and {port} are filled in.", replaces=True)] = []
     port: Annotated[int, key("The port that it listens on.")] = 8000
-    health: Annotated[str, key("The path that answers 200 once it is ready.")] = "/health"
+    health: Annotated[str, key("The path that answers 2xx once it is ready.")] = "/health"
     timeout: Annotated[float, key("Seconds that it may take to get ready.")] = 900
     tests: Annotated[list[str], key("pytest files, run against $KILN_SERVE_URL.", path="file or folder")] = []
     offers: Annotated[
         list[Offer] | None, key("The OpenAI-style requests to try. Default: those that it has.", replaces=True)
     ] = None
+    read_only: Annotated[bool, key("The self-test and the exports give it a read-only root.")] = True
     needs_card: Annotated[bool, key("For a vendor with cards: it cannot start without one.")] = True
 
     def __post_init__(self) -> None:

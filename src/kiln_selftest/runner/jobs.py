@@ -77,14 +77,22 @@ def on_device(manifest: Manifest) -> Job:
 
 
 def from_user(manifest: Manifest) -> list[Job]:
+    return _entries(manifest, "host", "tests", manifest.tests, {})
+
+
+def against_server(manifest: Manifest, url: str) -> list[Job]:
+    return _entries(manifest, "serve", "serve-tests", manifest.serve_tests, {"KILN_SERVE_URL": url})
+
+
+def _entries(manifest: Manifest, tier: str, folder_name: str, listed: list[str], env: dict[str, str]) -> list[Job]:
     """A job for each `tests` entry, named without its number unless two would then be alike."""
     if manifest.foreign or manifest.folder is None:
         return []
-    folder = manifest.folder / "tests"
+    folder = manifest.folder / folder_name
     # An entry that brought no file is in the manifest alone.
-    entries = sorted({*folder.glob("[!_]*"), *(folder / name for name in manifest.tests)})
+    entries = sorted({*folder.glob("[!_]*"), *(folder / name for name in listed)})
     names = [entry.name.partition("-")[2] or entry.name for entry in entries]
     return [
-        Job("host", f"user.{name if names.count(name) == 1 else entry.name}", [str(entry)], user=True)
+        Job(tier, f"user.{name if names.count(name) == 1 else entry.name}", [str(entry)], env, user=True)
         for entry, name in zip(entries, names, strict=True)
     ]

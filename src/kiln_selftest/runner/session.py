@@ -22,8 +22,8 @@ from kiln_selftest.runner import card, jobs, user_tests
 from kiln_selftest.runner.imports.checks import ImportChecks
 from kiln_selftest.runner.supervisor import Collection, Supervisor
 from kiln_selftest.runner.waivers import Waivers
-from kiln_selftest.serve import tier as serve_tier
 from kiln_selftest.serve.options import ServeConfig
+from kiln_selftest.serve.tier import ServeTier
 from kiln_selftest.warm import check as warmth
 
 Lane = Callable[[], object]
@@ -80,11 +80,11 @@ class Session:
                     while not wait([future], _WAKE_SECONDS).done:
                         pass
                     future.result()
+                if self._selection.serve:  # last, as a server wants the card to itself
+                    self._run_serve_tier(self._selection.serve, supervisor)
             finally:
                 stop.set()
                 pool.shutdown(cancel_futures=True)
-        if self._selection.serve:  # last, as a server wants the card to itself
-            self._environment.update(serve_tier.run(self._selection.serve, self._selection.keyword, self._add))
         checks = sorted(self._checks, key=lambda check: (ALL_TIERS.index(check.tier), check.id))
         if not self._manifest.foreign:
             checks = self._waivers.explain_how(checks)
@@ -99,7 +99,7 @@ class Session:
         ours = [partial(self._run_job, job, supervisor) for job in jobs.built_in(self._manifest) if job.tier in tiers]
         alone, joint = imports.lanes() if "host" in tiers else ([], [])
         users = [
-            partial(self._run_user_tests, job, supervisor, imports)
+            partial(self._run_user_tests, job, supervisor, imports.try_as_another_uid)
             for job in jobs.from_user(self._manifest)
             if job.tier in tiers
         ]
@@ -128,7 +128,7 @@ class Session:
         on_card = job.tier == "device" and self._manifest.device != "cpu" and not job.absent
         return supervisor.run(config, env, restart_after_failure=on_card)
 
-    def _run_user_tests(self, job: jobs.Job, supervisor: Supervisor, imports: ImportChecks) -> None:
+    def _run_user_tests(self, job: jobs.Job, supervisor: Supervisor, before: Lane = lambda: None) -> None:
         """An entry in which no test ran gets a result of its own."""
         results: list[Check] = []
 
@@ -136,7 +136,7 @@ class Session:
             results.append(check)
             self._add(check)
 
-        imports.try_as_another_uid()
+        before()
         narrowed = os.path.exists(job.paths[0]) and self._run_job(job, replace(supervisor, on_check=add)).narrowed
         if not narrowed and self._is_selected(job.id) and (check := user_tests.unless_any_ran(job, results)):
             self._add(check)
@@ -145,16 +145,8 @@ class Session:
         return keywords.selects(self._selection.keyword, check_id)
 
     def _run_device_tier(self, supervisor: Supervisor, imports: ImportChecks) -> None:
-        absent, cards = "", list[str]()
-        if self._manifest.device == "cpu":
-            check = Check(CARD, "passed", "the host is the device")
-        elif self._stubs:
-            check = Check(CARD, "not-run", f"no {self._manifest.device} driver is in the container")
-            absent = check.detail
-        else:
-            check, cards = card.find(self._manifest, supervisor, self._env)
-            if not cards:
-                absent = check.detail if check.outcome == "not-run" else f"{CARD} failed"
+        check, cards = self._find_card(supervisor)
+        absent = "" if cards or check.outcome == "passed" else _why_not(check)
         self._environment["cards"] = cards
         if self._selection.require_device and check.outcome != "passed":
             detail = f"{check.detail}\n--require-device was given, so this is a failure."
@@ -169,12 +161,40 @@ class Session:
             not_run = Check(warmth.OF_COMMAND, "not-run", absent)
             self._add(not_run if absent else warmth.of_command(table, self._env, supervisor.stop))
 
+    def _find_card(self, supervisor: Supervisor) -> tuple[Check, list[str]]:
+        if self._manifest.device == "cpu":
+            return Check(CARD, "passed", "the host is the device"), []
+        if self._stubs:
+            return Check(CARD, "not-run", f"no {self._manifest.device} driver is in the container"), []
+        return card.find(self._manifest, supervisor, self._env)
+
+    def _run_serve_tier(self, config: ServeConfig, supervisor: Supervisor) -> None:
+        # -k may name a test that only pytest could find, which is worth a server if no other tier is asked for.
+        tests = {
+            job.id: partial(self._run_user_tests, job, supervisor)
+            for job in (jobs.against_server(self._manifest, config.url) if config.is_own else [])
+            if self._selection.tiers == {"serve"} or self._is_selected(job.id)
+        }
+        tier = ServeTier(config, tests, self._selection.keyword, self._add)
+        if tier.is_selected and config.needs_card and (lack := self._lack_of_card(supervisor)):
+            tier.leave_out(f"the server needs a card: {lack}")
+        elif tier.is_selected:
+            self._environment["serve"] = tier.run(self._host_env)
+
+    def _lack_of_card(self, supervisor: Supervisor) -> str:
+        found = next((each for each in self._checks if each.id == CARD), None) or self._find_card(supervisor)[0]
+        return "" if found.outcome == "passed" else _why_not(found)
+
     def _add(self, check: Check, *, waivable: bool = True) -> None:
         if waivable:
             check = self._waivers.apply(check)
         with self._lock:
             self._checks.append(check)
             self._progress(check)
+
+
+def _why_not(card_check: Check) -> str:
+    return card_check.detail if card_check.outcome == "not-run" else f"{CARD} failed"
 
 
 def _environment() -> dict[str, object]:

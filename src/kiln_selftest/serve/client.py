@@ -16,6 +16,10 @@ class ServerError(Exception):
     """The server did not do what was asked. The message says what it did."""
 
 
+class NoSuchRoute(ServerError):
+    pass
+
+
 @dataclass(frozen=True)
 class Client:
     port: int
@@ -28,8 +32,9 @@ class Client:
             with closing(HTTPConnection(HOST, self.port, timeout=self.seconds)) as connection:
                 connection.request("POST" if body else "GET", path, body, {"Content-Type": kind} if body else {})
                 response = connection.getresponse()
-                if response.status != 200:
-                    raise ServerError(f"{path} answered {response.status}: {quoted(response.read(2000))}")
+                if response.status // 100 != 2:
+                    kind_of_error = NoSuchRoute if response.status in (404, 405, 501) else ServerError
+                    raise kind_of_error(f"{path} answered {response.status}: {quoted(response.read(2000))}")
                 yield response
         except (OSError, HTTPException) as error:
             raise ServerError(f"{path} gave no whole answer: {str(error) or type(error).__name__}") from error

@@ -10,7 +10,7 @@ ALL = ("completion", "chat", "image-chat", "transcription", "speech")
 
 def offered_by(folder: Path) -> set[str]:
     config = _read(folder / "config.json")
-    names = " ".join(map(str, [config.get("model_type"), *(config.get("architectures") or [])]))
+    names = _names(config)
     if re.search(r"(?i)tts|texttospeech", names):
         return {"speech"}
     if re.search(r"(?i:whisper|speechtotext|speech2text|_asr\b)|ASR|ForCTC", names):
@@ -21,6 +21,17 @@ def offered_by(folder: Path) -> set[str]:
         if {*config, *(config.get("thinker_config") or {})} & {"vision_config", "visual"}:
             kinds.add("image-chat")
     return kinds
+
+
+def surely_offered_by(folder: Path) -> set[str]:
+    """Nobody has said that this model generates anything. It may embed, rank or classify."""
+    kinds = offered_by(folder)
+    writes_text = re.search(r"ForCausalLM|LMHead|ForConditionalGeneration", _names(_read(folder / "config.json")))
+    return kinds if writes_text else kinds & {"speech", "transcription"}
+
+
+def _names(config: dict[str, Any]) -> str:
+    return " ".join(map(str, [config.get("model_type"), *(config.get("architectures") or [])]))
 
 
 def _read(path: Path) -> dict[str, Any]:

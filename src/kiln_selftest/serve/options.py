@@ -1,12 +1,16 @@
 """What the serve tier is asked to do. Everything is checked here, before a server is started."""
 
 import argparse
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.report import TIERS
 from kiln_selftest.serve import evaluation, kinds
+from kiln_selftest.serve.client import HOST
 from kiln_selftest.serve.evaluation import QuestionSet
 from kiln_selftest.usage import UsageError
 
@@ -20,6 +24,13 @@ class ServeConfig:
     health: str
     startup_seconds: float
     evaluation: QuestionSet | None
+    is_own: bool = False  # the server that the image starts, as the image starts it
+    offers_are_guessed: bool = False  # so the server is free not to have their routes
+    needs_card: bool = False
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -33,29 +44,46 @@ def add(parser: argparse.ArgumentParser) -> None:
     add("--min-accuracy", type=float, metavar="SHARE", help="fail below this, from 0 to 1")
 
 
-def configure(options: argparse.Namespace, table: dict[str, Any], *, wanted: bool) -> ServeConfig | None:
-    """`table` is the stack's [serve]."""
+def configure(options: argparse.Namespace, manifest: Manifest, tiers: frozenset[str]) -> ServeConfig | None:
+    """A whole self-test of an image that is a server starts it."""
+    table = manifest.serve
     given = [name for name in ("model", "server", "offers", "eval") if getattr(options, name)]
     if not options.eval and (options.questions, options.min_accuracy) != (None, None):
         raise UsageError("--questions and --min-accuracy belong to --eval", "add --eval FILE")
-    if not wanted:
-        if given:
-            raise UsageError(f"--{given[0]} belongs to the serve tier", "add --tier serve")
+    if given and "serve" not in tiers:
+        raise UsageError(f"--{given[0]} belongs to the serve tier", "add --tier serve")
+    is_own = bool(table.get("default")) and not (options.model or options.server)
+    if not ("serve" in tiers or (is_own and tiers >= set(TIERS))):
         return None
-    if not options.model or not Path(options.model).is_dir():
+    port, stated = table.get("port", 8000), options.offers
+    if is_own:
+        model = next(iter(manifest.models.values())) if len(manifest.models) == 1 else ""
+        stated = stated or table.get("offers")
+        offers = kinds.surely_offered_by(Path(model)) if stated is None and model else stated or ()
+    elif options.model and Path(options.model).is_dir():
+        model = options.model
+        offers = stated or kinds.offered_by(Path(model))
+    else:
         raise UsageError("the serve tier needs a model's folder", "mount one, and name it with --model")
-    offers = frozenset(options.offers or kinds.offered_by(Path(options.model)))
     if options.eval and "completion" not in offers:
         raise UsageError("--eval needs a model that completes text", "use another model, or add --offers completion")
     return ServeConfig(
-        model=options.model,
-        offers=offers,
-        command=_command(options.server, table),
-        port=table.get("port", 8000),
+        model=model,
+        offers=frozenset(offers),
+        command=manifest.starts if is_own else _filled(_command(options.server, table), model, port),
+        port=port,
         health=table.get("health", "/health"),
         startup_seconds=table.get("timeout", 900),
         evaluation=_question_set(options) if options.eval else None,
+        is_own=is_own,
+        offers_are_guessed=is_own and stated is None,
+        needs_card=is_own and table.get("needs_card", True),
     )
+
+
+def _filled(command: list[str], model: str, port: int) -> list[str]:
+    values = {"model": model, "host": HOST, "port": str(port)}
+    return [re.sub(r"\{(model|host|port)\}", lambda blank: values[blank[1]], word) for word in command]
 
 
 def _command(given: str | None, table: dict[str, Any]) -> list[str]:

@@ -1,10 +1,10 @@
 """The server's process, from its start to the end of its last descendant."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -39,7 +39,8 @@ class Server:
             raise
 
     def await_health(self) -> None:
-        deadline = time.monotonic() + self._config.startup_seconds
+        last_said = time.monotonic()
+        deadline = last_said + self._config.startup_seconds
         while True:
             try:
                 return self.require_health(grace=0.1)
@@ -50,6 +51,30 @@ class Server:
                     raise ServerError(
                         f"the server was not ready in {self._config.startup_seconds:g} s: {error}"
                     ) from error
+                if time.monotonic() > last_said + _GRACE_SECONDS:
+                    print(f"waiting for the server: {error}", file=sys.stderr, flush=True)
+                    last_said = time.monotonic()
+
+    def require_open(self) -> None:
+        """A server that listens on every address answers on any of loopback's, also with no network."""
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.2", self._config.port)):
+                raise ServerError(
+                    "the server listens on loopback only, so its published port will not answer\n"
+                    "Fix: have it listen on {host}, which is 0.0.0.0"
+                )
+
+    def terminate(self) -> None:
+        """As an engine does: the signal goes to the first process alone."""
+        self._process.terminate()
+        try:
+            self._process.wait(_GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            raise ServerError(
+                f"the server still ran {_GRACE_SECONDS} s after SIGTERM, which is when Docker kills it\n"
+                "Fix: have it end on SIGTERM, and start it with `exec` if a script starts it"
+            ) from None
 
     def _require_running(self, seconds: float) -> None:
         with suppress(subprocess.TimeoutExpired):
@@ -57,14 +82,13 @@ class Server:
 
 
 @contextmanager
-def running(config: ServeConfig) -> Iterator[Server]:
+def running(config: ServeConfig, env: dict[str, str]) -> Iterator[Server]:
     with socket.socket() as probe:
         if probe.connect_ex((HOST, config.port)) == 0:  # its answers would be taken for our server's
             raise ServerError(f"something already listens on port {config.port}")
-    values = {"model": config.model, "host": HOST, "port": str(config.port)}
-    command = [re.sub(r"\{(model|host|port)\}", lambda blank: values[blank[1]], word) for word in config.command]
+    command, offline = config.command, {} if config.is_own else {"HF_HUB_OFFLINE": "1"}
     # torch keeps quiet about graph breaks unless it is asked.
-    env = {"TORCH_LOGS": "graph_breaks", "HF_HUB_OFFLINE": "1", **os.environ, "PYTHONUNBUFFERED": "1"}
+    env = {"TORCH_LOGS": "graph_breaks", **offline, **env, "PYTHONUNBUFFERED": "1"}
     with tempfile.NamedTemporaryFile(prefix="kiln-serve-") as log:
         try:
             process = subprocess.Popen(

@@ -26,6 +26,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(open(sys.argv[1] + "/model.safetensors", "rb").read())
 http.server.HTTPServer((sys.argv[2], int(sys.argv[3])), Handler).serve_forever()
 """
+TEST = """
+import os, urllib.request
+def test_it():
+    assert os.getuid() == 10001 and len(urllib.request.urlopen(os.environ["KILN_SERVE_URL"]).read()) == 2_000_000
+"""
 STACK = """
 models.toy = "team/toy"
 
@@ -43,6 +48,7 @@ labels = {{ team = {awkward} }}
 default = true
 command = ["python", "server.py", "{{model}}", "{{host}}", "{{port}}"]
 port = 8123
+tests = ["test_it.py"]
 
 [[steps]]
 run = '''
@@ -58,7 +64,7 @@ class Service:
         self.folder, self.hub, self.registry = folder, hub, served
         self.repository = f"{served.host}/team/embed"
         text = STACK.format(repository=self.repository, awkward=json.dumps(AWKWARD, ensure_ascii=False))
-        files = {"app/server.py": SERVER, "app/.env": SECRET, "config.yaml": "a: 1"}
+        files = {"app/server.py": SERVER, "app/.env": SECRET, "config.yaml": "a: 1", "test_it.py": TEST}
         self.stack = write_stack(folder, parent, on_base(base) + text, files)
         self.kiln = lab.using(**hub.env(folder / "hf"), TOKEN=SECRET, PATH=shipping.path_with("oras"))
         self.first = self.build()
@@ -176,3 +182,24 @@ def test_a_step_that_replaces_a_pin_gets_no_tag(lab, toy_stack):
     run = lab.json("build", toy_stack('steps = [{ run = "pip uninstall --yes torch" }]'))
     assert (run.status, run.json["tags"]) == (1, [])
     assert "image.pins" in run.rules
+
+
+def test_the_self_test_has_started_the_server(service):
+    outcomes = {check["id"]: check["outcome"] for check in service.first.json["report"]["checks"]}
+    assert [outcomes[f"serve.{name}"] for name in ("start", "user.test_it.py::test_it", "stop")] == ["passed"] * 3
+    assert service.kiln.json("test", service.name, "--tier=serve").ok().json["verdict"] == "partial"
+
+
+def test_a_server_that_cannot_start_as_it_is_deployed_gets_no_tag(lab, toy_stack, slim_base):
+    text = f"""{on_base(slim_base)}files."/server.py" = "server.py"
+[serve]
+default = true
+command = ["python", "/server.py", "", "{{host}}", "{{port}}"]
+"""
+    server = "open('/model.safetensors', 'w').close()" + SERVER
+    stack = toy_stack(text, {"server.py": server})
+    run = lab.json("build", stack)
+    assert (run.status, run.json["verdict"], run.json["tags"]) == (1, "failed", [])
+    assert "read_only = false" in run.stdout
+    stack.write_text(f"{stack.read_text()}read_only = false\n")
+    assert lab.json("build", stack).ok().json["verdict"] == "verified"

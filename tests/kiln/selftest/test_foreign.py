@@ -141,12 +141,13 @@ def test_the_serve_tier_on_a_foreign_image_with_a_model_of_links(lab, sound, tmp
     report = lab.json(*words, "-v", mock, "--", "python3", "/mock.py", "{port}").ok().json
     assert "weather" in checks(report, "passed")["serve.transcription"]
     assert "serve.chat" in checks(report, "skipped")
+    without_a_model = lab.json(*words[:4])
+    assert (without_a_model.status, without_a_model.rules) == (2, ["usage"])
 
 
 @pytest.mark.parametrize(
     "words",
     [
-        ["--tier", "serve"],
         ["--model", "."],
         ["--shots", "3"],
         ["--tier", "image", "--require-device"],
