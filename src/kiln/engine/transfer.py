@@ -57,6 +57,8 @@ def _fix(engine: Engine, registry: str, cause: str) -> str | None:
         return for_certificate
     if "HTTP response to HTTPS" in cause:
         return for_http
+    if "invalid tar header" in cause and engine.kind == "docker" and engine.release < (23,):
+        return "Its layers may be zstd, which takes Docker 23. Upgrade, or set KILN_ENGINE=embedded."
     if _DENIAL.search(cause):
         return f"Run `docker login {registry}` as a user who has access."
     return fix_for(cause) if "no space left" in cause else None

@@ -18,6 +18,7 @@ DOCKER_LIST = "application/vnd.docker.distribution.manifest.list.v2+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 DOCKER_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
+ZSTD_LAYER = "application/vnd.oci.image.layer.v1.tar+zstd"
 CONFIG_OF = {
     MANIFEST: "application/vnd.oci.image.config.v1+json",
     DOCKER_MANIFEST: "application/vnd.docker.container.image.v1+json",

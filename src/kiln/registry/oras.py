@@ -85,6 +85,15 @@ class Repository:
         except Denied:
             self.upload(manifest, tag or manifest.digest, [])
 
+    def has_blob(self, digest: str) -> bool:
+        return self._ask(["blob", "fetch", "--descriptor", self.reference(digest)]) is not None
+
+    def put_blob(self, file: Path, media_type: str) -> Descriptor:
+        answer = self._ask(["blob", "push", "--descriptor", f"--media-type={media_type}", self.name, str(file)])
+        if answer is None:
+            raise self._lost()
+        return dict(json.loads(answer))
+
     def upload(self, manifest: Manifest, tag_or_digest: str, blobs: list[bytes]) -> None:
         self._uploader.put(manifest, tag_or_digest, blobs)
 
@@ -158,8 +167,11 @@ class Repository:
             Path(scratch, file).write_bytes(data)
             output = self._ask(words, scratch)
         if output is None:
-            raise Rejected("registry.failed", f"{self} does not exist, or lost what was sent", "Create it first.")
+            raise self._lost()
         return output
+
+    def _lost(self) -> Rejected:
+        return Rejected("registry.failed", f"{self} does not exist, or lost what was sent", "Create it first.")
 
     def _fetch(self, kind: str, tag_or_digest: str) -> bytes | None:
         with tempfile.TemporaryDirectory(prefix="kiln-oras-") as scratch:

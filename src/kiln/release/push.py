@@ -6,9 +6,10 @@ from kiln.engine.base import Engine, Image
 from kiln.engine.transfer import push
 from kiln.formats.reports import Report
 from kiln.registry import cosign
+from kiln.registry.errors import Denied, Rejected
 from kiln.registry.manifests import Artifact
 from kiln.registry.oras import Repository
-from kiln.release import aliases, attestations, contents, published, resolve, tags
+from kiln.release import aliases, attestations, contents, published, resolve, tags, zstd
 from kiln.release.published import Published
 from kiln.util import progress
 from kiln.util.errors import Refused
@@ -26,7 +27,7 @@ class Release:
         return [self.image.repository.reference(tag) for tag in (self.image.immutable_tag, self.alias)]
 
 
-def publish(engine: Engine, name: str, registry: str | None = None) -> Release:
+def publish(engine: Engine, name: str, registry: str | None = None, *, with_zstd: bool = False) -> Release:
     image = engine.require_image(name)
     names = image.names
     repository = resolve.repository_of(names, engine.site, registry)
@@ -35,7 +36,7 @@ def publish(engine: Engine, name: str, registry: str | None = None) -> Release:
     held = contents.read(engine, image)
     tags.apply(engine, image, report.verdict, "push", alias=False)
 
-    uploaded = upload(engine, image, repository, names.immutable(held.digest))
+    uploaded = upload(engine, image, repository, names.immutable(held.digest), with_zstd=with_zstd)
     documents = attestations.of_contents(held, repository.name, uploaded.manifest.digest)
     attach(uploaded, [*documents, attestations.of_report(report)])
     _require_no_loss(uploaded, report)
@@ -55,11 +56,12 @@ def _require_no_loss(image: Published, report: Report) -> None:
         )
 
 
-def upload(engine: Engine, image: Image, repository: Repository, tag: str) -> Published:
+def upload(engine: Engine, image: Image, repository: Repository, tag: str, *, with_zstd: bool = False) -> Published:
     """Put the image under a tag that never moves. One that is there stays, however another engine packed it."""
     uploaded = published.find_before_push(repository, tag, None)
     if uploaded is None:
-        push(engine, image, repository.reference(tag))
+        if not (with_zstd and _push_with_zstd(engine, image, repository, tag)):
+            push(engine, image, repository.reference(tag))
         uploaded = published.require(repository, tag, image.platform)
     if uploaded.config_digest != engine.config_digest(image):
         raise Refused(
@@ -68,6 +70,15 @@ def upload(engine: Engine, image: Image, repository: Repository, tag: str) -> Pu
             "Find out what put it there, and delete the tag.",
         )
     return uploaded
+
+
+def _push_with_zstd(engine: Engine, image: Image, repository: Repository, tag: str) -> bool:
+    try:
+        zstd.push(engine, image, repository, tag)
+    except (Rejected, Denied) as error:  # if access is really lacking, the engine's push says so
+        progress.warn("push.gzip", f"the layers go as gzip, since the registry did not take zstd: {error}")
+        return False
+    return True
 
 
 def attach(image: Published, artifacts: list[Artifact]) -> None:

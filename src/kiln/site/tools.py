@@ -22,6 +22,7 @@ PACKAGES = {
     "gpgv": ("gnupg",),
     "oras": ("oras=1.2.3",),
     "cosign": ("cosign=3.0.4",),
+    "zstd": ("zstd=1.5",),
 }
 # From which version, and up to which, the host's own will do. An older oras prints no JSON. An older cosign asks
 # Sigstore's servers even when it is given a key, and cosign 4 is to drop the format of the signatures in registries.
