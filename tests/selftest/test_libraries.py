@@ -61,6 +61,9 @@ def result(make_image, built):
     add("other-torch", {"libops.so": "torch"}, asked_for=False)
     add("pinned", {"liblazy.so": "broken"}, asked_for=False)
     add("swallowing", {"libreal.so": "broken"}, TRY_EACH)
+    add("optional-part", {"libextra.so": "broken", "libmain.so": "sound"}, TRY_EACH)
+    add("accelerator", {"libfast.so": "broken"}, TRY_EACH, asked_for=False)
+    add("accelerated", {}, "import accelerator")
     add("probing", {"libreal.so": "cuda"}, TRY_EACH)
     add("opencv-python", {EXTENSION: "gui", "qt/libqxcb.so": "broken"}, "from . import _core")
     image.stack["pins"] = {"pinned": "1"}
@@ -82,7 +85,7 @@ def test_what_fails(result):
 
 def test_what_an_import_tries_to_load_must_load_unless_a_variant_does(result):
     assert packages_in(result["host.libraries"]["faults"]) == {"swallowing"}
-    assert packages_in(result["host.libraries"]["tolerated"]) == {"family", "probing"}
+    assert packages_in(result["host.libraries"]["tolerated"]) == {"family", "probing", "optional_part", "accelerator"}
     assert '"host.libraries[swallowing]"' in result.detail("host.libraries", "failed")
 
 

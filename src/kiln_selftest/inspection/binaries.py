@@ -101,9 +101,13 @@ class Binaries:
 
     def weight_on_import(self, name: str, loaded: set[str]) -> Weight:
         """The same for one that an import tried to load and went on without. `loaded` is what it did load."""
+        package = self._owners[name]
         is_probe = self._is_for_a_gpu(name) and not self._no_variant_loads(name)
-        is_spare = is_probe or self._is_optional(name) or loaded.intersection(self._family_of(name))
-        return Weight.NONE if is_spare else Weight.FAILS
+        if is_probe or self._is_optional(name) or loaded.intersection(self._family_of(name)):
+            return Weight.NONE
+        if package in self._asked_for and loaded.isdisjoint(self._by_package[package]):
+            return Weight.FAILS
+        return Weight.NONE if self.weight_of(name) else Weight.WARNS  # the image tier's word is not repeated
 
     def judge(self, weights: Mapping[Fault, Weight]) -> None:
         """End a check by these faults, if there are any."""

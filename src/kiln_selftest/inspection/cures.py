@@ -63,7 +63,9 @@ def for_libraries(libraries: list[str], packages: list[str], manifest: Manifest)
     fixes = ["add the library's package to `apt`, or name its folder under [paths] LD_LIBRARY_PATH"]
     for name in {"opencv-python", "opencv-contrib-python"}.intersection(packages):
         if any(map(_DESKTOP.match, libraries)):
-            fixes.append(f"or require {name}-headless in place of {name}")
+            is_direct = name in (manifest.asked_for or [name])
+            how = f"in place of {name}" if is_direct else f'and add provides = {{ {name}-headless = "{name}" }}'
+            fixes.append(f"or require {name}-headless {how}")
     return fixes
 
 
