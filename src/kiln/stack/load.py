@@ -114,8 +114,9 @@ def _without_unmet_markers(settings: Settings, details: Details, markers: dict[s
 
 def _drop_unmet_markers(details: Details, markers: dict[str, str]) -> None:
     applying = (each for each in details.remotes if not each.marker or Marker(each.marker).evaluate(markers))
-    # A child's URL for a name replaces its parent's.
-    details.remotes = list({each.name or str(each): each for each in applying}.values())
+    # A child's URL or wheel for a name replaces its parent's. A local wheel is then found among the folders.
+    last = {each.name or str(each): each for each in applying}
+    details.remotes = [each for each in last.values() if not each.written.startswith("file:")]
     details.hashes = [
         each for each in details.hashes if not each.requirement.marker or each.requirement.marker.evaluate(markers)
     ]

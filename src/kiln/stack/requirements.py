@@ -179,6 +179,7 @@ class Listed:
             name, version, *_ = [*path.stem.split("-"), ""]
             self.requirements.append(str(parse(f"{name}{bracket}{extras}=={version}{condition}", where)))
             self.wheels.append(str(path.parent))
+            self.details.remotes.append(Remote(path.as_uri(), None, None, None, self.requirements[-1], marker))
             return
         self.projects.append(str(path))
         if applies := parse(f"project{condition}", where).marker:

@@ -250,3 +250,13 @@ def test_a_build_gets_the_vendors_companion_and_no_tool_that_lacks_a_wheel(world
     assert tools == {"torchvision": "pytorch-cpu", "filelock": "public"}
     sources.sdist(world.public.folder, "needy", build_requires=["kernels"])
     assert world.lock('requirements = ["needy"]').rules == ["lock.no-wheel"]
+
+
+@pytest.mark.parametrize("line", ["tool @ http://{host}/{file}", "tool @ file://{folder}/{file}", "{folder}/{file}"])
+def test_a_later_file_for_a_name_replaces_an_earlier_url(world, line):
+    wheel = toys.wheel(world.folder / "own", "tool", "2.0")
+    with Index(wheel.parent) as host:
+        mine = line.format(host=host.address, folder=wheel.parent, file=wheel.name)
+        toys.write(world.folder / "r.txt", f"tool @ http://{CLOSED}/tool-1.0-py3-none-any.whl\n{mine}")
+        world.lock('requirement_files = ["r.txt"]').ok()
+    assert world.locked["tool"].version == "2.0"
