@@ -7,6 +7,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+from kiln.formats import lockfile
 from support import sources, toys
 from support.index import Index
 from support.sources import Repository
@@ -113,6 +114,17 @@ def test_a_patch_to_a_real_wheel_keeps_its_records_true_and_a_stale_one_names_it
     run = lab.json("build", toy_stack(text, {"a.patch": patch.replace("1.16.0", "1.15.0")}))
     assert (run.status, run.rules) == (1, ["patch.failed"])
     assert "a.patch: hunk 1 (@@ -30,1 +30,2 @@) of six.py does not apply" in run.stderr
+
+
+@pytest.mark.slow
+def test_a_package_of_an_adopted_base_is_patched(lab, toy_stack):
+    text = 'requirements = ["six==1.16.0"]\n'
+    base = lab.json("build", toy_stack(text)).ok().json["tags"][0]
+    patch = {"a.patch": diff("six.py", '__version__ = "1.16.0"', "__author__ = 'patched'", 30)}
+    stack = toy_stack(f'{text}base = "{base}"\nadopt = true\npatches.six = ["a.patch"]', patch)
+    built = lab.json("build", stack).ok().json
+    assert "six" not in {each.name for each in lockfile.read(stack.with_suffix(".lock")).targets[0].packages}
+    assert python(lab, built["image"], RECORD_IS_TRUE) == "patched"
 
 
 @pytest.mark.slow
