@@ -1,0 +1,70 @@
+"""The stacks that build vLLM from source, with every real file that a public index has."""
+
+import tarfile
+
+import pytest
+
+from kiln.formats import lockfile
+from kiln.stack.load import load
+from kiln.store import download
+from kiln.store.indexes import Sources
+from rehearsal import rehearsals
+from rehearsal.test_rehearsal import Rehearsal
+from support import sources, toys
+from support.engines import session_of
+from support.runner import CLOSED
+from support.sources import Repository
+
+pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("rehearsal")]
+
+ASCEND = """
+extends = "ascend/vllm-source"
+sdk = "8.5.0"
+python = "3.11"
+overrides = ["torch", "torch-npu", "torchvision", "torchaudio", "triton-ascend"]
+pins = { torch = "2.13.0", torch_npu = "2.13.0", torchvision = "0.28.0", triton-ascend = "3.2.0" }
+selftest.timeout = 1800
+"""
+
+
+def test_vllm_and_its_plugin_on_ascend(stage, os_stage):
+    folder = rehearsals.ascend(stage, os_stage).parent
+    toys.wheel(stage.index.folder, "torchaudio", "2.11.0")
+    done = Rehearsal(stage, toys.write(folder / "vllm.toml", ASCEND))
+    done.assert_candidate("kiln/ascend:vllm-a2-candidate")
+    assert {each.name for each in done.target.sources} == {"vllm", "arctic-inference"}
+    assert done.outcomes("host.import[vllm]", "host.import[vllm_ascend]", "image.requirements") == {"passed"}
+
+
+MUSA = """
+extends = "musa/vllm-source"
+base = "{base}"
+python = "3.11"
+requirements = ["vllm-musa @ {plugin}"]
+build.vllm-musa.inputs = {{ "third_party/vllm" = "{vllm}", "third_party/flashinfer" = "{plugin}" }}
+"""
+
+
+def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp_path):
+    """Only vLLM's source and the public packages are real. The plugin needs mcc, so nothing is built."""
+    shipped = load("musa/vllm-source")
+    for name, version in shipped.pins.items():
+        if shipped.index_of(name) == "musa":
+            toys.wheel(tmp_path / "index", name, version)
+    with session_of(stage.kiln) as session:
+        offers = Sources(shipped, session.site).on_index("public", "vllm", sdists=True)
+        source = next(each for offered in offers for each in offered if each.file == "vllm-0.24.0.tar.gz")
+        vllm = download.fetch(source, session.site)
+    with tarfile.open(vllm) as archive:
+        lines = archive.extractfile("vllm-0.24.0/requirements/common.txt").read().decode().splitlines()
+    needs = [text for line in lines if (text := line.partition("#")[0].strip())]
+    (plugin := Repository(tmp_path / "plugin")).commit(sources.project("vllm-musa", requires=needs))
+    stack = toys.write(tmp_path / "vllm.toml", MUSA.format(base=os_stage, plugin=plugin.url, vllm=vllm.as_uri()))
+    site = toys.write(
+        tmp_path / "kiln.toml", f'indexes.musa = "index"\nsources."https://github.com/" = "http://{CLOSED}/"'
+    )
+    stage.kiln("lock", stack, env={"KILN_CONFIG": site}).ok()
+    (target,) = lockfile.read(stack.with_suffix(".lock")).targets
+    print(len(target.packages), "packages")
+    assert (target.versions["numpy"], target.versions["torchada"]) == ("1.26.0", "0.1.83")
+    assert "xgrammar" in target.versions and not [name for name in target.versions if name.startswith("nvidia")]
