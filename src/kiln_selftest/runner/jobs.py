@@ -59,10 +59,13 @@ def _suite(tier: str, name: str, *paths: str, **env: str) -> Job:
 
 def built_in(manifest: Manifest) -> list[Job]:
     """The image and host tiers, longest first."""
+    inductor, numerics = ["host/test_inductor.py"], ["host/test_numerics.py", "host/test_triton.py"]
+    # The patches wait for Inductor, which takes seconds to import, and a vendor's for its plugin.
+    (numerics if manifest.plugin else inductor).append("host/test_compat.py")
     jobs = [
-        _suite("host", "inductor", "host/test_inductor.py", **_WITHOUT_PLUGIN),
+        _suite("host", "inductor", *inductor, **_WITHOUT_PLUGIN),
         _suite("image", "inspection", "image"),
-        _suite("host", "numerics", "host/test_numerics.py", "host/test_compat.py", "host/test_triton.py"),
+        _suite("host", "numerics", *numerics),
     ]
     if manifest.has_triton:
         jobs.append(_suite("host", "canaries", _CANARIES, TRITON_INTERPRET="1", **_ONE_CONFIG, **_WITHOUT_PLUGIN))

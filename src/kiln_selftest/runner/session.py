@@ -176,10 +176,16 @@ class Session:
             if self._selection.tiers == {"serve"} or self._is_selected(job.id)
         }
         tier = ServeTier(config, tests, self._selection.keyword, self._add)
-        if tier.is_selected and config.needs_card and (lack := self._lack_of_card(supervisor)):
+        if not tier.is_selected:
+            return
+        watch = warmth.Watch(self._env) if self._manifest.warm and config.is_own else None
+        if config.needs_card and (lack := self._lack_of_card(supervisor)):
             tier.leave_out(f"the server needs a card: {lack}")
-        elif tier.is_selected:
+        else:
             self._environment["serve"] = tier.run(self._host_env)
+        if watch and self._is_selected(warmth.OF_SERVER):
+            ran = any(each.id == "serve.alive" and each.outcome == "passed" for each in self._checks)
+            self._add(watch.result(warmth.OF_SERVER) if ran else Check(warmth.OF_SERVER, "not-run", "no server ran"))
 
     def _lack_of_card(self, supervisor: Supervisor) -> str:
         found = next((each for each in self._checks if each.id == CARD), None) or self._find_card(supervisor)[0]

@@ -30,6 +30,19 @@ env.KILN_COMPAT = "off,+warm_caches"
 image = { user = "app", workdir = "/app" }
 files."/app/kernels.py" = "kernels.py"
 """
+SERVER = """
+import http.server, kernels
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        kernels.compile(self.path[1:])
+        self.send_response(200)
+        self.end_headers()
+http.server.HTTPServer(("0.0.0.0", 8000), Handler).serve_forever()
+"""
+ASKS = """
+import os, urllib.request
+def test_it(): assert urllib.request.urlopen(os.environ["KILN_SERVE_URL"] + "/answer").status == 200
+"""
 STEADY = "import kernels; print(kernels.compile('k'))"
 
 
@@ -106,6 +119,26 @@ def test_a_command_that_fails_leaves_no_tag(lab, toy_parent, tmp_path, text, sai
     refused = lab.json("build", stack_in(tmp_path, toy_parent, text))
     assert (refused.status, refused.rules, refused.json["tags"]) == (1, ["warm.failed"], [])
     assert said in refused.stderr
+
+
+def test_a_command_that_only_root_can_run_is_no_fault_of_the_image(lab, toy_parent, tmp_path):
+    built = lab.json("build", stack_in(tmp_path, toy_parent, warming("open('/warmed', 'w')"))).ok()
+    assert check_of(built, "device.warm")["outcome"] == "warned"
+
+
+def test_a_command_that_crashes_on_its_own_cache_fails_the_gate(lab, toy_parent, tmp_path):
+    crashes = warming("import kernels, os; kernels.compile('k') == 'found' and os.abort()")
+    assert lab.json("build", stack_in(tmp_path, toy_parent, crashes)).rules == ["device.warm"]
+
+
+def test_a_default_server_is_warmed_by_its_start_and_its_tests(lab, toy_parent, tmp_path):
+    text = 'files."/app/server.py" = "server.py"\n[warm]\n[serve]\ndefault = true\ncommand = ["python", "server.py"]\n'
+    toys.write(tmp_path / "server.py", SERVER)
+    toys.write(tmp_path / "test_it.py", ASKS)
+    built = lab.json("build", stack_in(tmp_path, toy_parent, text + 'tests = ["test_it.py"]')).ok()
+    assert check_of(built, "serve.warm")["outcome"] == "passed"
+    program = "import kernels; print(*map(kernels.compile, ['health', 'answer', 'other']))"
+    assert output(lab, built, "--read-only", program=program) == "found found compiled"
 
 
 def test_with_no_card_it_is_not_run(lab, toy_parent, tmp_path):
