@@ -23,7 +23,7 @@ choose_stack = case "$$MAKE_STACK" in \
 	esac
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
-.PHONY: help setup image selftest pull rehearse lint test test-quick test-heavy test-torch bench-build bench-ops
+.PHONY: help setup image selftest pull rehearse lint test test-quick test-heavy test-torch bench-build bench-start bench-ops
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -71,6 +71,9 @@ test-torch: .venv/.developer ## kiln_compat's tests on each supported torch: [TO
 
 bench-build: setup ## kiln against a hand-written Dockerfile, on one engine
 	$(BIN)/python benchmarks/build.py $(ARGS)
+
+bench-start: .venv/.developer ## from an empty engine to a service's first answer, against a hand-written image
+	PYTHONPATH=tests $(BIN)/python benchmarks/start.py $(ARGS)
 
 bench-ops: .venv/.developer ## the compiled ops and attention against torch's own
 	$(BIN)/python benchmarks/ops_start_up.py

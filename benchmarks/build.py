@@ -6,6 +6,7 @@ KILN_ENGINE picks the engine. Exits 1 if a target is missed. docs/performance.md
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import statistics
 import sys
@@ -14,7 +15,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from build_contenders import Baseline, Kiln, Measured
+from build_contenders import Baseline, Kiln, Measured, first_release
+from scoreboard import Scoreboard
 
 from kiln.build import locking, stages
 from kiln.cli.result import table
@@ -27,20 +29,12 @@ from kiln.store.indexes import Sources
 
 SMALL_REQUIREMENT = "tabulate"
 IMPORT = "import torch"
-COMPILE = "import torch; torch.compile(lambda x: (x * 2).sin() + 1)(torch.ones(8))"
-
-
-class Scoreboard:
-    def __init__(self) -> None:
-        self.rows = [("CASE", "KILN", "BASELINE", "RATIO", "TARGET", "")]
-
-    def add(self, case: str, ours: float, unit: str, limit: float | None, baseline: float | None = None) -> None:
-        """`limit` bounds the ratio where there is a baseline, and the figure itself where there is none."""
-        judged = ours / baseline if baseline else ours
-        outcome = "" if limit is None else "met" if judged <= limit else "MISSED"
-        beside = (f"{baseline:.2f} {unit}", f"{judged:.2f}") if baseline else ("", "")
-        self.rows.append((case, f"{ours:.2f} {unit}", *beside, "" if limit is None else f"<= {limit}", outcome))
-        print("  ".join(self.rows[-1]), file=sys.stderr)
+COMPILE = """
+import time, torch
+compiled, started = torch.compile(lambda x: (x * 2).sin() + 1), time.perf_counter()
+assert compiled(torch.zeros(8)).sum() == 8
+print(time.perf_counter() - started)
+"""
 
 
 def alternate(repeats: int, *contenders: Callable[[], float]) -> list[float]:
@@ -56,12 +50,13 @@ def new_megabytes(engine: Engine, before: Measured, after: Measured) -> float:
     return sum(step[1] for step in steps(after) - steps(before)) / 1e6
 
 
-def seconds_in(engine: Engine, image: Image, program: str) -> float:
+def run_in(engine: Engine, image: Image, *command: str) -> tuple[float, bytes]:
+    """Its seconds, and its output."""
     started = time.perf_counter()
-    outcome = container.capture(engine, container.Container(image.id, ["python", "-c", program]))
+    outcome = container.capture(engine, container.Container(image.id, command))
     if outcome.status:
-        sys.exit(outcome.stderr.decode())
-    return time.perf_counter() - started
+        sys.exit((outcome.stdout + outcome.stderr).decode())
+    return time.perf_counter() - started, outcome.stdout
 
 
 def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
@@ -92,7 +87,7 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
         baseline.write(target, requirements, kiln.checkout)
         theirs, ours = baseline.build(), kiln.run("build", path)
         board.add(name, ours.seconds, "s", limit, theirs.seconds)
-        board.add("  its self-test", ours.selftest_seconds, "s", None)
+        board.add("  with its self-test", ours.seconds + ours.selftest_seconds, "s", None, theirs.seconds)
         return ours, theirs
 
     cold, theirs = case("cold, above the OS stage", 0.7)
@@ -100,12 +95,9 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
         sys.exit("The cold build did not say that it compiled the ops, so a second time would go unnoticed.")
     board.add("  kiln's peak memory", cold.peak_megabytes, "MB", 300)
     board.add("image size", cold.image.details["Size"] / 1e6, "MB", 1, theirs.image.details["Size"] / 1e6)
-    for name, program in (("import torch", IMPORT), ("first torch.compile", COMPILE)):
-        contenders = [
-            lambda each=each, program=program: seconds_in(engine, each.image, program) for each in (cold, theirs)
-        ]
-        ours_seconds, their_seconds = alternate(3, *contenders)
-        board.add(name, ours_seconds, "s", 1.1, their_seconds)
+    contenders = [lambda each=each: run_in(engine, each.image, "python", "-c", IMPORT)[0] for each in (cold, theirs)]
+    ours_seconds, their_seconds = alternate(3, *contenders)
+    board.add("import torch", ours_seconds, "s", 1.1, their_seconds)
 
     (unchanged,) = alternate(5, lambda: kiln.run("build", path).seconds)
     board.add("nothing changed", unchanged, "s", 1)
@@ -122,12 +114,29 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
     board.add("  ops recompiled", edited.ops_compiled, "times", 0)
 
 
+def against_release(session: Session, folder: Path, board: Scoreboard) -> None:
+    """Each in a new container of the `cpu` image."""
+    engine = session.engine()
+    kiln, released = Kiln(folder, engine, {}), first_release(folder, engine)
+    (path := folder / "bench-warm.toml").write_text(
+        f'extends = "cpu"\nwarm.command = {json.dumps(["python", "-c", COMPILE])}'
+    )
+    plain, warmed = (kiln.run("build", stack).image for stack in ("cpu", path))
+
+    theirs, ours = (run_in(engine, image, "kiln-selftest")[0] for image in (released, plain))
+    board.add("the cpu self-test, against the first release", ours, "s", 0.6, theirs)
+    their_whole, their_call = run_in(engine, released, "python", "-c", COMPILE)
+    for name, image, limit in (("a new graph", plain, 0.4), ("a warmed graph", warmed, 0.2)):
+        whole, call = run_in(engine, image, "python", "-c", COMPILE)
+        board.add(f"first call of {name}, against it", float(call), "s", limit, float(their_call))
+        board.add("  with its container and imports", whole, "s", None, their_whole)
+
+
 def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
     kiln = Kiln(folder, session.engine(), {})
     for words in (["--help"], ["check", "cpu"], ["render", "cpu"]):
         (seconds,) = alternate(5, lambda words=words: kiln.run(*words).seconds)
         board.add(f"kiln {' '.join(words)}", seconds, "s", 0.4)
-    board.add("the cpu self-test", kiln.run("build", "cpu", "--retest").selftest_seconds, "s", 45)
 
     def with_packages(count: int) -> float:
         names = [f"toy{os.urandom(4).hex()}" for _ in range(count)]
@@ -145,15 +154,15 @@ def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("against_baseline", "on_its_own"))
+    parser.add_argument("--only", choices=("against_baseline", "against_release", "on_its_own"))
     only, board = parser.parse_args().only, Scoreboard()
     with open_session() as session:
-        for part in (against_baseline, on_its_own):
+        for part in (against_baseline, against_release, on_its_own):
             if only in (None, part.__name__):
                 with tempfile.TemporaryDirectory(prefix="kiln-bench-") as folder:
                     part(session, Path(folder), board)
         print(f"{session.engine()}, {os.cpu_count()} cores, load {os.getloadavg()[1]:.1f}\n{table(board.rows)}")
-    return int(any(row[-1] == "MISSED" for row in board.rows))
+    return board.status
 
 
 if __name__ == "__main__":

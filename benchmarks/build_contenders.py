@@ -1,4 +1,4 @@
-"""The two ways to build one image that benchmarks/build.py compares: kiln, and a hand-written Dockerfile."""
+"""The ways to build one image that the benchmarks compare: kiln, its first release, and a hand-written Dockerfile."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from kiln.store import layout, wheels
 from kiln.util import platforms, resources
 from kiln.util.files import Files, tree
 
+RELEASE = "ca4f1fa"
 # As the step prints it. An engine also shows the command that would print it, even from its cache.
 _OPS_COMPILED = re.compile(r"^(#\d+ [\d.]+ )?kiln: compiling the ops$", re.M)
 
@@ -37,11 +38,11 @@ class Measured:
 class Kiln:
     """The real command, from a copy of this checkout whose files the benchmark may edit."""
 
-    def __init__(self, folder: Path, engine: Engine, env: dict[str, str]) -> None:
+    def __init__(self, folder: Path, engine: Engine, env: dict[str, str], source: Path = resources.ROOT) -> None:
         self.engine = engine
         self.checkout = folder / "checkout"
         for part in ("src", "images", "templates", "ops"):
-            shutil.copytree(resources.ROOT / part, self.checkout / part)
+            shutil.copytree(source / part, self.checkout / part)
         subprocess.run([sys.executable, "-m", "compileall", "-q", self.checkout / "src"], check=True)
         self.env = {**os.environ, **env, "PYTHONPATH": str(self.checkout / "src")}
 
@@ -67,6 +68,17 @@ class Kiln:
         selftest = float(found[1]) if (found := re.search(r"self-test: done in ([\d.]+) s", said)) else 0
         image = self.engine.image(json.loads(answer)["image"]) if words[0] == "build" and not stopped else None
         return Measured(seconds - selftest, image, selftest, usage.ru_maxrss / 1000, bool(_OPS_COMPILED.search(said)))
+
+
+def first_release(folder: Path, engine: Engine) -> Image:
+    """The `cpu` image as the first release builds it. That never changes, so one from an earlier run will do."""
+    if image := engine.image(f"kiln/cpu:release-{RELEASE}-generic"):
+        return image
+    (source := folder / "release").mkdir()
+    subprocess.run(["git", "-C", resources.ROOT, "archive", f"--output={source}.tar", RELEASE], check=True)
+    subprocess.run(["tar", "-xf", f"{source}.tar", "-C", source], check=True)
+    (stack := source / f"release-{RELEASE}.toml").write_text('extends = "cpu"')
+    return Kiln(source, engine, {}, source).run("build", stack).image
 
 
 class Baseline:
