@@ -31,7 +31,7 @@ jobs:
       builds: ${{ steps.matrix.outputs.builds }}
       promotions: ${{ steps.matrix.outputs.promotions }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - run: make setup
@@ -50,15 +50,18 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.builds) }}
     runs-on: ${{ matrix.arch == 'arm64' && (vars.KILN_RUNNER_ARM64 || 'ubuntu-24.04-arm') || vars.KILN_RUNNER_AMD64 || 'ubuntu-24.04' }}
     timeout-minutes: 180
+    permissions:
+      contents: read
+      packages: write # for ghcr.io
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/site
         with:
-          username: ${{ secrets.REGISTRY_USERNAME }}
-          password: ${{ secrets.REGISTRY_PASSWORD }}
-      - uses: docker/setup-buildx-action@v3
+          username: ${{ secrets.REGISTRY_USERNAME || github.actor }}
+          password: ${{ secrets.REGISTRY_PASSWORD || (startsWith(vars.KILN_REGISTRY, 'ghcr.io/') && github.token) || '' }}
+      - uses: docker/setup-buildx-action@v4
         id: buildx
         with:
           driver-opts: ${{ vars.KILN_BUILDKIT_IMAGE && format('image={0}', vars.KILN_BUILDKIT_IMAGE) || '' }}
@@ -75,7 +78,7 @@ jobs:
         env:
           COSIGN_KEY: ${{ secrets.COSIGN_KEY }}
           COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: ${{ matrix.id }}
@@ -94,17 +97,20 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.promotions) }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
+    permissions:
+      contents: read
+      packages: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: ${{ matrix.id }}
       - uses: ./.github/actions/site
         with:
-          username: ${{ secrets.REGISTRY_USERNAME }}
-          password: ${{ secrets.REGISTRY_PASSWORD }}
+          username: ${{ secrets.REGISTRY_USERNAME || github.actor }}
+          password: ${{ secrets.REGISTRY_PASSWORD || (startsWith(vars.KILN_REGISTRY, 'ghcr.io/') && github.token) || '' }}
       - name: Run the device tier on the very image that this run pushed
         run: |
           image=$(.venv/bin/python -c 'import json; print(json.load(open("pushed.json"))["tags"][0])')

@@ -18,7 +18,7 @@ runs:
         make setup
         printf '%s\n' "$KILN_SITE" >"$KILN_CONFIG"
         echo "host=${REGISTRY%%/*}" >>"$GITHUB_OUTPUT"
-    - uses: docker/login-action@v3
+    - uses: docker/login-action@v4
       with:
         registry: ${{ steps.site.outputs.host }}
         username: ${{ inputs.username }}
