@@ -73,7 +73,7 @@ def prepare(
     apt gives other bytes each time. So machines share one OS stage, or none could use another's cache above it.
     """
     plan = Plan(stack, target.base, target)
-    staged = published.find(staging, _os_tag(plan), stack.platform) if use_cache else None
+    staged = published.find_before_push(staging, _os_tag(plan), stack.platform) if use_cache else None
     if staged:
         progress.say(f"OS stage: {staged.reference}")
         image = pull.download(engine, staged)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, TypeVar
 
 from kiln.engine.base import Engine, Image, fix_for
+from kiln.engine.docker import error_in
 from kiln.util.errors import Unavailable
 from kiln.util.files import MIB
 
@@ -54,7 +55,7 @@ def load(
     said = ""
     # An empty chunk would end the request.
     for event in engine.api.load_image(filter(None, stream())) or ():
-        if cause := event.get("error"):
+        if cause := error_in(event):
             raise Unavailable("engine.failed", f"{engine} cannot load the images: {cause}", fix_for(cause))
         said += event.get("stream", "") + "\n"
     # With Docker's containerd store the id is not the config's digest, so only the engine can say what it is.

@@ -60,7 +60,8 @@ class Builder:
             names.append(cache.write)
         elif cache.write:
             words.append(f"--cache-to={self._cache(cache.write, ',mode=max')}")
-        output = f"--output=type=image,push=true{self._transport(destination)}"
+        # BuildKit 0.31 made OCI's media types the default, and some registries refuse them.
+        output = f"--output=type=image,push=true,oci-mediatypes=false{self._transport(destination)}"
         return [*words, *(f"--tag={name}" for name in names), output]
 
     def _environment(self) -> dict[str, str]:

@@ -85,7 +85,7 @@ def test_a_builder_that_can_keeps_every_stage_in_the_cache():
         "--cache-from=type=gha",
         "--cache-to=type=registry,ref=lab.test/c:t,mode=max,registry.insecure=true",
         "--tag=hub.test/s:t",
-        "--output=type=image,push=true",
+        "--output=type=image,push=true,oci-mediatypes=false",
     ]
 
 
