@@ -19,7 +19,10 @@ def multinomial(
     *,
     generator: _torch.Generator | None = None,
 ) -> _torch.Tensor:
-    """torch.multinomial with no host sync: the same indices and generator state for the same seed."""
+    """torch.multinomial with no host sync: the same indices and generator state for the same seed.
+
+    On MUSA the distribution is the same, but torch_musa draws a single sample by another method.
+    """
     if (
         input.device.type in _RACING_DEVICES
         and not _torch.compiler.is_compiling()

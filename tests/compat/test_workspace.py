@@ -65,7 +65,15 @@ report["keyed"] = options("Ascend910B1").hash() != options("Ascend910B1", set_wo
 
 def test_3_2_is_unchanged_though_it_has_the_option(report):
     result = report()
-    assert result["default"] is None and result["status"].startswith("skipped: triton-ascend 3.2.0 is before 3.6")
+    assert result["default"] is None and result["status"].startswith("skipped: triton-ascend 3.2.0 has an old")
+
+
+@pytest.mark.parametrize(
+    ("version", "cann", "slots"), [("3.2.2.post2", "9.1.0", 1), ("3.2.2", "9.2.1", 1), ("3.2.2", "9.1.0", None)]
+)
+def test_the_compiler_with_four_slots_comes_with_either(report, tmp_path, version, cann, slots):
+    (tmp_path / "latest").symlink_to(tmp_path / f"cann-{cann}")
+    assert report(version=version, ASCEND_HOME_PATH=tmp_path / "latest")["default"] == slots
 
 
 def test_opting_in_reaches_triton_compile_which_inductor_calls(report):

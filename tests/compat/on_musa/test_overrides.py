@@ -41,6 +41,19 @@ def test_the_vendors_kernel_is_what_cannot_be_captured(device, no_sync, monkeypa
         line.append(shim)
 
 
+def test_the_patch_changes_what_a_seed_draws_for_one_sample(device):
+    def seeded(draw):
+        torch.manual_seed(0)
+        return draw(torch.ones(9, 99, device=device), 1).tolist()
+
+    ours, line = seeded(torch.multinomial), _overrides._slots["multinomial", "PrivateUse1"]
+    shim = line.pop()
+    try:
+        assert seeded(ops.multinomial) == ours != seeded(torch.multinomial)
+    finally:
+        line.append(shim)
+
+
 def test_bad_weights_are_raised_at_the_next_sync(device, no_sync, capfd):
     weights = torch.tensor([math.nan, 1.0]).to(device)
     with no_sync():

@@ -1,10 +1,15 @@
 """Huawei Ascend, through torch_npu and triton-ascend."""
 
+import sys
+
 from kiln_compat import _devices
-from kiln_compat._activation import Patch
+from kiln_compat._activation import NotApplicable, Patch
+from kiln_compat._import_hook import is_installed
 from kiln_compat._vendors.common import patches_for
+from kiln_compat._versions import release_of
 
 DEVICE = _devices.NPU
+_COPES_FROM = (2, 10, 0, 7)
 
 
 def _default_workspace_slots() -> str:
@@ -13,8 +18,23 @@ def _default_workspace_slots() -> str:
     return workspace.default_to_one_slot()
 
 
+def _compile_without_triton() -> str:
+    """torch_npu loads its Inductor backend for every torch.compile, the CPU's too, and that backend needs Triton."""
+    if is_installed("triton"):
+        raise NotApplicable("Triton is installed")
+    version = getattr(sys.modules["torch_npu"], "__version__", None)
+    if release_of("torch_npu", version) >= _COPES_FROM:
+        raise NotApplicable(f"torch_npu {version} compiles without Triton")
+    switch_off = getattr(sys.modules.get("torch_npu.utils._dynamo"), "disable_register_inductor_npu", None)
+    if switch_off is None:
+        raise NotApplicable(f"torch_npu {version} has no switch for its Inductor backend")
+    switch_off()
+    return "torch_npu's Inductor backend is off, so that torch.compile works on the CPU"
+
+
 PATCHES = patches_for(
     DEVICE,
     Patch("workspace_multibuffer", _default_workspace_slots, after=("triton",)),
+    Patch("compile_without_triton", _compile_without_triton, after=("torch_npu", "torch")),
     alters_compiled_code=True,
 )

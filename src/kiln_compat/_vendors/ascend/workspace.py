@@ -6,6 +6,8 @@ pass through it, and interpreted launches do not.
 
 import functools
 import inspect
+import os
+import re
 import sys
 from typing import Any
 
@@ -14,7 +16,8 @@ from kiln_compat._signatures import parameters_of, require_parameters
 from kiln_compat._versions import release_of
 
 _OPTION = "set_workspace_multibuffer"
-_FOUR_SLOTS_FROM = (3, 6)  # the first triton-ascend with compiler 2.0. Older ones have the option too.
+# Compiler 2.0 has four slots. It comes with triton-ascend, or with CANN, from these releases on.
+_FIRST_TRITON, _FIRST_CANN = (3, 2, 2, 2), (9, 2, 1)
 _CHIPS_WITH_192_KB = ("Ascend910B", "Ascend910_93")  # A2 and A3
 
 
@@ -27,8 +30,8 @@ def default_to_one_slot() -> str:
     if not _has_option(original):
         raise NotApplicable(f"this Triton's Ascend backend has no option {_OPTION}")
     version = _triton_ascend_version()
-    if not is_forced("workspace_multibuffer") and release_of("triton-ascend", version) < _FOUR_SLOTS_FROM:
-        raise NotApplicable(f"triton-ascend {version} is before 3.6; KILN_COMPAT=+workspace_multibuffer opts in")
+    if not (is_forced("workspace_multibuffer") or _has_four_slots(version)):
+        raise NotApplicable(f"triton-ascend {version} has an old compiler; KILN_COMPAT=+workspace_multibuffer opts in")
 
     def parse_options(self: Any, opts: dict[str, Any]) -> Any:
         if opts.get(_OPTION) is None and str(self.target.arch).startswith(_CHIPS_WITH_192_KB):
@@ -38,6 +41,12 @@ def default_to_one_slot() -> str:
     require_parameters("the Ascend backend's parse_options", parameters_of(original), parse_options)
     backend.compiler.parse_options = functools.wraps(original)(parse_options)
     return f"{_OPTION} defaults to 1 on A2 and A3 chips"
+
+
+def _has_four_slots(triton_ascend: object) -> bool:
+    cann = re.search(r"/cann-(\d[^/]*)$", os.path.realpath(os.environ.get("ASCEND_HOME_PATH", "/")))
+    has_new_cann = cann is not None and release_of("CANN", cann[1]) >= _FIRST_CANN
+    return has_new_cann or release_of("triton-ascend", triton_ascend) >= _FIRST_TRITON
 
 
 def _has_option(parse_options: Any) -> bool:

@@ -16,12 +16,18 @@ __version__ = os.environ.get("STAND_IN_VERSION", "2.11.0.post1+musa5.2.0")
 host_device.install("musa", sys.modules[__name__])
 
 
+def _by_running_sum(weights, num_samples, replacement, generator):
+    """One sample takes the kernel that draws with replacement, where stock torch races."""
+    return torch.multinomial(weights, 2, True, generator=generator)[..., :1].contiguous()
+
+
 def _multinomial(weights, num_samples, replacement=False, *, generator=None):
     host_device.vendor_calls["multinomial"] += 1
     if not replacement:
         weights.sum().item()  # how it checks the weights, and why it cannot be captured
     borrowed = generator and torch.Generator().set_state(generator.get_state())
-    result = host_device.on_host(torch.multinomial, weights, num_samples, replacement, generator=borrowed)
+    draw = _by_running_sum if num_samples == 1 else torch.multinomial
+    result = host_device.on_host(draw, weights, num_samples, replacement, generator=borrowed)
     if generator:
         generator.set_state(borrowed.get_state())
     return result
