@@ -181,3 +181,43 @@ def test_what_fails_only_for_want_of_a_card_is_left_to_the_device_tier(musa):
     passed = {"host.import[kernels]": "passed", "host.script[tune]": "passed"}
     assert outcomes() == broken | passed | {"host.import[driven]": "not-run", "device.import[driven]": "failed"}
     assert outcomes("--tier=device")["device.import[kernels]"] == "passed"
+
+
+def test_an_empty_file_in_place_of_the_driver_is_no_fault_of_the_image(musa):
+    folder = musa.write("driver/libmusa.so.4", "").parent
+    musa.install("torch", "2.9.0", TOY_TORCH | {"torch/__init__.py": "import ctypes; ctypes.CDLL('libmusa.so.4')"})
+    musa.selftest |= {"imports": ["torch"], "driver_libraries": ["libmusa.so*"]}
+    musa.env["LD_LIBRARY_PATH"] = str(folder)
+    result = musa.test("host", "import[torch] or card or matmul", "--tier=device")
+    assert {check["outcome"] for check in result.report["checks"]} == {"not-run"}
+    assert "libmusa.so.4 is an empty file" in result.detail("host.import[torch]", "not-run")
+    assert musa.test("device", "card", "--require-device")["device.card"]["outcome"] == "failed"
+
+    musa.library("driver/libmusa.so.1")  # a driver is there, and not under the name that torch loads
+    assert "file too short" in musa.test("host", "import[torch]").detail("host.import[torch]", "failed")
+
+
+@pytest.mark.parametrize(("asked", "outcome"), [("os.environ['CARD']", "passed"), ("os.abort()", "failed")])
+def test_the_card_says_which_copy_of_the_driver_it_met(musa, asked, outcome):
+    driver = musa.library("driver/libmusa.so.1")
+    plugin = f"import ctypes; ctypes.CDLL({str(driver)!r})" + PLUGIN.replace('os.environ["CARD"]', asked)
+    musa.install("torch-musa", "2.12.0", {"torch_musa/__init__.py": plugin})
+    musa.selftest["driver_libraries"] = ["libmusa.so*"]
+    musa.env["CARD"] = "MTT S5000"
+    assert f"Driver libraries in use: {driver}" in musa.test("device", "card").detail("device.card", outcome)
+
+
+@pytest.mark.parametrize(
+    ("listed", "capability", "outcome"),
+    [
+        ("sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90", "12.0", "failed"),
+        ("sm_80 sm_86 sm_90", "8.9", "passed"),
+        ("sm_80 sm_90 compute_90", "12.0", "passed"),
+        ("sm_100a sm_120", "10.3", "failed"),
+        ("no list", "12.0", "skipped"),
+    ],
+)
+def test_torch_must_have_kernels_for_the_chip(image, listed, capability, outcome):
+    image.install("torch", "2.7.1", TOY_TORCH | {"torch/lib/libtorch_python.so": f"\0{listed}\0"})
+    image.selftest["chip"] = {"name": "a chip", "capability": capability}
+    assert image.test("image", "torch-kernels")["image.torch-kernels"]["outcome"] == outcome

@@ -1,11 +1,14 @@
 """Faults that `pip check` passes, on the vendors' own wheels."""
 
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 import torch
 
+from kiln.stack.load import load
+from rehearsal import parts
 from support.toy_image import download
 
 pytestmark = [
@@ -43,3 +46,21 @@ def test_torch_npu_beside_torch_2_13(image, version, outcome):
     detail = result.detail("image.symbols", outcome)
     assert ("torch_npu/lib/libtorch_npu.so has unresolved symbols" in detail) == (outcome == "failed")
     assert any(fault.startswith("libatb.so is not found") for fault in result["image.libraries"]["faults"])
+
+
+def test_real_musa_binaries_want_the_sdk_and_leave_the_driver_to_the_host(image):
+    """Mooncake's is the one MUSA-linked wheel that is public. It is for Python 3.10, so it is only unpacked."""
+    with zipfile.ZipFile(parts.public_wheel("mooncake-transfer-engine-musa==0.3.13.post1", python="3.10")) as wheel:
+        wheel.extractall(image.site)
+    declared = load("musa").settings.selftest
+    image.selftest |= {"device": "musa", "driver_libraries": declared.driver_libraries}
+    image.selftest["asked_for"] = ["mooncake-transfer-engine-musa"]
+
+    def complaints():
+        check = image.test("image", "image.libraries")["image.libraries"]
+        return "\n".join([*check.get("faults", []), *check.get("tolerated", [])])
+
+    without_sdk = complaints()
+    assert "libmusart.so.5 is not found" in without_sdk and "libmusa.so.1" not in without_sdk
+    image.env["LD_LIBRARY_PATH"] = str(image.library("sdk/libmusart.so.5").parent)
+    assert "libmusa" not in complaints()

@@ -41,14 +41,27 @@ def plan(variant: Variant, chip: str, **options: object) -> Plan:
     if "constexprs" in inspect.signature(ASTSource).parameters:  # from Triton 3.3
         types = {name: types.get(name, "constexpr") for name in variant.kernel.arg_names}
     source = ASTSource(variant.kernel, types, variant.constants)
+    options = {**_defaults_on(chip), **variant.options, **options}
     try:
         with _without_device(chip):
-            triton.compile(source, target=GPUTarget("npu", chip, 0), options={**variant.options, **options})
+            triton.compile(source, target=GPUTarget("npu", chip, 0), options=options)
     except _Planned as planned:
         return plans.read(*planned.args)
     except Exception as error:
         return Plan("error", f"did not compile: {explain.exception(error)}")
     return Plan("error", f"was not planned: Triton never ran {PROGRAM}")
+
+
+def _defaults_on(chip: str) -> dict[str, object]:
+    """Some releases choose these by the cards of the host, not by the target. They drop options that they lack."""
+    if not chip.startswith(("Ascend950", "Ascend910_95")):
+        return {"compile_on_910_95": False}
+    return {
+        "compile_on_910_95": True,
+        "multibuffer": False,
+        "enable_auto_bind_sub_block": False,
+        "enable_select_analysis": True,
+    }
 
 
 @contextmanager

@@ -42,3 +42,14 @@ def stubs_needed(stub_folders: list[str], driver_libraries: list[str], env: Mapp
     # A runtime leaves empty files where it would mount the driver.
     found = {path.resolve() for path in candidates if path.is_file() and path.stat().st_size}
     return [] if found - {stub.resolve() for stub in stubs} else folders
+
+
+def placeholders(driver_libraries: list[str], env: Mapping[str, str]) -> list[str]:
+    """The empty files that an image has in place of a driver's library, where no real copy has been added."""
+    folders = {*environment_folders(env), *trusted_folders(), *map(os.path.dirname, cached_libraries())}
+    found: set[str] = set()
+    for pattern in driver_libraries:
+        files = [path for folder in folders for path in Path(folder).glob(pattern) if path.is_file()]
+        if not any(path.stat().st_size for path in files):
+            found.update(path.name for path in files)
+    return sorted(found)

@@ -62,6 +62,7 @@ class Session:
         self._waivers = Waivers.of(manifest)
         self._env = dict(os.environ)
         self._stubs = loader.stubs_needed(manifest.driver_stubs, manifest.driver_libraries, self._env)
+        self._placeholders = loader.placeholders(manifest.driver_libraries, self._env)
         self._environment = _environment()
         self._checks: list[Check] = []
         self._lock = threading.Lock()
@@ -166,7 +167,8 @@ class Session:
             return Check(CARD, "passed", "the host is the device"), []
         if self._stubs:
             return Check(CARD, "not-run", f"no {self._manifest.device} driver is in the container"), []
-        return card.find(self._manifest, supervisor, self._env)
+        check, cards = card.find(self._manifest, supervisor, self._env)
+        return card.unless_driverless(check, self._placeholders), cards
 
     def _run_serve_tier(self, config: ServeConfig, supervisor: Supervisor) -> None:
         # -k may name a test that only pytest could find, which is worth a server if no other tier is asked for.
@@ -193,7 +195,7 @@ class Session:
 
     def _add(self, check: Check, *, waivable: bool = True) -> None:
         if waivable:
-            check = self._waivers.apply(check)
+            check = self._waivers.apply(card.unless_driverless(check, self._placeholders))
         with self._lock:
             self._checks.append(check)
             self._progress(check)
