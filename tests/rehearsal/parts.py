@@ -35,13 +35,13 @@ def cached(name, make):
     return folder
 
 
-def public_wheel(requirement, machine=None):
-    """The real wheel, for the Python of the stand-in bases, and for this machine unless another is named."""
+def public_wheel(requirement, machine=None, python="3.11"):
+    """The real wheel, for the Python of the stand-in bases and for this machine, unless others are named."""
 
     def download(folder):
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
         pip += [f"--platform=manylinux_2_28_{machine}"] if machine else []
-        subprocess.run([*pip, "--python-version=3.11", "--dest", folder, requirement], check=True)
+        subprocess.run([*pip, f"--python-version={python}", "--dest", folder, requirement], check=True)
 
     return next(cached(f"{requirement}-{machine}" if machine else requirement, download).glob("*.whl"))
 
@@ -105,23 +105,25 @@ def _site_files(package):
 
 
 def cann_source(torch_npu, torch):
-    """C that defines what the real torch_npu takes from CANN. Every function reports an error."""
-
     def make(folder):
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             plugin, core = (_unpack_libraries(wheel, scratch) for wheel in (torch_npu, torch))
-            wanted = _symbols(plugin, "U") - _symbols(plugin + core, "[^Uw]")
-        texts = {"aclrtGetSocName": "Ascend910B1", "aclGetRecentErrMsg": "CANN is a stand-in"}
-        source = "".join(
-            f'const char *{name}(void) {{ return "{texts[name]}"; }}\n'
-            if name in texts
-            else f"long {name}(void) {{ return 1; }}\n"
-            for name in sorted(wanted | set(texts))
-            if not re.match(r"_?Py|pthread_|.*@", name)
-        )
-        (folder / "ascendcl.c").write_text(source)
+            (folder / "ascendcl.c").write_text(failing_functions(plugin, core))
 
     return cached(f"cann-source-for-{torch_npu.stem}", make) / "ascendcl.c"
+
+
+def failing_functions(plugin, core):
+    """C that defines what the real torch_npu's libraries take from CANN. Every function reports an error."""
+    wanted = _symbols(plugin, "U") - _symbols(plugin + core, "[^Uw]")
+    texts = {"aclrtGetSocName": "Ascend910B1", "aclGetRecentErrMsg": "CANN is a stand-in"}
+    return "".join(
+        f'const char *{name}(void) {{ return "{texts[name]}"; }}\n'
+        if name in texts
+        else f"long {name}(void) {{ return 1; }}\n"
+        for name in sorted(wanted | set(texts))
+        if not re.match(r"_?Py|pthread_|.*@", name)
+    )
 
 
 def _unpack_libraries(wheel, folder):

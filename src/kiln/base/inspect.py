@@ -53,6 +53,8 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
     if stack.settings.env_scripts:
         listing = output(["bash", "-c", _capture_script(stack)], "run the SDK's environment scripts")
         env = _changed_variables(listing, image.env)
+    elif folders := image.env.get("LD_LIBRARY_PATH"):  # an SDK's image may end it in a colon
+        env = _changed_variables(f"LD_LIBRARY_PATH={folders}", image.env)
     python, installed, programs = None, {}, {}
     if stack.settings.adopt:
         command = ["python3", "-c", _PYTHON, "cmake", "ninja", *stack.vendor.sdk_compiler]

@@ -8,7 +8,7 @@ from kiln.build import foundation, source_wheels
 from kiln.engine.session import Session
 from kiln.formats import lockfile
 from kiln.formats.lockfile import Base, Package, Target
-from kiln.lock import freshness, upgrades
+from kiln.lock import chip_marks, freshness, upgrades
 from kiln.stack import rules
 from kiln.stack.model import Stack
 from kiln.util import home, progress
@@ -29,6 +29,7 @@ def ensure(
     rules.require_valid(stack)
     target = _current(stack, session, locked, upgrade, upgraded, path)
     progress.report(*rules.require_valid(stack, target.versions))
+    chip_marks.require_own_chip(stack, target, session.site)
     return target
 
 

@@ -39,7 +39,7 @@ def assign(stack: Stack, answer: Mapping[str, Resolved]) -> dict[str, str]:
     runtime = ["torch", *stack.vendor.torch_runtime]
     members = {
         "torch": {name for name in closure(["torch"]) if any(fnmatch(name, pattern) for pattern in runtime)},
-        "pins": closure([*stack.pins, *names_in(stack.requirements["pins"])]),
+        "pins": closure([*stack.pins, *names_in([*stack.requirements["pins"], *stack.undeclared])]),
         "framework": closure(names_in(stack.requirements["framework"])),
         "user": set(answer),
     }

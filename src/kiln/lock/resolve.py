@@ -151,7 +151,9 @@ class _Resolver:
         pinned = [self.catalogue.path_of(self.handed[name]) for name in stack.pins if name in self.handed]
         needs = [line for wheel in pinned for line in metadata.parse(wheels.metadata_of(wheel)).requires]
         adopted = [f"{name}=={version}" for name, version in self.base.installed.items()]
-        return stack.asks_for([*needs, *stack.settings.constraints, *stack.requirements["pins"], *adopted])
+        return stack.asks_for(
+            [*needs, *stack.settings.constraints, *stack.requirements["pins"], *stack.undeclared, *adopted]
+        )
 
     def _hand_chosen_files(self, taken: set[str]) -> None:
         """A wheel in the stack's folders, never a public namesake; failing that, the sdist that --no-binary names."""
@@ -184,7 +186,7 @@ class _Resolver:
         files = self.fixed | {name: self.solver.stand_in(name, version) for name, version in unasked.items()}
         theirs = [line for line in lines if line in stack.details.their_lock]  # which an override would erase
         return uv.ResolveInput(
-            requirements=[*(files[name] for name in stack.pins), *lines, *own_lines],
+            requirements=[*(files[name] for name in stack.pins), *stack.undeclared, *lines, *own_lines],
             constraints=[*stack.settings.constraints, *theirs, *files.values()],
             overrides=[self._override(line, files) for line in stack.settings.overrides],
             excluded=list(stack.provides.values()),

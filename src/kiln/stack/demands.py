@@ -84,10 +84,26 @@ def findings(stack: Stack) -> Iterator[Finding]:
     yield from _about_indexes(stack)
 
 
-def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
+def exact_versions(stack: Stack) -> dict[str, str]:
+    """What the user's `==` requirements settle before any lock. A companion's conflict has a finding of its own."""
+    exact = {
+        each.name: bound.version
+        for each in _binding(stack)
+        for bound in each.specifier
+        if bound.operator == "==" and not bound.version.endswith("*")
+    }
+    settled = {*companions(stack), *stack.provides.values()} if exact else set()
+    return {name: version for name, version in exact.items() if name not in settled}
+
+
+def _binding(stack: Stack) -> list[Requirement]:
     overridden = {each.name for each in stack.asks_for(stack.settings.overrides)}
     lines = [line for line in stack.requirements["user"] if line not in stack.details.their_lock]
-    asked = [each for each in stack.asks_for(lines) if each.name not in overridden and each.specifier]
+    return [each for each in stack.asks_for(lines) if each.name not in overridden and each.specifier]
+
+
+def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
+    asked = _binding(stack)
     fixed = (companions(stack) if asked else {}) | stack.pins
     if clashing := [each for each in asked if each.name in fixed and not _may_allow(each, fixed[each.name])]:
         clashes = (

@@ -100,6 +100,12 @@ class Stack:
         found = {folder.rstrip("/"): remotes.parse(url, source) for folder, url in declared.items()}
         return {folder: remote for folder, remote in found.items() if remote}
 
+    @property
+    def undeclared(self) -> list[str]:
+        """Like a wheel's own requirements, these are no input of the lock: one that was made without them stays."""
+        pins = {} if self.settings.adopt else self.pins
+        return [line for name, pin in pins.items() for line in self.vendor.undeclared.get(f"{name}=={pin}", [])]
+
     def index_of(self, pin: str) -> str:
         return self.pin_index.get(pin, PUBLIC)
 

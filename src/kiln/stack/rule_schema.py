@@ -17,8 +17,8 @@ from kiln.util.toml import Table
 Subjects = Mapping[str, str]  # packages, `sdk`, `python`, `chip`, `platform` and `triton-backend`, with their values
 Condition = str | list[str]  # a version specifier, or patterns of which one must match the text
 
-# In a specifier, {torch} is that subject's version less its local part, and {torch.release} its numbers alone.
-_BLANK = re.compile(r"\{([\w-]+)(\.release)?\}")
+# {torch} is that subject's version less its local part, {torch.release} its numbers, and {torch.minor} the first two.
+_BLANK = re.compile(r"\{([\w-]+)(?:\.(release|minor))?\}")
 
 
 class Rule(Table):
@@ -30,12 +30,13 @@ class Rule(Table):
     evidence: str = ""
     severity: Literal["error", "warning"] = "error"
     when: dict[str, Condition] = {}
+    unless: dict[str, Condition] = {}  # any one that holds lifts the rule
     require: dict[str, Condition] = {}
 
     def __post_init__(self) -> None:
         if not self.when and not self.require:
             raise ValueError(f"the rule {self.id} needs `when` or `require`")
-        for subject, condition in (*self.when.items(), *self.require.items()):
+        for subject, condition in (*self.when.items(), *self.unless.items(), *self.require.items()):
             try:
                 if isinstance(condition, str):
                     SpecifierSet(_BLANK.sub("1.0", condition))
@@ -53,6 +54,8 @@ class Rule(Table):
 
     def is_broken_by(self, subjects: Subjects) -> bool:
         if not all(_holds(name, condition, subjects) for name, condition in self.when.items()):
+            return False
+        if any(_holds(*each, subjects) for each in self.unless.items()):
             return False
         return not self.require or any(_holds(*each, subjects) is False for each in self.require.items())
 
@@ -129,8 +132,10 @@ def _holds(name: str, condition: Condition, subjects: Subjects) -> bool | None:
     if value is None:
         return None
     if isinstance(condition, list):
-        spellings = value, value.removeprefix("linux/")
-        return any(fnmatchcase(spelling, pattern) for spelling in spellings for pattern in condition)
+        spellings, patterns = (value, value.removeprefix("linux/")), [_filled(each, subjects) for each in condition]
+        if None in patterns:
+            return None
+        return any(fnmatchcase(spelling, pattern) for spelling in spellings for pattern in filter(None, patterns))
     version, specifier = version_of(value), _filled(condition, subjects)
     if version is None or specifier is None:
         return None
@@ -145,5 +150,6 @@ def _filled(specifier: str, subjects: Subjects) -> str | None:
         version = version_of(subjects.get(canonicalize_name(blank[1]), ""))
         if version is None:
             return None
-        specifier = specifier.replace(blank[0], version.base_version if blank[2] else version.public)
+        forms = {None: version.public, "release": version.base_version, "minor": f"{version.major}.{version.minor}"}
+        specifier = specifier.replace(blank[0], forms[blank[2]])
     return specifier

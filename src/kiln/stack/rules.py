@@ -51,6 +51,7 @@ def apply(vendor: Vendor, subjects: Subjects) -> list[Finding]:
 
 def _subjects(stack: Stack, resolved: Mapping[str, str]) -> dict[str, str]:
     subjects = {
+        **demands.exact_versions(stack),
         **stack.pins,
         **resolved,
         "sdk": stack.settings.sdk,

@@ -23,6 +23,13 @@ class Chip(Table):
     selftest: dict[str, str] = {}
 
 
+class ChipMark(Table):
+    """A file in a wheel that says which one chip the wheel was built for."""
+
+    file: str
+    chips: dict[str, str]  # the text that stands for each
+
+
 class Vendor(Table):
     name: str
     title: str
@@ -35,6 +42,8 @@ class Vendor(Table):
     never_public: list[str] = []  # names that mean something else, or another build, on the public index
     sdk_apt: dict[str, list[str]] = {}  # by SDK release: its packages that the base image lacks
     torch_runtime: list[str] = []  # patterns of the packages that share torch's layer
+    undeclared: dict[str, list[str]] = {}  # by name==version: what that pin needs and its wheel does not require
+    chip_marks: dict[str, ChipMark] = {}  # by package
     defaults: dict[str, Any] = {}  # a stack file from which all of the vendor's stacks descend
 
     @property

@@ -1,12 +1,13 @@
 """The shipped vendor stacks, locked against toy wheels that have the real ones' names, versions and requirements."""
 
 import zipfile
+from contextlib import nullcontext
 
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from kiln.formats.lockfile import Base
-from kiln.lock import resolve
+from kiln.lock import chip_marks, resolve
 from kiln.site.config import Site
 from kiln.site.schema import SiteFile
 from kiln.stack.load import load
@@ -31,9 +32,10 @@ class Indexes:
     def __init__(self, folder, vendor, public):
         self.folder, self.vendor, self.public = folder, vendor, public
         self.addresses = dict.fromkeys(["musa", "ascend", "pytorch-cpu"], vendor.url) | {"public": public.url}
-        for name in {"uv", "cmake", *load("musa").requirements["pins"], *load("ascend").requirements["pins"]}:
+        for name in {"uv", "cmake", "pandas", *load("musa").requirements["pins"], *load("ascend").requirements["pins"]}:
             toys.wheel(public.folder, name, "1.26.4" if name == "numpy" else "99")
         toys.wheel(public.folder, "numpy", "2.3.0")
+        toys.wheel(public.folder, "setuptools", "80.9.0")
         for version in ("3.2.0", "3.5.0", "3.6.0", "3.8.0"):
             toys.wheel(public.folder, "triton", version, {"triton/backends/nvidia/compiler.py": ""})
         toys.wheel(public.folder, "framework", "1.0", requires=["helper"])
@@ -120,6 +122,48 @@ def test_a_framework_cannot_slip_a_triton_under_a_whole_triton_ascend(indexes):
 
     advice = refusal.value.findings[0].fix.partition("[provides] ")[2].rstrip(".")
     assert "triton" not in indexes.lock(indexes.stack(f"{text}[provides]\n{advice}"))
+
+
+@pytest.mark.parametrize(
+    ("parent", "setuptools", "pandas"), [("ascend", "99", "pins"), ("ascend/torch2.9", "80.9.0", None)]
+)
+def test_a_pin_gets_what_its_wheel_forgets_to_require(indexes, parent, setuptools, pandas):
+    indexes.offer_pins(stack := indexes.stack(f'extends = "{parent}"'))
+    locked = indexes.lock(stack)
+    assert (locked["setuptools"].version, getattr(locked.get("pandas"), "layer", None)) == (setuptools, pandas)
+
+
+@pytest.mark.parametrize(("mark", "chip"), [("A2", "a2"), ("A3", "a3"), ("A9", "a3"), ("A2", "a3")])
+def test_a_wheel_that_says_it_is_for_another_chip_is_refused(indexes, mark, chip):
+    build_info = {"vllm_ascend/_build_info.py": f"__device_type__ = {mark!r}"}
+    toys.wheel(indexes.public.folder, "vllm-ascend", "0.23.0", build_info)
+    indexes.offer_pins(stack := indexes.stack(f'extends = "ascend"\nchip = "{chip}"\nrequirements = ["vllm-ascend"]'))
+    site = Site(SiteFile(indexes=indexes.addresses))
+    target = resolve.resolve(stack, site, lambda: UBUNTU, None)
+    wrong = (mark, chip) == ("A2", "a3")
+    with pytest.raises(Refused, match="is built for the a2") if wrong else nullcontext():
+        chip_marks.require_own_chip(stack, target, site)
+
+
+def test_a_pin_never_becomes_a_nightly(indexes):
+    indexes.offer_pins(stack := indexes.stack('extends = "ascend"'))
+    next(indexes.vendor.folder.glob("triton_ascend-*")).unlink()
+    for version in ("3.6.0+dev20261215", "3.6.0.post2"):
+        toys.wheel(indexes.vendor.folder, "triton-ascend", version)
+    with pytest.raises(Refused, match=r"no wheel of triton-ascend 3\.6\.0 .*3\.6\.0\.post2"):
+        indexes.lock(stack)
+
+
+def test_a_pin_is_no_yanked_file_nor_one_for_another_python_and_its_link_may_be_shortened(indexes, monkeypatch):
+    indexes.offer_pins(stack := indexes.stack('extends = "ascend"'))
+    sound = next(indexes.vendor.folder.glob("triton_ascend-*"))
+    links = [f'<a href="/{sound.name}">{sound.name[:12]}..&gt;</a>']
+    for build, attribute in {1: 'data-yanked="broken"', 2: 'data-requires-python="&gt;=3.13"'}.items():
+        rebuilt = toys.write(sound.with_name(sound.name.replace("-py3", f"-{build}-py3")), sound.read_bytes())
+        links.append(f'<a href="/{rebuilt.name}" {attribute}>{rebuilt.name}</a>')
+    pages, content = {"/simple/triton-ascend/": "".join(links).encode()}, indexes.vendor.content
+    monkeypatch.setattr(indexes.vendor, "content", lambda path: pages.get(path) or content(path))
+    assert indexes.lock(stack)["triton-ascend"].file == sound.name
 
 
 def test_the_310p_gets_no_triton_at_all(indexes):

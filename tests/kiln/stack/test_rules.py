@@ -4,9 +4,12 @@ import re
 
 import pytest
 
+from kiln.formats import lockfile
+from kiln.lock.freshness import beside
 from kiln.stack import rules, vendor
 from kiln.stack.load import load
 from kiln.stack.ruleset import RuleSet
+from kiln.util import platforms
 from support import toys
 
 MUSA_29 = "2.9.1.post1+musa5.2.0"
@@ -106,12 +109,25 @@ TRIPS = [
     ("cpu.torchcodec-pairing", "cpu", "", {"torchcodec": "0.10.0"}),
     ("cuda.triton-pairing", "cuda", "", {"triton": "3.5.1"}),
     ("cuda.torch-build", "cuda", "", {"torch": "2.11.0+cpu"}),
+    ("cuda.chip-kernels", "cuda", 'chip = "sm120"\nsdk = "12.6"', {"torch": "2.7.1", "triton": "3.3.1"}),
+    ("cuda.chip-kernels", "cuda", 'chip = "sm120"', {"torch": "2.7.1", "triton": "3.3.1"}),
+    ("cuda.chip-kernels", "cuda", 'chip = "sm100"', {"torch": "2.11.0+cu126"}),
+    ("cuda.nvcc-runtime", "cuda", "", {"nvidia-cuda-nvcc": "13.5.37", "nvidia-cuda-runtime": "13.0.96"}),
+    ("cuda.ctranslate2-cublas", "cuda", 'requirements = ["ctranslate2==4.6.0"]', {}),
     ("musa.torch-pairing", "musa", "", {"torch_musa": "2.11.0.post1+musa5.2.0"}),
     ("musa.torch-build", "musa", "", {"torch": "2.11.0.post2+cpu"}),
     ("musa.triton-pairing", "musa/torch2.9", "", {"triton": "3.6.0"}),
     ("musa.triton-backend", "musa", "", {"triton": "3.6.0"}),
     ("musa.sdk-pairing", "musa", 'sdk = "4.3.6"', {}),
     ("musa.sdk-pairing", "musa/torch2.9", "", {"torch": "2.9.1.post1+musa.4.3.6"}),
+    ("musa.sdk-pairing", "musa", "", {"torch": "2.11.0.post2+musa5.1.0"}),
+    ("musa.sdk-pairing", "musa", "", {"torch_musa": "2.11.0.post2+musa5.1.0"}),
+    ("musa.sdk-pairing", "musa/torch2.13", "", {"torch": "2.13.0.post1+musa20261110"}),
+    ("musa.triton-twice", "musa/torch2.13", "", {"triton-musa": "3.6.0+musa5.3.0"}),
+    ("musa.numpy", "musa/torch2.13", "", {"numpy": "2.2.0"}),
+    ("musa.mkl", "musa/torch2.13", "", {"mkl": "2025.0.0"}),
+    ("musa.python-wheels", "musa/torch2.13", 'python = "3.10"', {}),
+    ("musa.mate-dynamo", "musa", "", {"mate": "0.2.4"}),
     ("musa.sdk-packages", "musa", 'sdk = "5.3.0"', {}),
     ("musa.numpy", "musa", "", {"numpy": "2.2.0"}),
     ("musa.python-wheels", "musa", 'python = "3.12"', {}),
@@ -127,6 +143,8 @@ TRIPS = [
     ("ascend.triton-underneath", "ascend/torch2.9", "", {"triton": "3.6.0"}),
     ("ascend.triton-underneath", "ascend", "", {"triton_ascend": "3.2.0", "triton": "3.2.0"}),
     ("ascend.numpy", "ascend/torch2.9", "", {"numpy": "2.2.0"}),
+    ("ascend.numpy", "ascend", "", {"triton_ascend": "3.2.2.post2", "numpy": "2.2.0"}),
+    ("ascend.numpy", "ascend", 'sdk = "8.2.RC1"\nrequirements = ["numpy==2.2.0"]', {}),
     ("ascend.python-wheels", "ascend/torch2.9", 'python = "3.14"', {}),
 ]
 
@@ -145,6 +163,20 @@ def test_no_shipped_rule_lacks_such_a_case():
 
     shipped = {each for name in vendor.names() for each in RuleSet.of(vendor.load(name)).ids}
     assert bare(each for each in shipped if not each.endswith((".unlisted", ".python"))) == bare(t[0] for t in TRIPS)
+
+
+def test_what_goes_together_is_left_alone(check):
+    blackwell = check("cuda", 'chip = "sm120"\nsdk = "12.8"', torch="2.7.1+cu128", triton="3.3.1")
+    assert not errors(blackwell) and not errors(check("cuda", 'sdk = "12.6"', torch="2.7.1", triton="3.3.1"))
+    assert check("cuda", resolved={"ctranslate2": "4.6.0", "nvidia-cublas-cu12": "12.9.1.4"}) == {}
+    assert "musa.sdk-pairing" not in check("musa", torch="2.11.0.post2+musa5.2.1")
+    assert check("musa", 'requirements = ["numpy==2.2.0"]\noverrides = ["numpy"]') == {}
+
+
+@pytest.mark.parametrize("name", [name for name, path in vendor.all_stacks().items() if beside(path).exists()])
+def test_no_shipped_lock_breaks_a_rule(name):
+    stack = load(name, platform=platforms.parse("amd64"))
+    assert rules.check(stack, lockfile.read(beside(stack.path)).target("linux/amd64", None, None).versions) == []
 
 
 def test_an_image_with_too_old_a_python_is_refused():
