@@ -23,7 +23,8 @@ choose_stack = case "$$MAKE_STACK" in \
 	esac
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
-.PHONY: help setup image selftest pull rehearse lint test test-quick test-heavy test-torch bench-build bench-start bench-ops
+.PHONY: help setup image selftest pull rehearse lint test test-quick test-heavy test-torch
+.PHONY: bench-build bench-start bench-gate bench-ops
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -74,6 +75,9 @@ bench-build: setup ## kiln against a hand-written Dockerfile, on one engine
 
 bench-start: .venv/.developer ## from an empty engine to a service's first answer, against a hand-written image
 	PYTHONPATH=tests $(BIN)/python benchmarks/start.py $(ARGS)
+
+bench-gate: setup ## the self-test against the truth, on real packages: misses and false alarms
+	$(BIN)/python benchmarks/gate.py $(ARGS)
 
 bench-ops: .venv/.developer ## the compiled ops and attention against torch's own
 	$(BIN)/python benchmarks/ops_start_up.py
