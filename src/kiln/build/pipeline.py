@@ -1,9 +1,10 @@
-"""The whole way through: check, lock, build, warm, self-test, tag."""
+"""The whole way through: check, lock, build, warm, audit, self-test, tag."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from kiln.audit import gate
 from kiln.build import foundation, locking, render, stages, warming
 from kiln.build.plan import Plan
 from kiln.engine.base import Engine, Image
@@ -51,6 +52,7 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
         raise
     if stack.settings.warm:
         image = warming.warmed(stack, image, engine, options.selftest, use_cache=options.use_cache)
+    gate.require_passing(stack, engine, image)
     progress.report(*_left_untested(stack))
     with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
         report = runner.run(engine, image, options.selftest)

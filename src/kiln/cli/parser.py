@@ -17,6 +17,7 @@ VERBS = {
     "render": "print a stack's Dockerfile",
     "build": "build a stack, self-test the image, and tag it by the verdict",
     "test": "self-test any image, ours or not",
+    "audit": "list the known vulnerabilities of any image, or of a stack's lock",
     "run": "run a command in an image, with this host's devices",
     "doctor": "examine this host and say which stacks fit it",
     "push": "upload a tested image with its evidence",

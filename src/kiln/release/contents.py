@@ -88,5 +88,8 @@ def debian_packages(status: str) -> list[OsPackage]:
 def _system(engine: Engine, image: Image) -> dict[str, str]:
     # Whichever of the two is a link reads as absent.
     files = (container.read_file(engine, image, f"{folder}/os-release") for folder in ("/usr/lib", "/etc"))
-    words = shlex.split(next(filter(None, files), b"").decode(errors="replace"), comments=True)
-    return dict(word.partition("=")[::2] for word in words)
+    return os_release(next(filter(None, files), b"").decode(errors="replace"))
+
+
+def os_release(text: str) -> dict[str, str]:
+    return dict(word.partition("=")[::2] for word in shlex.split(text, comments=True))

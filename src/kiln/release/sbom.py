@@ -26,36 +26,44 @@ def document(contents: Contents) -> dict[str, Any]:
     kiln_version, system = contents.manifest["kiln"], contents.system
     components = [
         {"type": "operating-system", "name": system.get("ID", "linux"), "version": system.get("VERSION_ID", "")},
-        *(_os_package(package, system) for package in contents.os_packages),
+        *(os_component(package, system) for package in contents.os_packages),
         *(_python_package(name, version, contents) for name, version in python_packages(contents.target).items()),
-        *(_library(each.name, each.version, package_url(each)) for each in contents.target.python),
+        *(library(each.name, each.version, package_url(each)) for each in contents.target.python),
         *map(_model, contents.target.models),
         {"type": "library", "name": "kiln-compat", "version": kiln_version},
     ]
+    image = {"name": contents.manifest["stack"]["id"], "version": contents.digest}
+    return of_components(image, components, kiln_version, timestamp=contents.created)
+
+
+def of_components(
+    image: dict[str, str], components: list[dict[str, Any]], kiln_version: str, **metadata: str
+) -> dict[str, Any]:
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
-        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, contents.digest).urn,
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, image.get("version") or repr(components)).urn,
         "version": 1,
         "metadata": {
-            "timestamp": contents.created,
+            **metadata,
             "tools": {"components": [{"type": "application", "name": "torchkiln", "version": kiln_version}]},
-            "component": {"type": "container", "name": contents.manifest["stack"]["id"], "version": contents.digest},
+            "component": {"type": "container", **image},
         },
         "components": components,
     }
 
 
-def _os_package(package: OsPackage, system: dict[str, str]) -> dict[str, Any]:
+def os_component(package: OsPackage, system: dict[str, str]) -> dict[str, Any]:
     distribution = system.get("ID", "linux").lower()
     release = quote(f"{distribution}-{system.get('VERSION_ID', '')}".rstrip("-"))
     name, version = quote(package.name), quote(package.version, safe=":")
-    url = f"pkg:{package.kind}/{distribution}/{name}@{version}?arch={quote(package.arch)}&distro={release}"
-    return _library(package.name, package.version, url)
+    arch = package.arch and f"arch={quote(package.arch)}&"
+    url = f"pkg:{package.kind}/{distribution}/{name}@{version}?{arch}distro={release}"
+    return library(package.name, package.version, url)
 
 
 def _python_package(name: str, version: str, contents: Contents) -> dict[str, Any]:
-    component = _library(name, version, python_url(name, version))
+    component = library(name, version, python_url(name, version))
     # An adopted image's packages and local projects have no locked file.
     if locked := next((package for package in contents.target.packages if package.name == name), None):
         component["hashes"] = [{"alg": "SHA-256", "content": locked.sha256}]
@@ -80,5 +88,5 @@ def _model(model: Model) -> dict[str, Any]:
     return {"type": "machine-learning-model", "name": model.hub_name or model.name, **on_hub, "components": files}
 
 
-def _library(name: str, version: str, url: str) -> dict[str, Any]:
+def library(name: str, version: str, url: str) -> dict[str, Any]:
     return {"type": "library", "bom-ref": url, "name": name, "version": version, "purl": url}

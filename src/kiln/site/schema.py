@@ -21,6 +21,8 @@ class SiteFile(Table):
     registry: Annotated[str | None, key("host[:port][/path] for `kiln push`, `pull` and `promote`.")] = None
     signing_key: Annotated[str | None, key("The cosign key that signs what is pushed.")] = None
     verify_key: Annotated[str | None, key("The cosign public key that pulled images must be signed with.")] = None
+    advisories: Annotated[str | None, key("A copy of OSV's export, as FOLDER/ECOSYSTEM/all.zip, for audits.")] = None
+    advisories_days: Annotated[int, key("The age in days beyond which that copy is stale.")] = 14
     images: Annotated[dict[str, str], key("Image prefix to its mirror. The longest prefix wins.")] = {}
     indexes: Annotated[dict[str, str], key("Logical index to the URL of a simple index, or a folder of wheels.")] = {}
     sources: Annotated[dict[str, str], key("URL prefix of git and URL requirements, to its mirror.")] = {}

@@ -23,10 +23,12 @@ PACKAGES = {
     "oras": ("oras=1.2.3",),
     "cosign": ("cosign=3.0.4",),
     "zstd": ("zstd=1.5",),
+    "osv-scanner": ("osv-scanner=2.2.2",),
 }
 # From which version, and up to which, the host's own will do. An older oras prints no JSON. An older cosign asks
 # Sigstore's servers even when it is given a key, and cosign 4 is to drop the format of the signatures in registries.
-_USABLE = {"oras": ((1, 2, 0), (2,)), "cosign": ((3, 0, 4), (4,))}
+# No other series of osv-scanner has been tried with the records that kiln hands it.
+_USABLE = {"oras": ((1, 2, 0), (2,)), "cosign": ((3, 0, 4), (4,)), "osv-scanner": ((2, 2, 2), (2, 3))}
 
 
 def program(name: str, site: Site) -> Path:
@@ -38,7 +40,8 @@ def program(name: str, site: Site) -> Path:
 def _is_usable(name: str, path: str) -> bool:
     if name not in _USABLE:
         return True
-    version = re.search(r"Version:\s+v?(\d+)\.(\d+)\.(\d+)", processes.run([path, "version"]).stdout)
+    said = processes.run([path, "--version" if name == "osv-scanner" else "version"]).stdout
+    version = re.search(r"[Vv]ersion:\s+v?(\d+)\.(\d+)\.(\d+)", said)
     oldest, too_new = _USABLE[name]
     return version is not None and oldest <= tuple(map(int, version.groups())) < too_new
 

@@ -10,6 +10,7 @@ of_vendor it holds for any image of the vendor, kiln's or not
 
 from typing import Annotated, Literal
 
+from kiln.stack.audit import Policy
 from kiln.stack.rule_schema import Rule
 from kiln.stack.service import ImageConfig, Model, Serve, Step, Warm
 from kiln.util.toml import Table, key
@@ -94,6 +95,7 @@ class Settings(Table):
     rules: Annotated[list[Rule], key("Rules of your own on which versions go together.")] = []
     ops: Annotated[Ops, key("How kiln_compat's ops are compiled.")] = Ops()
     selftest: Annotated[Selftest, key("What the self-test expects.")] = Selftest()
+    audit: Annotated[Policy, key("Which known vulnerabilities keep an image from its tag.")] = Policy()
     build: Annotated[dict[str, Build], key("How a package is built from source, by its name.", packages=True)] = {}
     patches: Annotated[
         dict[str, Lines], key("Unified diffs over a package, by its name.", packages=True, path="file")

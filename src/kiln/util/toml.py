@@ -1,5 +1,6 @@
 """TOML to typed values, with errors that name the file, the key and the fix."""
 
+import datetime
 import re
 from collections.abc import Iterator
 from functools import cache, reduce
@@ -106,6 +107,7 @@ def _faults(value: Any, kind: Any, key: str) -> Iterator[tuple[str, str, str]]:
         inspect.BoolType: (bool,),
         inspect.IntType: (int,),
         inspect.FloatType: (int, float),
+        inspect.DateType: (datetime.date, str),
         inspect.LiteralType: (type(value),),
         inspect.AnyType: (type(value),),
     }
@@ -165,6 +167,7 @@ def _wrong_type(value: Any, wanted: str, key: str) -> tuple[str, str]:
         "BoolType": ("true or false", "true"),
         "IntType": ("a whole number", "1"),
         "FloatType": ("a number", "1.0"),
+        "DateType": ("a date", "2027-01-31"),
     }.get(wanted, ("a table", '{ key = "..." }'))
     return f"`{key}` must be {noun}", f"Write it as {name} = {example}."
 

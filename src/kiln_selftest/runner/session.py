@@ -202,7 +202,7 @@ class Session:
 
 
 def _why_not(card_check: Check) -> str:
-    return card_check.detail if card_check.outcome == "not-run" else f"{CARD} failed"
+    return card_check.detail.partition("\n")[0] if card_check.outcome == "not-run" else f"{CARD} failed"
 
 
 def _environment() -> dict[str, object]:

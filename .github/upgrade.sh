@@ -1,0 +1,21 @@
+#!/bin/bash
+# upgrade.sh STACK FOLDER: audits the stack's lock, takes the fixes, and builds it.
+# Leaves audit.sarif in FOLDER. If the lock has changed, leaves proposal.txt too, and names the lock in $GITHUB_OUTPUT.
+set -euo pipefail
+stack=$1 folder=$2
+kiln=$(dirname "$0")/../.venv/bin/kiln
+
+"$kiln" audit "$stack" --json --sarif "$folder/audit.sarif" >"$folder/audit.json" || [ $? = 1 ]
+mapfile -t upgrades < <(jq -r '.upgrades[] | "--upgrade-package=\(.)"' "$folder/audit.json")
+[ ${#upgrades[@]} != 0 ] || exit 0
+
+cp "$("$kiln" lock "$stack" --in-checkout --locked --json | jq -r .lock)" "$folder/before.lock"
+lock=$("$kiln" lock "$stack" --in-checkout "${upgrades[@]}" --json | jq -r .lock)
+[ "$("$kiln" diff "$folder/before.lock" "$lock" --json | jq .differs)" = true ] || exit 0
+
+verdict=$("$kiln" build "$stack" --locked --json | jq -r .verdict)
+{
+    printf 'Take security fixes for %s\n\nThe upgraded image is %s.\n\n' "$stack" "$verdict"
+    jq -r '.vulnerabilities[] | select(.upgrades != []) | "- \(.id) in \(.package): \(.severity), fixed in \(.fixed)"' "$folder/audit.json"
+} >"$folder/proposal.txt"
+echo "lock=$lock" >>"$GITHUB_OUTPUT"

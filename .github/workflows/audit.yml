@@ -1,0 +1,74 @@
+# Audits each stack's lock, and opens a pull request with the upgrades that fix it, once they have passed the self-test.
+# docs/guides/security.md lists the variables that it needs.
+name: audit
+
+on:
+  workflow_dispatch:
+  schedule:
+    - cron: 17 4 * * *
+
+permissions:
+  contents: read
+
+concurrency: audit
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  audit:
+    if: vars.KILN_AUDIT != ''
+    name: audit ${{ matrix.stack }}
+    strategy:
+      fail-fast: false
+      matrix:
+        stack: ${{ fromJSON(vars.KILN_AUDIT) }}
+    runs-on: ${{ vars.KILN_RUNNER_AMD64 || 'ubuntu-24.04' }}
+    timeout-minutes: 180
+    permissions:
+      contents: write
+      pull-requests: write
+      security-events: write
+    env:
+      KILN_CONFIG: .github/kiln.toml
+      STACK: ${{ matrix.stack }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Install kiln, and copy the advisories
+        run: |
+          make setup
+          printf 'advisories = "%s"\n%s\n' "$RUNNER_TEMP/osv" "$KILN_SITE" >"$KILN_CONFIG"
+          for ecosystem in PyPI Debian Ubuntu; do
+            curl -fsSL --retry 3 --create-dirs -o "$RUNNER_TEMP/osv/$ecosystem/all.zip" "$EXPORTS/$ecosystem/all.zip"
+          done
+        env:
+          KILN_SITE: ${{ vars.KILN_SITE }}
+          EXPORTS: ${{ vars.KILN_ADVISORIES || 'https://osv-vulnerabilities.storage.googleapis.com' }}
+      - name: Audit, and take the fixes that no pin forbids
+        id: upgrade
+        run: .github/upgrade.sh "$STACK" "$RUNNER_TEMP"
+      - name: Propose them
+        if: steps.upgrade.outputs.lock != ''
+        run: |
+          branch="audit/${STACK//[^A-Za-z0-9]/-}"
+          git config user.name "$GITHUB_ACTOR"
+          git config user.email "$GITHUB_ACTOR@users.noreply.github.com"
+          git commit --file "$RUNNER_TEMP/proposal.txt" -- "$LOCK"
+          gh auth setup-git
+          git push --force origin "HEAD:refs/heads/$branch"
+          if [ "$(gh pr list --head "$branch" --json number --jq length)" = 0 ]; then
+            gh pr create --head "$branch" --title "$(git log -1 --format=%s)" --body "$(git log -1 --format=%b)"
+          fi
+        env:
+          GH_TOKEN: ${{ github.token }}
+          LOCK: ${{ steps.upgrade.outputs.lock }}
+      - uses: github/codeql-action/upload-sarif@v3
+        if: ${{ !cancelled() && vars.KILN_SARIF != '' }}
+        with:
+          sarif_file: ${{ runner.temp }}/audit.sarif
+          category: kiln/${{ matrix.stack }}
+      - name: Fail on what no upgrade fixes, and on missing or stale advisories
+        run: .venv/bin/kiln audit "$STACK"

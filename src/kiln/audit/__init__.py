@@ -1,0 +1,1 @@
+"""Known vulnerabilities in an image or a lock, by osv-scanner and an offline copy of OSV's export."""

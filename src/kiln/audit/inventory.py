@@ -1,0 +1,101 @@
+"""What there is to audit: packages as advisories name them, and what no advisory can speak for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from kiln.formats.lockfile import Target
+from kiln.stack.schema import PUBLIC
+from kiln.util.errors import Finding
+
+PYPI = "PyPI"
+_DISTRIBUTIONS = {"debian": "Debian", "ubuntu": "Ubuntu"}
+
+
+@dataclass(frozen=True)
+class Package:
+    ecosystem: str  # OSV's, with the release: PyPI, or Debian:12
+    name: str  # for debs, that of their source
+    version: str  # upstream's, or the source's
+    installed: tuple[tuple[str, str], ...]  # the names and versions that it goes by in the image
+    is_private: bool = False  # not PyPI's own build, so that OSV may never have heard of it
+
+    def __str__(self) -> str:
+        (name, version), *others = self.installed
+        if self.ecosystem == PYPI:
+            return f"{name} {version}" + (f" (as {self.version})" if self.version != version else "")
+        names = ", ".join(name for name, _ in self.installed)
+        return f"{self.name} {self.version}" + (f" ({names})" if others or name != self.name else "")
+
+
+class Unjudged(Struct, frozen=True):
+    name: str
+    version: str
+    reason: str
+
+
+@dataclass
+class Inventory:
+    packages: list[Package] = field(default_factory=list)
+    unjudged: list[Unjudged] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # of whole parts that are left out
+
+    def add_wheels(self, wheels: Iterable[tuple[str, str]], target: Target | None) -> None:
+        own = {"kiln-compat", *(project.name for project in (target.projects if target else ()))}
+        elsewhere = {each.name for each in (target.packages if target else ()) if each.index != PUBLIC}
+        for name, version in sorted({(canonicalize_name(name), version) for name, version in wheels}):
+            if name in own:
+                self.unjudged.append(Unjudged(name, version, "built from local sources"))
+            elif upstream := upstream_of(version):
+                is_private = name in elsewhere or "+" in version
+                self.packages.append(Package(PYPI, name, upstream, ((name, version),), is_private))
+            else:
+                self.unjudged.append(Unjudged(name, version, "its version cannot be compared with others"))
+
+    def add_debs(self, debs: Iterable[tuple[str, str, str]], system: str) -> None:
+        """Each is a name, a version and dpkg's Source field. `system` is as in "debian 12"."""
+        distribution, _, release = system.partition(" ")
+        if distribution not in _DISTRIBUTIONS or not release:
+            self.add_foreign_os(((name, version) for name, version, _ in debs), system)
+            return
+        sources: dict[tuple[str, str], Package] = {}
+        for name, version, source in sorted(set(debs)):
+            source_name, _, own_version = source.partition(" ")
+            key = source_name, own_version.strip("() ") or version
+            if source_name == "linux":
+                self.unjudged.append(Unjudged(name, version, "a container runs on its host's kernel"))
+                continue
+            package = sources.get(key) or Package(f"{_DISTRIBUTIONS[distribution]}:{release}", *key, ())
+            sources[key] = replace(package, installed=(*package.installed, (name, version)))
+        self.packages += sources.values()
+
+    def add_foreign_os(self, packages: Iterable[tuple[str, str]], system: str) -> None:
+        self.unjudged += [Unjudged(name, version, f"a package of {system}") for name, version in packages]
+        message = f"the OS was not judged: it is {system}, and kiln reads the debs of Debian's and Ubuntu's releases"
+        self.findings.append(Finding("error", "audit.os-unknown", message, "Use that distribution's scanner for it."))
+
+    def add_conda(self, packages: Iterable[tuple[str, str]]) -> None:
+        self.unjudged += [Unjudged(name, version, "OSV has no advisories for conda") for name, version in packages]
+
+
+def upstream_of(version: str) -> str | None:
+    """A vendor counts its own rebuilds as post-releases: 2.11.0.post2+musa5.2.0 is upstream's 2.11.0."""
+    try:
+        parsed = Version(version)
+    except InvalidVersion:
+        return None
+    return parsed.base_version if parsed.local and not parsed.is_prerelease else parsed.public
+
+
+def of_lock(target: Target) -> Inventory:
+    inventory = Inventory()
+    inventory.add_wheels([*target.versions.items(), *((each.name, each.version) for each in target.projects)], target)
+    inventory.add_conda((each.name, each.version) for each in target.python)
+    message = "the OS was not judged, because the lock holds no debs"
+    inventory.findings.append(Finding("warning", "audit.os-unlocked", message, "Build the stack, and audit its image."))
+    return inventory
