@@ -1,8 +1,12 @@
 # Debian from its archive. rootfs.tar holds the packages' files; dpkg then installs them properly.
-FROM scratch
+FROM scratch AS installed
 ADD rootfs.tar /
 ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-RUN --mount=type=bind,source=packages,target=/mnt/packages \
-    --mount=type=bind,source=configure.sh,target=/mnt/configure.sh \
-    ["/bin/dash", "/mnt/configure.sh", "/mnt/packages"]
+RUN --mount=type=bind,source=packages,target=/mnt/kiln/debs \
+    ["/bin/dash", "/mnt/kiln/debs/configure.sh", "/mnt/kiln/debs"]
+
+# dpkg has written every file a second time. In one layer, each is there once.
+FROM scratch
+COPY --from=installed / /
+ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 CMD ["bash"]

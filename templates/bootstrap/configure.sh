@@ -3,6 +3,8 @@
 set -eu
 cd "$1"
 export DEBIAN_FRONTEND=noninteractive DEBCONF_NONINTERACTIVE_SEEN=true
+export SOURCE_DATE_EPOCH=946684800 # for /etc/shadow
+started=$(date +%s)
 
 mkdir -p /var/lib/dpkg /etc/dpkg/dpkg.cfg.d /etc/apt/apt.conf.d
 : >/var/lib/dpkg/status
@@ -15,7 +17,10 @@ path-include /usr/share/doc/*/copyright
 path-exclude /usr/share/info/*
 path-exclude /usr/share/locale/*/LC_MESSAGES/*.mo
 path-exclude /usr/share/man/*/*
+path-exclude /usr/bin/*lto-dump-*
+path-exclude /usr/lib/python3*/config-*/libpython3*.a
 SETTINGS
+find /usr/share/doc /usr/share/info /usr/share/locale /usr/share/man -type f ! -name copyright -delete
 echo 'Acquire::Languages "none";' >/etc/apt/apt.conf.d/container
 [ -e /usr/bin/awk ] || ln -s mawk /usr/bin/awk
 
@@ -29,5 +34,5 @@ dpkg --force-depends --unpack ./*.deb
 dpkg --force-depends --configure --pending
 [ -z "$(dpkg --audit)" ]
 
-cp sources.list /etc/apt/sources.list
-rm -f /var/log/dpkg.log /var/log/alternatives.log
+install -m 644 sources.list /etc/apt/sources.list
+sh settle.sh "$started"

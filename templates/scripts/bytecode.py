@@ -8,15 +8,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# Bytecode records its source's time. Fixing that time keeps it repeatable, and still lets an edit
-# to the source be noticed, at no cost on import.
-EPOCH = 946_684_800
+from settle import EPOCH, settled
+
 # What a process compiled earlier shows in its output, so batches do not depend on the number of cores.
 _BATCH = 150
 
 
 def compile_all(sources: list[Path]) -> None:
     ordered = sorted(sources)
+    # Bytecode records its source's time. Fixing that time keeps it repeatable, and still lets an edit
+    # to the source be noticed, at no cost on import.
     for source in ordered:
         os.utime(source, (EPOCH, EPOCH))
     batches = [ordered[start : start + _BATCH] for start in range(0, len(ordered), _BATCH)]
@@ -31,4 +32,5 @@ def _compile(batch: list[Path]) -> None:
 
 
 if __name__ == "__main__":  # the standard library of the Python that runs this
-    compile_all([path for path in Path(os.__file__).parent.rglob("*.py") if "test" not in path.parts])
+    with settled():
+        compile_all([path for path in Path(os.__file__).parent.rglob("*.py") if "test" not in path.parts])

@@ -15,9 +15,11 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import bytecode
+from settle import settled
 
 UV = Path(__file__).with_name("uv")
 
@@ -83,4 +85,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", help="a folder for build tools, in place of the environment")
     options = parser.parse_args()
-    install(options.folder, options.target)
+    with nullcontext() if options.target else settled():
+        install(options.folder, options.target)

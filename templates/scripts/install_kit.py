@@ -1,4 +1,4 @@
-"""Copies the self-test into the image and puts it on PATH. Runs inside the image."""
+"""Copies the self-test and the compiled ops into the image. Runs inside the image."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import bytecode
+from settle import settled
 
 _LAUNCHER = """#!{python}
 import runpy
@@ -15,9 +16,10 @@ runpy.run_path("{root}/selftest/kiln_selftest/__main__.py", run_name="__main__")
 """
 
 
-def install(kit: Path, root: Path) -> None:
+def install(kit: Path, ops: Path, root: Path) -> None:
     print("kiln: installing the self-test", flush=True)
-    shutil.copytree(kit, root / "selftest", dirs_exist_ok=True)
+    for source, name in ((kit, "selftest"), (ops, "ops")):
+        shutil.copytree(source, root / name, dirs_exist_ok=True)
     bytecode.compile_all(list((root / "selftest").rglob("*.py")))
 
     launcher = root / "bin" / "kiln-selftest"
@@ -29,4 +31,5 @@ def install(kit: Path, root: Path) -> None:
 
 
 if __name__ == "__main__":
-    install(Path(sys.argv[1]), Path(sys.argv[2]))
+    with settled(Path(sys.argv[3], "selftest"), Path(sys.argv[3], "ops")):
+        install(*map(Path, sys.argv[1:]))

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
 
 import bytecode
+from settle import settled
 
 Patch = dict[str, Any]  # as kiln.stack.patches makes it
 File = dict[str, Any]  # one of its `files`
@@ -134,5 +135,6 @@ def _fail(cause: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    for package, its_patches in json.loads(Path(sys.argv[1]).read_bytes()).items():
-        apply_to_package(package, its_patches)
+    with settled():
+        for package, its_patches in json.loads(Path(sys.argv[1]).read_bytes()).items():
+            apply_to_package(package, its_patches)

@@ -9,6 +9,8 @@ import pwd
 import sys
 from pathlib import Path
 
+from settle import settled
+
 _FIRST_ID = 10001  # above the ids that a host gives to people
 
 
@@ -63,7 +65,9 @@ if __name__ == "__main__":
     parser.add_argument("--workdir", type=Path, default="/")
     parser.add_argument("--server", action="store_true")
     options = parser.parse_args()
-    _make_folder(options.workdir, *account(options.user))
-    if options.server:
-        install("init.py", "kiln-init")
-        install("health.py", "kiln-health")
+    new_workdir = [] if options.workdir.exists() else [options.workdir]
+    with settled(*new_workdir, also=[Path("/etc"), Path("/home")]):
+        _make_folder(options.workdir, *account(options.user))
+        if options.server:
+            install("init.py", "kiln-init")
+            install("health.py", "kiln-health")

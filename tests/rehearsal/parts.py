@@ -151,8 +151,8 @@ def apt_archive(folder, packages):
         deb = b"!<arch>\n" + b"".join(
             header.format(member, 0, 0, 0, 100644, len(data)).encode() + data for member, data in members.items()
         )
-        toys.write(folder / f"{name}.deb", deb)
-        entries.append(f"{control}Filename: {name}.deb\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n")
+        toys.write(folder / (file := f"{name}_{version or 1}.deb"), deb)
+        entries.append(f"{control}Filename: {file}\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n")
     toys.write(folder / "Packages", "\n".join(entries))
 
 

@@ -37,8 +37,7 @@ def inventory_of(engine: Engine, image: Image, target: Target | None) -> Invento
     added = [(each.name, each.version) for each in (target.python if target else ())]
     inventory.add_conda(sorted({*added, *((name, version) for name, version, _ in conda)}))
 
-    release = contents.os_release(next(iter(files["system"].values()), ""))
-    system = f"{release.get('ID', 'unnamed')} {release.get('VERSION_ID', '')}".strip()
+    system = contents.system_name(contents.os_release(next(iter(files["system"].values()), "")))
     if debs := [deb for status in files["dpkg"].values() for deb in _debs(status)]:
         inventory.add_debs(debs, system)
     elif files["apk"]:

@@ -96,6 +96,13 @@ def of_lock(target: Target) -> Inventory:
     inventory = Inventory()
     inventory.add_wheels([*target.versions.items(), *((each.name, each.version) for each in target.projects)], target)
     inventory.add_conda((each.name, each.version) for each in target.python)
-    message = "the OS was not judged, because the lock holds no debs"
-    inventory.findings.append(Finding("warning", "audit.os-unlocked", message, "Build the stack, and audit its image."))
+    if target.os is None:
+        message, fix = "the OS was not judged, because the lock holds no debs", "`kiln lock` adds them."
+        inventory.findings.append(Finding("warning", "audit.os-unlocked", message, fix))
+        return inventory
+    if debs := target.os.installed.values():
+        inventory.add_debs(((deb.name, deb.version, deb.source) for deb in debs), target.os.system)
+    if not target.os.of_base:
+        message, fix = "the base's own debs were not judged: the lock has only its digest", "Audit the stack's image."
+        inventory.findings.append(Finding("warning", "audit.os-unlocked", message, fix))
     return inventory

@@ -64,4 +64,6 @@ def _stops_short(bound: Requirement, version: str, fixed: str) -> bool:
 
 
 def _for_debs(names: list[str], origin: Origin) -> Iterator[str]:
-    yield "The lock holds no debs. Take the archive's newest with `kiln build --no-cache`."
+    locked = origin.target.os
+    if pinned := next((line for line in (locked.apt if locked else ()) if line.rpartition("=")[0] in names), None):
+        yield f"The stack pins {pinned} under `apt`, which forbids the fix. Remove its version."

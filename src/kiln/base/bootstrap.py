@@ -4,58 +4,93 @@ import re
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from kiln.base import debian
-from kiln.engine import build
+from kiln.engine import build, mounts
 from kiln.engine.base import BuildRequest, Engine, Image
+from kiln.formats.lockfile import Deb
 from kiln.formats.names import CACHE_REPOSITORY
 from kiln.site import apt
+from kiln.site.config import Site
 from kiln.site.urls import split_credentials
 from kiln.stack.bootstrap import Bootstrap
+from kiln.store import debs, layout
 from kiln.util import home, progress, resources
-from kiln.util.errors import Unavailable
-from kiln.util.parallel import in_parallel
+from kiln.util.digests import fingerprint
+from kiln.util.files import write_atomically
 from kiln.util.platforms import Platform
 
 
-def tag_of(bootstrap: Bootstrap, platform: Platform) -> str:
+def archives(suite: str) -> dict[str, str]:
+    """The name of each suite's archive, as [apt] in kiln.toml has it."""
+    return {suite: "debian", f"{suite}-security": "debian-security"}
+
+
+def _tag_of(bootstrap: Bootstrap, platform: Platform) -> str:
+    """Of the first that was made here, which serves every lock that names no debs."""
     return f"{CACHE_REPOSITORY}/debian:{bootstrap.suite}-{platform.arch}"
 
 
-def make(bootstrap: Bootstrap, platform: Platform, engine: Engine) -> Image:
-    tag = tag_of(bootstrap, platform)
+def was_made(bootstrap: Bootstrap, platform: Platform, engine: Engine) -> bool:
+    return engine.image(_tag_of(bootstrap, platform)) is not None
+
+
+def lock(bootstrap: Bootstrap, platform: Platform, site: Site) -> list[Deb]:
+    with progress.step(f"read Debian {bootstrap.suite}'s archive"):
+        archive = debian.Archive(apt.at_site(site, "debian"), bootstrap, platform, site)
+        return [archive.deb(name) for name in archive.minimal_system()]
+
+
+def make(bootstrap: Bootstrap, platform: Platform, engine: Engine, locked: Sequence[Deb] = ()) -> Image:
+    """From the locked debs, or else from what the archive has now."""
+    plain, site = _tag_of(bootstrap, platform), engine.site
     with home.mutex(f"bootstrap-{platform.arch}", waiting_for="another build to bootstrap Debian"):
-        if image := engine.image(tag):
+        if not locked and (image := engine.image(plain)):
             return image
-        with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
-            with progress.step(f"fetch Debian {bootstrap.suite} from its archive"):
-                _write_context(Path(scratch), bootstrap, platform, engine)
-            log = home.folder("logs") / f"bootstrap-{platform.arch}.log"
-            return build.build(engine, BuildRequest(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
+        packages = locked or lock(bootstrap, platform, site)
+        tag = f"{plain}-{fingerprint({**_scripts()}, *(deb.sha256 for deb in packages))[:16]}"
+        image = engine.image(tag) or _build(packages, _sources(bootstrap, site), platform, engine, tag)
+        if not engine.image(plain):
+            engine.tag(image.id, plain)
+        return image
 
 
-def _write_context(folder: Path, bootstrap: Bootstrap, platform: Platform, engine: Engine) -> None:
-    site = engine.site
-    url = apt.archive(site, "debian")
-    if url is None:
-        raise Unavailable(
-            "bootstrap.archive",
-            "no Debian archive is known: this host's apt sources name none",
-            f'Name one in {site.file_name}: [apt] debian = "https://your-mirror/debian". '
-            "Where a registry answers, `kiln lock --upgrade` locks Debian's image instead.",
-        )
-    archive = debian.Archive(url, bootstrap, platform, site)
-    debs = in_parallel(archive.fetch, archive.minimal_system())
+def _build(packages: Sequence[Deb], sources: str, platform: Platform, engine: Engine, tag: str) -> Image:
+    debs.fetch(packages, engine.site)
+    with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
+        _write_context(Path(scratch), packages, sources, platform)
+        log = home.folder("logs") / f"bootstrap-{platform.arch}.log"
+        return build.build(engine, BuildRequest(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
 
-    shutil.copytree(resources.TEMPLATES / "bootstrap", folder, dirs_exist_ok=True)
+
+def _sources(bootstrap: Bootstrap, site: Site) -> str:
+    known = {suite: url for suite, name in archives(bootstrap.suite).items() if (url := apt.archive(site, name))}
+    return "".join(f"deb {split_credentials(url)[0]} {suite} main\n" for suite, url in known.items())
+
+
+def _scripts() -> dict[str, bytes]:
+    own = resources.TEMPLATES / "bootstrap"
+    return {
+        "Dockerfile": (own / "Dockerfile").read_bytes(),
+        "packages/configure.sh": (own / "configure.sh").read_bytes(),
+        "packages/settle.sh": (resources.DPKG / "settle.sh").read_bytes(),
+    }
+
+
+def _write_context(folder: Path, packages: Sequence[Deb], sources: str, platform: Platform) -> None:
+    paths = {deb.name: layout.path_of(deb.sha256, deb.file) for deb in packages}
     (folder / "packages").mkdir()
+    (folder / "packages" / "sources.list").write_text(sources)
+    for name, script in _scripts().items():
+        write_atomically(folder / name, script)
     with tarfile.open(folder / "rootfs.tar", "w") as rootfs:
         for name in ("bin", "sbin", "lib", *(["lib64"] if platform.arch == "amd64" else [])):
             rootfs.addfile(_entry(f"usr/{name}", tarfile.DIRTYPE))
             rootfs.addfile(_entry(name, tarfile.SYMTYPE, f"usr/{name}"))
-        for deb in debs:
-            shutil.copyfile(deb, folder / "packages" / deb.name)
+        for name, deb in paths.items():
+            shutil.copyfile(deb, folder / "packages" / f"{name}.deb")
             with debian.contents(deb) as package:
                 for member in package:
                     content = package.extractfile(member) if member.isfile() else None
@@ -63,10 +98,7 @@ def _write_context(folder: Path, bootstrap: Bootstrap, platform: Platform, engin
                     member.linkname = _merged(member.linkname) if member.islnk() else member.linkname
                     if member.name:
                         rootfs.addfile(member, content)
-
-    suites = {url: bootstrap.suite, apt.archive(site, "debian-security"): f"{bootstrap.suite}-security"}
-    lines = [f"deb {split_credentials(each)[0]} {suite} main\n" for each, suite in suites.items() if each]
-    (folder / "packages" / "sources.list").write_text("".join(lines))
+        mounts.add_to(rootfs)
 
 
 def _merged(name: str) -> str:

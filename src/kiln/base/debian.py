@@ -11,6 +11,7 @@ from debian.arfile import ArError
 from debian.deb822 import Packages, Release
 from debian.debfile import DebFile
 
+from kiln.formats.lockfile import Deb
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.stack.bootstrap import Bootstrap
@@ -58,9 +59,14 @@ class Archive:
                 ]
         return sorted(chosen)
 
-    def fetch(self, name: str) -> Path:
+    def deb(self, name: str) -> Deb:
         fields = Packages(self.packages[name])
-        return download.fetch(Source(f"{name}.deb", f"{self.url}/{fields['Filename']}", fields["SHA256"]), self.site)
+        source = fields.get("Source", name)
+        return Deb(name, fields["Version"], source, "debian", fields["Filename"], fields["SHA256"], "base")
+
+    def fetch(self, name: str) -> Path:
+        deb = self.deb(name)
+        return download.fetch(Source(deb.file, f"{self.url}/{deb.path}", deb.sha256), self.site)
 
     def _signed_text(self, release: Path, signers: list[str]) -> str:
         with tempfile.TemporaryDirectory() as scratch, contents(self.fetch(KEYRING_PACKAGE)) as package:

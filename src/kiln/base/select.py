@@ -1,7 +1,7 @@
 """Which base a stack gets: a registry's image by digest, a local image by id, or bootstrapped Debian."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ from kiln.base import bootstrap as bootstrapping
 from kiln.base import inspect, platform_pull
 from kiln.base.platform_pull import Pulled
 from kiln.engine.base import Engine, Image
-from kiln.formats.lockfile import Base
+from kiln.formats.lockfile import Base, Deb
 from kiln.formats.names import CACHE_REPOSITORY
 from kiln.formats.references import Reference
 from kiln.stack.bootstrap import Bootstrap
@@ -38,21 +38,23 @@ def describe(stack: Stack, engine: Callable[[], Engine], *, refresh: bool = Fals
         return _bootstrap_record(bootstrap)
 
 
-def obtain(stack: Stack, locked: Base, engine: Engine, *, exactly: bool) -> BaseImage:
-    """The locked base in the engine. Unless `exactly`, Debian's image and its bootstrap stand in for each other."""
+def obtain(
+    stack: Stack, locked: Base, engine: Engine, *, exactly: bool, debs: Callable[[], Sequence[Deb]] = tuple
+) -> BaseImage:
+    """The locked base in the engine. Unless `exactly`, Debian's image and its bootstrap stand in for each other.
+
+    `debs` gives the locked ones to bootstrap from.
+    """
     bootstrap = stack.bootstrap
     if bootstrap is None or (exactly and locked.kind != "bootstrap"):
         return _as_locked(stack, locked, engine)
-    bootstrapped = engine.image(bootstrapping.tag_of(bootstrap, stack.platform))
-    as_locked = locked.kind == "bootstrap" and (exactly or bootstrapped)
+    as_locked = locked.kind == "bootstrap" and (exactly or bootstrapping.was_made(bootstrap, stack.platform, engine))
     if not (as_locked or _bootstrap_asked()):
         try:
             return _from_name(stack, engine) if locked.kind == "bootstrap" else _as_locked(stack, locked, engine)
         except Unavailable as error:
             _announce_fallback(stack, error)
-    return BaseImage(
-        _bootstrap_record(bootstrap), bootstrapped or bootstrapping.make(bootstrap, stack.platform, engine)
-    )
+    return BaseImage(_bootstrap_record(bootstrap), bootstrapping.make(bootstrap, stack.platform, engine, debs()))
 
 
 def has_moved(stack: Stack, locked: Base, engine: Callable[[], Engine]) -> bool:

@@ -1,4 +1,4 @@
-"""A locked conda-forge Python, as the tar that a Dockerfile adds."""
+"""A locked conda-forge Python, as the tar that a Dockerfile unpacks."""
 
 import tempfile
 from pathlib import Path
@@ -30,4 +30,4 @@ def files(target: Target, site: Site) -> Files:
                 packages = [layout.path_of(each.sha256, each.file) for each in target.python]
                 tools.unpack(packages, Path(scratch, "prefix"), Plan.python_prefix, site)
                 archives.pack(Path(scratch, "prefix"), partial, "python", lambda path: path.name not in _UNUSED)
-    return {"python.tar": archive}
+    return {"python/python.tar": archive}

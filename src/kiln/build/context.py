@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from kiln import __version__
 from kiln.build import user_files
 from kiln.build.plan import Plan, numbered
+from kiln.engine import mounts
 from kiln.formats.lockfile import Package, Target
 from kiln.formats.manifest import ROOT
 from kiln.lock import projects
@@ -24,7 +25,7 @@ from kiln.util.files import Files, mode_of, replacing, tree, write_atomically
 
 T = TypeVar("T")
 
-_INSTALLER_SCRIPTS = ("install.py", "install_kit.py", "build_project.py", "bytecode.py", "patch.py")
+_INSTALLER_SCRIPTS = ("install.py", "install_kit.py", "build_project.py", "bytecode.py", "patch.py", "settle.py")
 
 
 def os_files(dockerfile: str) -> Files:
@@ -34,10 +35,31 @@ def os_files(dockerfile: str) -> Files:
     }
 
 
+def deb_files(plan: Plan) -> Files:
+    """What an OS stage with locked debs has besides."""
+    debs = plan.locked_os.added if plan.locked_os else []
+    return {
+        **_under("dpkg", {name: resources.DPKG / name for name in ("install.sh", "settle.sh")}),
+        **{f"debs/{deb.layer}/{deb.name}.deb": layout.path_of(deb.sha256, deb.file) for deb in debs},
+        "debs/os/.keep": b"",
+        "mounts.tar": mounts.as_tar(),
+    }
+
+
+def os_key(plan: Plan, stage: str, *base: str) -> str:
+    """All that the OS stage depends on. That of an unlocked one stays as it is, since bundles hold such stages."""
+    if plan.locked_os is None:
+        return fingerprint(os_files(stage), *base)[:16]
+    scripts = {name: source for name, source in deb_files(plan).items() if not name.startswith("debs/")}
+    debs = (f"{deb.layer} {deb.sha256}" for deb in plan.locked_os.debs)
+    return fingerprint(os_files(stage) | scripts, *base, *debs)[:16]
+
+
 def foundation_files(plan: Plan, target: Target, dockerfile: str) -> Files:
     """What each build of a stack has, whichever stage it is for."""
     return {
         **os_files(dockerfile),
+        "mounts.tar": mounts.as_tar(),
         **{f"installer/{name}": resources.SCRIPTS / name for name in _INSTALLER_SCRIPTS},
         **{f"wheels/{layer}/skip-bytecode.txt": _skip_list(plan.stack, layer, target) for layer in plan.layers},
     }
@@ -61,15 +83,19 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
         **_under("compat", tree(resources.COMPAT)),
         **_under("record", {**tests, **kernels}),
         "record/manifest.json": json.dumps(manifest, indent=1).encode() + b"\n",
-        "record/constraints.txt": pins.encode(),
-        **(_under("service", tree(resources.TEMPLATES / "service")) if plan.service.setup_arguments else {}),
+        **dict.fromkeys(("record/constraints.txt", "constraints/constraints.txt"), pins.encode()),
+        **(_under("service", _service_scripts()) if plan.service.setup_arguments else {}),
         **{
-            f"files/{number}/{name}".rstrip("/"): path
+            f"files/{number}/entry/{name}".rstrip("/"): path
             for number, found in enumerate(entries.values())
             for name, path in found.items()
         },
         **dict(_project_files(plan.stack, target)),
     }
+
+
+def _service_scripts() -> dict[str, Path]:
+    return tree(resources.TEMPLATES / "service") | {"settle.py": resources.SCRIPTS / "settle.py"}
 
 
 def whole(own: Files, plan: Plan, target: Target, built: Mapping[str, Path] = {}) -> Files:

@@ -10,7 +10,7 @@ import msgspec
 
 from kiln import __version__
 from kiln.build.service import Service
-from kiln.formats.lockfile import Base, Target
+from kiln.formats.lockfile import Base, Os, Target
 from kiln.formats.manifest import MANIFEST_FORMAT, ROOT, WARM
 from kiln.formats.names import LABEL
 from kiln.lock import projects, python
@@ -41,6 +41,7 @@ class Plan:
     stack: Stack
     base: Base | None  # None until the stack is locked
     target: Target | None = None
+    asks_apt: bool = False  # its OS stage only says which debs it would install
 
     venv = f"{ROOT}/venv"
     python_prefix = f"{ROOT}/python"
@@ -95,11 +96,16 @@ class Plan:
 
     @property
     def sdk_apt(self) -> list[str]:
-        """The SDK's packages that its image lacks, but for those of which the stack names a version itself."""
-        settings = self.stack.settings
-        packages = [] if settings.adopt else self.stack.vendor.sdk_apt.get(settings.sdk or "", [])
-        named = {package.partition("=")[0] for package in settings.apt}
-        return [package for package in packages if package.partition("=")[0] not in named]
+        return self.stack.sdk_apt
+
+    @property
+    def locked_os(self) -> Os | None:
+        return self.target.os if self.target else None
+
+    @property
+    def deb_layers(self) -> list[str]:
+        debs = self.locked_os.added if self.locked_os else []
+        return [layer for layer in ("bulk", "os") if any(deb.layer == layer for deb in debs)]
 
     @property
     def build_env(self) -> dict[str, str]:
@@ -201,7 +207,7 @@ class Plan:
                 "sdk": settings.sdk,
                 "python": stack.python,
                 "pins": stack.pins,
-                "apt": [*settings.apt, *self.sdk_apt],
+                "apt": stack.apt,
                 "env": self.expected_env(),
                 "overlays": stack.overlays,
                 "provides": stack.provides,

@@ -20,7 +20,6 @@ from kiln.release import published, pull, resolve
 from kiln.site.config import Site
 from kiln.stack.model import Stack
 from kiln.util import home, progress
-from kiln.util.digests import fingerprint
 from kiln.util.errors import BadInput
 
 
@@ -48,7 +47,7 @@ class Isolated:
         tag = f"untested-{prepared.fingerprint[:16]}"
         with stages.written_context(prepared, engine, use_cache=use_cache) as folder:
             log = home.folder("logs") / f"{folder.name}.log"
-            arguments = {"BASE": os_stage, "OS": os_stage}
+            arguments = prepared.arguments(os_stage)
             request = BuildRequest(folder, stack.platform, log, arguments=arguments, use_cache=use_cache)
             cache = Cache(_cache_of(stack, self.cache.read), _cache_of(stack, self.cache.write))
 
@@ -70,7 +69,7 @@ def prepare(
 ) -> tuple[Prepared, str]:
     """As stages.prepare, with the OS stage's reference in `staging`, by digest.
 
-    apt gives other bytes each time. So machines share one OS stage, or none could use another's cache above it.
+    Machines share one OS stage, or none could use another's cache above an unlocked one.
     """
     plan = Plan(stack, target.base, target)
     staged = published.find_before_push(staging, _os_tag(plan), stack.platform) if use_cache else None
@@ -90,8 +89,8 @@ def prepare(
 
 def _os_tag(plan: Plan) -> str:
     """The same on every machine that has the same stack and lock."""
-    files = context.os_files(render.os_stage(render.dockerfile(plan)))
-    return f"os-{fingerprint(files, msgspec.json.encode(plan.base).decode(), plan.stack.platform.name)[:16]}"
+    base = msgspec.json.encode(plan.base).decode()
+    return f"os-{context.os_key(plan, render.os_stage(render.dockerfile(plan)), base, plan.stack.platform.name)}"
 
 
 def _cache_of(stack: Stack, where: str | None) -> str | None:

@@ -23,11 +23,6 @@ def words(command: list[str]) -> str:
     return json.dumps(command, ensure_ascii=False)
 
 
-def path(text: str) -> str:
-    """A path for COPY, which expands variables and reads quotes even in the exec form."""
-    return re.sub(r"""["'\\$]""", r"\\\g<0>", text)
-
-
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -37,7 +32,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"quoted": quoted, "word": shlex.quote, "words": words, "path": path}
+    environment.filters |= {"quoted": quoted, "word": shlex.quote, "words": words}
     return environment
 
 
@@ -52,6 +47,6 @@ def dockerfile(plan: Plan) -> str:
 
 
 def os_stage(dockerfile: str) -> str:
-    """The instructions of the networked stage alone: all that its cache depends on, besides the base."""
+    """The instructions of the first stage alone: all that its cache depends on, besides the base."""
     body = re.split(r"^FROM .*\n", dockerfile, flags=re.M)[1]
     return "".join(f"{line}\n" for line in body.splitlines() if line and not line.startswith("#"))

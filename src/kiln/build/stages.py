@@ -11,6 +11,7 @@ from kiln.build import added_python, context, foundation, image_cache, render, s
 from kiln.build.foundation import Foundation, work_name
 from kiln.build.plan import Plan
 from kiln.engine import build as engine_build
+from kiln.engine import dating
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.lockfile import Target
 from kiln.formats.names import CACHE_REPOSITORY
@@ -42,6 +43,11 @@ class Prepared(Foundation):
     def fingerprint(self) -> str:
         return fingerprint(self.files, self.os_stage.id, *payload.library_versions())
 
+    def arguments(self, os_stage: str) -> dict[str, str]:
+        """Those of its build. BuildKit takes the date from 0.11 on."""
+        date = {"SOURCE_DATE_EPOCH": str(dating.seconds(self.target.os.date))} if self.target.os else {}
+        return {"BASE": os_stage, "OS": os_stage, **date}
+
     @property
     def built_wheels(self) -> list[str]:
         """Their folders in the store."""
@@ -69,12 +75,20 @@ def build(prepared: Prepared, engine: Engine, *, use_cache: bool = True) -> Imag
                 context=folder,
                 platform=stack.platform,
                 log=home.folder("logs") / f"{folder.name}.log",
-                arguments={"BASE": prepared.os_tag, "OS": prepared.os_tag},
+                arguments=prepared.arguments(prepared.os_tag),
                 use_cache=use_cache,
             )
-            image = _build_stages(prepared.plan, request, engine)
+            image = dated(_build_stages(prepared.plan, request, engine), prepared.target, engine)
         image_cache.record(engine, image, fingerprint if as_hashed else None, prepared.target, prepared.built_wheels)
         return image
+
+
+def dated(image: Image, target: Target, engine: Engine) -> Image:
+    """With its lock's date in place of the clock's, one lock gives one digest."""
+    if target.os is None:
+        return image
+    image_cache.record(engine, image)
+    return dating.dated(engine, image, target.os.date)
 
 
 def _build_stages(plan: Plan, whole: BuildRequest, engine: Engine) -> Image:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kiln.build import image_cache
+from kiln.build import image_cache, os_lock
 from kiln.bundle import members, tar
 from kiln.engine import archive
 from kiln.engine.base import Engine, Image
@@ -95,7 +95,7 @@ def _unpack_wheels(reader: tar.Reader) -> None:
                     sink.write(block)
             if checksum.hexdigest() != sha256:
                 raise tar.damaged(reader.path, f"{name} does not have that hash")
-            download.seal(scratch)
+            download.seal(scratch, sha256)
 
 
 def _unpack_channel(reader: tar.Reader) -> None:
@@ -125,6 +125,7 @@ def _adopt_inputs(engine: Engine, image: Image) -> None:
         image_cache.record(
             engine, image, target=target
         )  # or `kiln clean` would drop wheels that this site cannot fetch
+        os_lock.keep_from_bundle(target)
         if manifest["stack"]["id"] in vendors.all_stacks():
             _adopt_lock(manifest["stack"]["id"], manifest["stack"]["chip"], target)
 

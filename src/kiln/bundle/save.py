@@ -12,14 +12,14 @@ import msgspec
 
 from kiln.base import select
 from kiln.bundle import installer, members, tar
-from kiln.engine import archive
+from kiln.engine import archive, container
 from kiln.engine.base import Engine, Image
 from kiln.formats.names import CACHE_REPOSITORY
 from kiln.formats.references import Reference
 from kiln.formats.reports import Report
 from kiln.release import attestations, contents
 from kiln.release.contents import Contents
-from kiln.store import download, layout
+from kiln.store import debs, download, layout
 from kiln.util import progress
 from kiln.util.errors import Unavailable
 from kiln.util.files import MIB, require_replaceable
@@ -60,7 +60,7 @@ def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> 
         ]
         files |= {members.document(config, each.file): each.data for each in documents}
         if with_inputs:
-            files |= _wheels(item)
+            files |= _wheels(engine, item)
             for image, tag in _stages(engine, item):
                 stages.setdefault(image, set()).add(tag)
     if with_inputs:
@@ -88,7 +88,9 @@ def _item(engine: Engine, name: str) -> _Item:
     return _Item(image, report, contents.read(engine, image), holder is not None and holder.id == image.id)
 
 
-def _wheels(item: _Item) -> dict[str, Path]:
+def _wheels(engine: Engine, item: _Item) -> dict[str, Path]:
+    if system := item.contents.target.os:  # a build that found its OS stage in the engine has not fetched them
+        debs.fetch(system.debs, engine.site, partial(container.read_file, engine, item.image))
     locked = item.contents.target.stored
     stored = in_parallel(lambda package: download.is_stored(package.sha256, package.file), locked)
     if not all(stored):

@@ -2,8 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-from packaging.utils import canonicalize_name
-
 from kiln.build import locking
 from kiln.cli import stack_options
 from kiln.cli.result import Result
@@ -23,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="move it, and only what must follow; may be repeated",
+        help="move a wheel, deb or model, and only what must follow; may be repeated",
     )
     mode.add_argument("--locked", action="store_true", help="write nothing; fail if the lock is missing or stale")
     parser.add_argument("--offline", action="store_true", help="use only the store and local folders")
@@ -38,11 +36,11 @@ def run(args: Namespace) -> Result:
         if args.in_checkout and stack.path.is_relative_to(resources.IMAGES) and not resources.IS_CHECKOUT:
             raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
         path = freshness.beside(stack.path) if args.in_checkout else None
-        # Models and debs keep their spelling.
-        upgraded = {name if name in stack.models else canonicalize_name(name) for name in args.upgrade_package}
-        target = locking.ensure(stack, session, locked=args.locked, upgrade=args.upgrade, upgraded=upgraded, path=path)
+        request = locking.Request(args.locked, args.upgrade, args.upgrade_package, path, adds_debs=True)
+        target = locking.fulfil(stack, session, request)
     path = path or freshness.current_path(stack.path)
+    debs = {name: deb.version for name, deb in target.os.installed.items()} if target.os else None
     return Result(
-        {"lock": str(path), "platform": target.platform, "packages": target.versions},
-        f"{path}: {len(target.packages)} packages for {target.platform}",
+        {"lock": str(path), "platform": target.platform, "packages": target.versions, "debs": debs},
+        f"{path}: {len(target.packages)} packages{f' and {len(debs)} debs' if debs else ''} for {target.platform}",
     )

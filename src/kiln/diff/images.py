@@ -57,6 +57,7 @@ class Difference(Struct, frozen=True):
     not_compared: list[str]
     size: Size | None = None
     pull_bytes: int | None = None  # what a node that has the old image must get for the new one
+    push_bytes: int | None = None  # and a registry that has it, which keeps each layer whatever lies under it
 
     @property
     def differs(self) -> bool:
@@ -72,6 +73,8 @@ def between(old: Facts, new: Facts) -> Difference:
                 before, after = _only(before, after), _only(after, before)
             elif section == "environment" and old.is_stack != new.is_stack:  # a stack does not know its base's
                 before, after = (before, _only(after, before)) if old.is_stack else (_only(before, after), after)
+            elif section == "os_packages" and (old.layers is None) != (new.layers is None):  # nor does a lock
+                before, after = (_only(before, after), after) if old.layers else (before, _only(after, before))
             elif section == "packages":
                 before, after = _with_hashes(old, new), _with_hashes(new, old)
             names = sorted(before.keys() | after.keys())
@@ -98,14 +101,15 @@ def _with_hashes(own: Facts, other: Facts) -> dict[str, str]:
     return versions
 
 
-def _size(old: Facts, new: Facts) -> tuple[Size | None, int | None]:
+def _size(old: Facts, new: Facts) -> tuple[Size | None, int | None, int | None]:
     if old.layers is None or new.layers is None or old.sizes is None or new.sizes is None:
-        return None, None
+        return None, None, None
     # An engine reuses a layer only on top of the same layers.
     pairs = enumerate(zip(old.layers, new.layers, strict=False))
     shared = next((depth for depth, (was, now) in pairs if was != now), min(len(old.layers), len(new.layers)))
     before = sum(old.sizes) if old.compressed == new.compressed else None
-    return Size(before, sum(new.sizes), len(new.layers) - shared, new.compressed), sum(new.sizes[shared:])
+    unseen = sum(size for layer, size in zip(new.layers, new.sizes, strict=True) if layer not in old.layers)
+    return Size(before, sum(new.sizes), len(new.layers) - shared, new.compressed), sum(new.sizes[shared:]), unseen
 
 
 def describe(difference: Difference) -> str:
@@ -120,6 +124,8 @@ def describe(difference: Difference) -> str:
         before = "" if size.old is None else f"{human_size(size.old)} -> "
         lines.append(f"Size: {before}{human_size(size.new)}")
         lines.append(f"To pull: {human_size(difference.pull_bytes or 0)} in {size.new_layers} layers ({measure})")
+        if difference.push_bytes != difference.pull_bytes:
+            lines.append(f"To push, or to pull where containerd keeps blobs: {human_size(difference.push_bytes or 0)}")
     if unknown := [*(SECTIONS[each] for each in difference.not_compared), *([] if size else ["Size"])]:
         lines.append(f"Not known of both: {', '.join(unknown)}")
     return "\n".join(lines)

@@ -12,7 +12,7 @@ import tomli
 
 from kiln.build.plan import Plan
 from kiln.diff.images import Facts
-from kiln.engine import archive
+from kiln.engine import archive, dating
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
 from kiln.formats import lockfile, reports
@@ -29,8 +29,6 @@ from kiln.util import platforms, progress, toml
 from kiln.util.errors import BadInput
 from kiln.util.files import MIB
 from kiln.util.platforms import Platform
-
-_MAKES_A_LAYER = re.compile(r"(/bin/sh -c #\(nop\) +)?(RUN|COPY|ADD)\b|\|\d+ |/bin/sh -c (?!#\(nop\))")
 
 
 def gather(name: str, session: Session, chip: str | None, platform: Platform | None) -> Facts | Report:
@@ -58,6 +56,8 @@ def _of_target(name: str, target: Target, stack: Mapping[str, str | None] = {}, 
         "packages": contents.python_packages(target) | {each.name: each.release for each in target.packages},
         "models": {each.name: str(each) for each in target.models},
     }
+    if target.os and target.os.debs:
+        sections.setdefault("os_packages", {name: deb.version for name, deb in target.os.installed.items()})
     return Facts(name, sections, {package.name: package.sha256 for package in target.packages})
 
 
@@ -165,11 +165,8 @@ def _patches(report: Report | None) -> dict[str, dict[str, str]]:
 def _layer_sizes(engine: Engine, image: Image) -> list[int]:
     """History has the sizes, but not which of its empty steps made a layer. Where that is unclear, export."""
     steps = engine.history(image)
-    filled = [size for _, size in steps if size]
-    likely = [size for command, size in steps if size or _MAKES_A_LAYER.match(command)]
-    for sizes in (filled, likely):
-        if len(sizes) == len(image.layers):
-            return sizes
+    if marks := dating.steps_with_layers(steps, len(image.layers)):
+        return [size for (_, size), made in zip(steps, marks, strict=True) if made]
     with progress.step("measure the layers"):
         return archive.export(engine, [image], _length)[0][1]
 

@@ -8,7 +8,8 @@ mounts, makes them part of the text.
 import re
 from pathlib import Path
 
-from kiln.util.files import sha256_file, short_hash
+from kiln.util.digests import sha256_of
+from kiln.util.files import short_hash
 
 _INSTRUCTION = re.compile(r"(?:.*\\\n)*.*\n?")
 _STAGE = re.compile(r"FROM (\S+)(?: AS (\S+))?")
@@ -41,4 +42,4 @@ def _with_stamp(instruction: str, stamp: str) -> str:
 
 def _hash_of(source: Path) -> str:
     paths = sorted(path for path in (source, *source.rglob("*")) if path.is_file())
-    return short_hash(*(f"{path.relative_to(source)} {path.stat().st_mode} {sha256_file(path)}" for path in paths))
+    return short_hash(*(f"{path.relative_to(source)} {path.stat().st_mode} {sha256_of(path)}" for path in paths))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -83,6 +84,52 @@ class Model(Table):
         return f"{f'{self.hub_name} at {self.revision}' if self.hub_name else 'a folder'}, contents {contents}"
 
 
+class Deb(Table):
+    name: str
+    version: str
+    source: str  # as dpkg has it: a name, and its version in brackets if that differs
+    archive: str  # its address as the base lists it; `debian` or `debian-security` for a bootstrapped base
+    path: str
+    sha256: str
+    layer: Literal["base", "bulk", "os"] = "os"
+
+    def __post_init__(self) -> None:
+        if ".." in self.path.split("/") or not re.fullmatch(
+            r"[0-9a-f]{64}/[\w+.-]+/\w[\w.+~:%-]*", f"{self.sha256}/{self.name}/{self.file}"
+        ):
+            raise ValueError(f"{self.name} has an invalid sha256, name or path")
+
+    @property
+    def file(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def source_name(self) -> str:
+        return self.source.partition(" ")[0]
+
+
+class Os(Table):
+    apt: list[str]  # what was asked for
+    date: str  # of the lock, and so of its images
+    debs: list[Deb] = []
+    system: str = ""  # as in "debian 12", which says whose advisories apply to the debs
+
+    def __post_init__(self) -> None:
+        datetime.date.fromisoformat(self.date)
+
+    @property
+    def of_base(self) -> list[Deb]:
+        return [deb for deb in self.debs if deb.layer == "base"]
+
+    @property
+    def added(self) -> list[Deb]:
+        return [deb for deb in self.debs if deb.layer != "base"]
+
+    @property
+    def installed(self) -> dict[str, Deb]:
+        return {deb.name: deb for deb in (*self.of_base, *self.added)}
+
+
 class Base(Table):
     kind: Literal["bootstrap", "registry", "local"]
     glibc: str
@@ -112,6 +159,7 @@ class Target(Table):
     python: list[Package] = []  # from conda-forge, where the base lacks the stack's Python
     models: list[Model] = []
     vendor: str | None = None
+    os: Os | None = None  # None where its debs are not locked
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -122,13 +170,14 @@ class Target(Table):
         return [package for package in self.packages if not package.is_wheel]
 
     @property
-    def stored(self) -> list[Package | ModelFile]:
+    def stored(self) -> list[Package | ModelFile | Deb]:
         """All that a build of it takes from the store."""
         return [
             *self.packages,
             *self.tools,
             *self.source_inputs,
             *self.python,
+            *(self.os.debs if self.os else []),
             *(file for model in self.models for file in model.files),
         ]
 

@@ -111,6 +111,7 @@ def _met_by_folders(stack: Stack) -> list[str]:
 def changes(stack: Stack, target: Target, site: Site | None = None) -> list[str]:
     """What has changed since the target was locked; empty if it is current."""
     changed = _changed_inputs(stack, target) + [package.file for package in _superseded(stack, target)]
+    changed += ["apt"] if target.os and target.os.apt != stack.apt else []
     return changed or [f"the metadata of {name}" for name in _changed_projects(stack, target, site)]
 
 

@@ -44,7 +44,7 @@ def read(engine: Engine, image: Image) -> Contents:
         re.sub(r"\.\d+", "", image.details["Created"]),  # engines round the fraction differently
         manifest,
         toml.convert(manifest["lock"], Target, MANIFEST_PATH),
-        _system(engine, image),
+        system_of(engine, image),
         os_packages(engine, image),
     )
 
@@ -85,10 +85,14 @@ def debian_packages(status: str) -> list[OsPackage]:
     )
 
 
-def _system(engine: Engine, image: Image) -> dict[str, str]:
+def system_of(engine: Engine, image: Image) -> dict[str, str]:
     # Whichever of the two is a link reads as absent.
     files = (container.read_file(engine, image, f"{folder}/os-release") for folder in ("/usr/lib", "/etc"))
     return os_release(next(filter(None, files), b"").decode(errors="replace"))
+
+
+def system_name(release: dict[str, str]) -> str:
+    return f"{release.get('ID', 'unnamed')} {release.get('VERSION_ID', '')}".strip()
 
 
 def os_release(text: str) -> dict[str, str]:

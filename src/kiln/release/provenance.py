@@ -34,6 +34,14 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
         for model in target.models
         for each in model.files
     ]
+    debs = [
+        {
+            "name": deb.file,
+            "digest": {"sha256": deb.sha256},
+            "annotations": {"archive": deb.archive, "layer": deb.layer},
+        }
+        for deb in (target.os.debs if target.os else [])
+    ]
     unlocked = [step["run"] for step in manifest["stack"].get("steps", []) if step.get("network")]
     return {
         "_type": "https://in-toto.io/Statement/v1",
@@ -44,11 +52,11 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
                 "buildType": "urn:torchkiln:build:1",
                 "externalParameters": {"stack": manifest["stack"], "platform": manifest["platform"]},
                 **({"internalParameters": {"unlockedSteps": unlocked}} if unlocked else {}),
-                "resolvedDependencies": [_base(manifest["base"]), *wheels, *patches, *models],
+                "resolvedDependencies": [_base(manifest["base"]), *debs, *wheels, *patches, *models],
             },
             "runDetails": {
                 "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest["kiln"]}},
-                "metadata": {"finishedOn": contents.created},
+                "metadata": {"finishedOn": contents.created},  # its lock's date, if that names its debs
                 "byproducts": [{"name": "config", "digest": _digest_set(contents.digest)}],
             },
         },

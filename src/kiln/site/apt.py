@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kiln.site.config import Site
 from kiln.site.urls import split_credentials
+from kiln.util.errors import Unavailable
 
 _HOST_SOURCES = Path("/etc/apt")
 
@@ -19,8 +20,24 @@ def archive(site: Site, name: str) -> str | None:
     return next((match[1] for match in matches if match), None)
 
 
+def at_site(site: Site, name: str) -> str:
+    """Where this site has an archive, given its address or the last part of its path."""
+    mirrors = {key.rstrip("/"): site.location(url).rstrip("/") for key, url in site.settings.apt.items()}
+    if prefix := max((key for key in mirrors if "://" in key and name.startswith(key)), key=len, default=None):
+        return mirrors[prefix] + name.removeprefix(prefix).rstrip("/")
+    found = mirrors.get(name.rstrip("/").rpartition("/")[2]) or (name if "://" in name else archive(site, name))
+    if found is None:
+        raise Unavailable(
+            "bootstrap.archive",
+            f"no archive `{name}` is known: this host's apt sources name none",
+            f'Name one in {site.file_name}: [apt] {name} = "https://your-mirror/{name}". '
+            "Where a registry answers, `kiln lock --upgrade` locks Debian's image instead.",
+        )
+    return found.rstrip("/")
+
+
 def secrets(site: Site) -> dict[str, bytes]:
-    """What templates/scripts/apt-install.sh reads."""
+    """What the scripts that run apt in a build read."""
     rewrites, logins = [], []
     # sed applies them in turn, and `t` ends a line's turn: address prefixes come first, the longest leading.
     for key in sorted(site.settings.apt, key=lambda key: ("://" not in key, -len(key))):

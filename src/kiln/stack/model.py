@@ -112,3 +112,14 @@ class Stack:
     @property
     def chip_facts(self) -> dict[str, Any]:
         return {"name": self.chip, **self.vendor.chips[self.chip].selftest}
+
+    @property
+    def sdk_apt(self) -> list[str]:
+        """The SDK's packages that its image lacks, but for those of which the stack names a version itself."""
+        packages = [] if self.settings.adopt else self.vendor.sdk_apt.get(self.settings.sdk or "", [])
+        named = {package.partition("=")[0] for package in self.settings.apt}
+        return [package for package in packages if package.partition("=")[0] not in named]
+
+    @property
+    def apt(self) -> list[str]:
+        return [*self.settings.apt, *self.sdk_apt]

@@ -32,17 +32,26 @@ class Source:
     yanked: bool = False
 
 
-def seal(path: Path) -> None:
+class Absent(Unavailable):
+    """The source answers, and has no such file."""
+
+
+def seal(path: Path, sha256: str) -> None:
     """Mark a file whose hash has been checked. A write takes the mark off, so gigabytes need not be read each time."""
     path.chmod(0o644)
-    os.utime(path, (EPOCH, EPOCH))
+    os.utime(path, (_mark(sha256), _mark(sha256)))
+
+
+def _mark(sha256: str) -> int:
+    """A time that follows the contents: BuildKit takes two files of one name, size and time for the same."""
+    return EPOCH + int(sha256[:7], 16)
 
 
 def keep(partial: Path, file: str, sha256: str | None = None) -> Path:
     """Move a whole file into the store."""
     path = layout.path_of(sha256 or sha256_file(partial), file)
     path.parent.mkdir(parents=True, exist_ok=True)
-    seal(partial)
+    seal(partial, path.parent.name)
     return partial.replace(path)
 
 
@@ -51,10 +60,10 @@ def is_stored(sha256: str, file: str) -> bool:
     path = layout.path_of(sha256, file)
     if not path.exists():
         return False
-    if path.stat().st_mtime == EPOCH:
+    if path.stat().st_mtime == _mark(sha256):
         return True
     if sha256_file(path) == sha256:
-        seal(path)
+        seal(path, sha256)
         return True
     progress.warn("store.damaged", f"{file} is damaged in the store; fetching it again")
     path.unlink(missing_ok=True)
@@ -88,7 +97,7 @@ def fetch(source: Source, site: Site) -> Path:
 def _receive(source: Source, partial: Path, site: Site) -> str:
     if local := local_path(source.url):
         if not local.is_file():
-            raise Unavailable("fetch.failed", f"there is no file {local}", "Put it there, or name another source.")
+            raise Absent("fetch.failed", f"there is no file {local}", "Put it there, or name another source.")
         shutil.copyfile(local, partial)
     else:
         _download(source, partial, site)
@@ -106,7 +115,8 @@ def _download(source: Source, partial: Path, site: Site) -> None:
             fruitless = 0 if size > furthest else fruitless + 1
             furthest = max(size, furthest)
             if error.response is not None or fruitless >= _FRUITLESS_ATTEMPTS:
-                raise Unavailable(
+                is_absent = error.response is not None and error.response.status_code in (404, 410)
+                raise (Absent if is_absent else Unavailable)(
                     "fetch.failed",
                     f"cannot download {source.url}: {http.explain(error)}",
                     f"Run again to resume, or name a mirror in {site.file_name}.",
