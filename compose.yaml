@@ -39,9 +39,51 @@ services:
     healthcheck:
       test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:30000/health")']
       start_period: "900s"
+  serve-ascend-vllm-source:
+    profiles: [serve-ascend-vllm-source]
+    image: ${IMAGE:-kiln/ascend:vllm-source-a2}
+    pull_policy: never
+    runtime: ascend
+    shm_size: "16g"
+    environment:
+      ASCEND_VISIBLE_DEVICES: ${DEVICES:-0}
+    working_dir: /models
+    command: [vllm, serve, model, --host, "0.0.0.0", --port, "8000"]
+    volumes:
+    - type: bind
+      source: ${MODEL:-./model}
+      target: /models/model
+      read_only: true
+      bind:
+        create_host_path: false
+    ports: ["127.0.0.1:${PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")']
+      start_period: "900s"
   serve-ascend-vllm:
     profiles: [serve-ascend-vllm]
     image: ${IMAGE:-kiln/ascend:vllm-a2}
+    pull_policy: never
+    runtime: ascend
+    shm_size: "16g"
+    environment:
+      ASCEND_VISIBLE_DEVICES: ${DEVICES:-0}
+    working_dir: /models
+    command: [vllm, serve, model, --host, "0.0.0.0", --port, "8000"]
+    volumes:
+    - type: bind
+      source: ${MODEL:-./model}
+      target: /models/model
+      read_only: true
+      bind:
+        create_host_path: false
+    ports: ["127.0.0.1:${PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")']
+      start_period: "900s"
+  serve-ascend-vllm0.30:
+    profiles: [serve-ascend-vllm0.30]
+    image: ${IMAGE:-kiln/ascend:vllm0.30-a2}
     pull_policy: never
     runtime: ascend
     shm_size: "16g"
@@ -75,6 +117,24 @@ services:
     shm_size: "16g"
     working_dir: /models
     command: [transformers, serve, model, --host, "0.0.0.0", --port, "8000"]
+    volumes:
+    - type: bind
+      source: ${MODEL:-./model}
+      target: /models/model
+      read_only: true
+      bind:
+        create_host_path: false
+    ports: ["127.0.0.1:${PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")']
+      start_period: "900s"
+  serve-cpu-vllm:
+    profiles: [serve-cpu-vllm]
+    image: ${IMAGE:-kiln/cpu:vllm-generic}
+    pull_policy: never
+    shm_size: "16g"
+    working_dir: /models
+    command: [env, LD_PRELOAD=/opt/kiln/venv/lib/libiomp5.so, vllm, serve, model, --host, "0.0.0.0", --port, "8000"]
     volumes:
     - type: bind
       source: ${MODEL:-./model}
@@ -142,6 +202,28 @@ services:
     healthcheck:
       test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")']
       start_period: "900s"
+  serve-cuda-vllm0.35:
+    profiles: [serve-cuda-vllm0.35]
+    image: ${IMAGE:-kiln/cuda:vllm0.35-sm90}
+    pull_policy: never
+    runtime: nvidia
+    shm_size: "16g"
+    environment:
+      NVIDIA_VISIBLE_DEVICES: ${DEVICES:-0}
+      NVIDIA_DRIVER_CAPABILITIES: compute,utility
+    working_dir: /models
+    command: [vllm, serve, model, --host, "0.0.0.0", --port, "8000"]
+    volumes:
+    - type: bind
+      source: ${MODEL:-./model}
+      target: /models/model
+      read_only: true
+      bind:
+        create_host_path: false
+    ports: ["127.0.0.1:${PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")']
+      start_period: "900s"
   selftest-musa:
     profiles: [musa]
     image: ${IMAGE:-kiln/musa:torch-s5000}
@@ -176,9 +258,53 @@ services:
     healthcheck:
       test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:30000/health")']
       start_period: "900s"
+  serve-musa-vllm-source:
+    profiles: [serve-musa-vllm-source]
+    image: ${IMAGE:-kiln/musa:vllm-source-s5000}
+    pull_policy: never
+    runtime: mthreads
+    shm_size: "16g"
+    environment:
+      MTHREADS_VISIBLE_DEVICES: ${DEVICES:-0}
+      MTHREADS_DRIVER_CAPABILITIES: compute,utility
+    working_dir: /models
+    command: [vllm, serve, model, --host, "0.0.0.0", --port, "8000"]
+    volumes:
+    - type: bind
+      source: ${MODEL:-./model}
+      target: /models/model
+      read_only: true
+      bind:
+        create_host_path: false
+    ports: ["127.0.0.1:${PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")']
+      start_period: "900s"
   serve-musa-vllm:
     profiles: [serve-musa-vllm]
     image: ${IMAGE:-kiln/musa:vllm-s5000}
+    pull_policy: never
+    runtime: mthreads
+    shm_size: "16g"
+    environment:
+      MTHREADS_VISIBLE_DEVICES: ${DEVICES:-0}
+      MTHREADS_DRIVER_CAPABILITIES: compute,utility
+    working_dir: /models
+    command: [vllm, serve, model, --host, "0.0.0.0", --port, "8000"]
+    volumes:
+    - type: bind
+      source: ${MODEL:-./model}
+      target: /models/model
+      read_only: true
+      bind:
+        create_host_path: false
+    ports: ["127.0.0.1:${PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python3, -c, 'import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")']
+      start_period: "900s"
+  serve-musa-vllm0.32:
+    profiles: [serve-musa-vllm0.32]
+    image: ${IMAGE:-kiln/musa:vllm0.32-s5000}
     pull_policy: never
     runtime: mthreads
     shm_size: "16g"

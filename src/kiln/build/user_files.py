@@ -26,7 +26,7 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
         return {"": source}
     # The folder's own .dockerignore counts, and so does the one beside the stack.
     matchers = {
-        folder: _dockerignore(folder) for folder in (stack.path.parent, source) if source.is_relative_to(folder)
+        folder: dockerignore(folder) for folder in (stack.path.parent, source) if source.is_relative_to(folder)
     }
     elsewhere = {home.root(), stack.path.with_suffix(".lock"), Path(os.environ.get("KILN_CONFIG", "")).absolute()}
     elsewhere |= {Path(model.source) for model in stack.models.values()}
@@ -52,7 +52,7 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
     return found
 
 
-def _dockerignore(folder: Path) -> PathSpec[Any]:
+def dockerignore(folder: Path) -> PathSpec[Any]:
     """Docker's patterns are git's, except that each starts at the top of the folder."""
     file = folder / ".dockerignore"
     lines = [line.strip() for line in read_text(file).splitlines()] if file.is_file() else []

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from kiln.build.user_files import _dockerignore
+from kiln.build.user_files import dockerignore
 from kiln.formats.manifest import RESERVED
 from kiln.scaffold import secrets
 from kiln.scaffold.draft import Draft, NotCarried
@@ -60,7 +60,7 @@ def _in_context(context: Path, source: str) -> list[Path]:
 
 def _not_ignored(context: Path, paths: Iterable[Path]) -> list[Path]:
     """A build takes whatever [files] names, so what it would have left out of a folder must not be named."""
-    ignored = _dockerignore(context)
+    ignored = dockerignore(context)
     sources = (
         path for path in paths if path.name not in (".git", "__pycache__") and not (path / "pyvenv.cfg").exists()
     )
