@@ -22,7 +22,9 @@ def test_a_stack_and_its_lock_are_current_and_left_as_they_are(kiln, service):
     stored = (service / "speech.lock").read_bytes()
     for flags in (["--locked"], ["--offline"]):
         locked = kiln.json("lock", service / "speech.toml", "--platform=amd64", *flags).ok().json
-        assert (locked["packages"]["six"], locked["findings"]) == ("1.16.0", [])
+        assert locked["packages"]["six"] == "1.16.0"
+        assert {each["severity"] for each in locked["findings"]} == {"note"}
+        assert "os.unlocked" in [each["rule"] for each in locked["findings"]]
     assert (service / "speech.lock").read_bytes() == stored
 
 

@@ -25,9 +25,7 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
     if source.is_file():
         return {"": source}
     # The folder's own .dockerignore counts, and so does the one beside the stack.
-    matchers = {
-        folder: dockerignore(folder) for folder in (stack.path.parent, source) if source.is_relative_to(folder)
-    }
+    matchers = {folder: dockerignore(folder) for folder in (stack.path.parent, source) if source.is_relative_to(folder)}
     elsewhere = {home.root(), stack.path.with_suffix(".lock"), Path(os.environ.get("KILN_CONFIG", "")).absolute()}
     elsewhere |= {Path(model.source) for model in stack.models.values()}
 

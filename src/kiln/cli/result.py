@@ -23,7 +23,8 @@ class Result:
         progress.report(*self.findings)
         text = self.text.rstrip("\n")
         if as_json:
-            text = msgspec.json.format(msgspec.json.encode({"findings": progress.reported, **self.fields})).decode()
+            findings = sorted(progress.reported, key=lambda each: each.severity != "error")  # the cause comes first
+            text = msgspec.json.format(msgspec.json.encode({"findings": findings, **self.fields})).decode()
         try:
             print(text, end="\n" if text else "", flush=True)
         except BrokenPipeError:  # `kiln list | head`

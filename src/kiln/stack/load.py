@@ -82,7 +82,7 @@ def load(
         chip_origin=chip_origin,
         chips=chips,
         varies_by_chip="{chip}" in settings.base
-        or any("chips" in table for link in links for table in _of_vendor(link, vendor)),
+        or any(_is_for_some_chips(table) for link in links for table in _of_vendor(link, vendor)),
         platform=platform,
         platforms=[str(platforms.parse(each)) for each in _last(links, "platforms") or ["amd64", "arm64"]],
         base=settings.base.format(sdk=settings.sdk, python=settings.python, chip=vendor.chips[chip].base_word or chip),
@@ -221,3 +221,9 @@ def _last(links: list[Link], key: str) -> Any:
 
 def _texts(table: dict[str, str | bool]) -> dict[str, str]:
     return {key: value for key, value in table.items() if isinstance(value, str)}
+
+
+def _is_for_some_chips(table: dict[str, Any]) -> bool:
+    """What is expected of a chip changes no file, so chips that differ only in that share a lock entry."""
+    only_expects = table.keys() == {"chips", "selftest"} and table["selftest"].keys() == {"capabilities"}
+    return "chips" in table and not only_expects

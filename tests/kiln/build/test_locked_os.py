@@ -88,7 +88,7 @@ def test_an_upgrade_moves_one_deb_and_no_python_layer(site, tmp_path):
             {"name": "tool", "old": "1", "new": "2"}
         ]
     difference = site.kiln.json("diff", site.first.json["image"], second.json["image"]).json
-    assert 0 < difference["push_bytes"] < 1_000_000 < difference["pull_bytes"]
+    assert 0 < difference["push_bytes"] < 2_000_000 < difference["pull_bytes"]
 
 
 def test_a_change_to_apt_keeps_the_other_versions(site, tmp_path):

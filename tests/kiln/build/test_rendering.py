@@ -67,7 +67,7 @@ def test_every_variant_renders_as_reviewed(name):
 
 def test_a_line_that_one_variant_drops_shows_in_the_golden_text():
     whole = dockerfile(load("ascend"))
-    assert difference(whole, whole.replace("COPY record/ /opt/kiln/\n", "")) == "-COPY record/ /opt/kiln/\n"
+    assert difference(whole, whole.replace("ENTRYPOINT []\n", "")) == "-ENTRYPOINT []\n"
 
 
 def test_no_golden_file_has_outlived_its_stack():

@@ -60,7 +60,7 @@ def test_triton_ascend_320_is_refused_on_cann_9_only(check):
     ("parent", "pins", "moves"),
     [
         ("ascend", {"torch": "2.12.0"}, "torch-npu 2.12.0, torchvision 0.27.0"),
-        ("ascend", {"torch": "2.13.0"}, "torch-npu 2.13.0, torchvision 0.28.0"),
+        ("ascend", {"torch": "2.13.0"}, "torch-npu 2.13.0, torchvision 0.28.0, triton-ascend 3.6.0.post2, sdk 9.2.0"),
         ("ascend", {"torch": "2.9.0"}, "torch-npu 2.9.0, torchvision 0.24.0, triton-ascend 3.2.2"),
         ("musa", {"torch": MUSA_29}, f"torch-musa {MUSA_29}, torchvision 0.24.1.post1+musa5.2.0"),
         (

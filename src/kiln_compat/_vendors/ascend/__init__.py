@@ -6,7 +6,6 @@ from kiln_compat import _devices
 from kiln_compat._activation import NotApplicable, Patch
 from kiln_compat._import_hook import is_installed
 from kiln_compat._vendors.common import patches_for
-from kiln_compat._versions import release_of
 
 DEVICE = _devices.NPU
 _COPES_FROM = (2, 10, 0, 7)
@@ -20,6 +19,8 @@ def _default_workspace_slots() -> str:
 
 def _compile_without_triton() -> str:
     """torch_npu loads its Inductor backend for every torch.compile, the CPU's too, and that backend needs Triton."""
+    from kiln_compat._versions import release_of
+
     if is_installed("triton"):
         raise NotApplicable("Triton is installed")
     version = getattr(sys.modules["torch_npu"], "__version__", None)
