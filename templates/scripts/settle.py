@@ -39,8 +39,8 @@ def _written(root: Path, since: float) -> Iterator[Path]:
 
 
 def _undate(paths: list[Path]) -> None:
-    """With the folders above them, which the layer lists too."""
-    folders = {path.parent for path in paths}
+    """With the folders above them, which the layer lists too. So it may /etc, where Podman mounts its own files."""
+    folders = {Path("/etc"), *(path.parent for path in paths)}
     for path in {*paths, *folders, *(parent for folder in folders for parent in folder.parents)}:
         with suppress(OSError):  # a mount, such as /etc/hosts, is in no layer
             os.utime(path, (EPOCH, EPOCH), follow_symlinks=False)

@@ -6,7 +6,7 @@ import tarfile
 from kiln.util.archives import EPOCH
 
 NAMES = ("debs", "dpkg", "files", "installer", "kit", "ops", "os", "patches", "project", "service", "wheels")
-_FOLDERS = ("etc", "mnt", "mnt/kiln", *(f"mnt/kiln/{name}" for name in NAMES), "proc", "run", "sys")
+_FOLDERS = ("dev", "etc", "mnt", "mnt/kiln", *(f"mnt/kiln/{name}" for name in NAMES), "proc", "run", "sys")
 _FILES = ("etc/hostname", "etc/hosts", "etc/resolv.conf")  # which every container has from its engine
 
 

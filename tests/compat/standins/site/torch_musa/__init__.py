@@ -26,7 +26,7 @@ def _multinomial(weights, num_samples, replacement=False, *, generator=None):
     if not replacement:
         weights.sum().item()  # how it checks the weights, and why it cannot be captured
     borrowed = generator and torch.Generator().set_state(generator.get_state())
-    draw = _by_running_sum if num_samples == 1 else torch.multinomial
+    draw = _by_running_sum if num_samples == 1 and weights.numel() else torch.multinomial
     result = host_device.on_host(draw, weights, num_samples, replacement, generator=borrowed)
     if generator:
         generator.set_state(borrowed.get_state())
