@@ -225,5 +225,6 @@ def _texts(table: dict[str, str | bool]) -> dict[str, str]:
 
 def _is_for_some_chips(table: dict[str, Any]) -> bool:
     """What is expected of a chip changes no file, so chips that differ only in that share a lock entry."""
-    only_expects = table.keys() == {"chips", "selftest"} and table["selftest"].keys() == {"capabilities"}
+    given = {key for key, value in table.items() if value not in ([], Details())}
+    only_expects = given == {"chips", "selftest"} and table["selftest"].keys() == {"capabilities"}
     return "chips" in table and not only_expects
