@@ -7,6 +7,7 @@ from kiln.cli import stack_options
 from kiln.cli.result import Result
 from kiln.engine.session import open_session
 from kiln.lock import freshness
+from kiln.stack import vendor
 from kiln.util import resources
 from kiln.util.errors import BadInput
 
@@ -35,7 +36,7 @@ def run(args: Namespace) -> Result:
         stack = stack_options.stack(args, session)
         if args.in_checkout and stack.path.is_relative_to(resources.IMAGES) and not resources.IS_CHECKOUT:
             raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
-        path = freshness.beside(stack.path) if args.in_checkout else None
+        path = freshness.beside(stack.path) if args.in_checkout and vendor.owner_of(stack.path) else None
         request = locking.Request(args.locked, args.upgrade, args.upgrade_package, path, adds_debs=True)
         target = locking.fulfil(stack, session, request)
     path = path or freshness.current_path(stack.path)

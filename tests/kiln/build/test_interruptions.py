@@ -55,7 +55,7 @@ def interrupt(kiln, stack, step):
 
 
 def test_a_build_is_interrupted_in_a_layer_and_in_the_self_test_and_the_next_succeeds(lab, slow_stack):
-    interrupt(lab, slow_stack, "building a local project")
+    interrupt(lab, slow_stack, "kiln: building slow")
     interrupt(lab, slow_stack, "image.pins")
     assert lab.json("build", slow_stack).ok().json["verdict"] == "verified"
 
@@ -65,12 +65,12 @@ def test_an_apt_mirror_that_hangs_is_interrupted_and_one_that_fails_is_named(lab
         site = "".join(f'apt.{name} = "http://{address}/{name}"\n' for name in ("debian", "debian-security"))
         return lab.using(KILN_CONFIG=toys.write(tmp_path / "site.toml", site))
 
-    stack = toy_stack('apt = ["sl"]')
-    fetch_wheels(lab, stack)  # or --offline would miss them first
+    stack = toy_stack(f'base = "{os_stage}"\napt = ["sl"]')
     with socket.create_server(("127.0.0.1", 0)) as silent:
         interrupt(mirrored_at(f"127.0.0.1:{silent.getsockname()[1]}"), stack, "reading the apt archives")
     with Index(tmp_path / "empty") as empty:
         kiln = mirrored_at(empty.address)
+        fetch_wheels(kiln, stack)  # or --offline would miss them first
         run, offline = kiln.json("build", stack), kiln.json("build", stack, "--offline")
     assert (run.status, run.rules) == (3, ["apt.unreachable"])
     assert (offline.status, offline.rules) == (3, ["offline"])
@@ -79,7 +79,7 @@ def test_an_apt_mirror_that_hangs_is_interrupted_and_one_that_fails_is_named(lab
 def test_ctrl_c_leaves_nothing_in_the_embedded_engine(lab, lone_podman, slim_base, slow_stack):
     copy_image(slim_base, lab, lone_podman)
     with lone_podman.popen("build", slow_stack, "--verbose") as process:
-        lone_podman.read_until(process, "building a local project")
+        lone_podman.read_until(process, "kiln: building slow")
         process.send_signal(signal.SIGINT)
         assert lone_podman.finish(process).status == 130
     containers = subprocess.check_output([lone_podman.home / "bin/podman", "ps", "--all", "--external", "--quiet"])

@@ -167,7 +167,7 @@ def test_no_password_or_address_reaches_a_layer_the_history_a_log_or_the_lock(on
 
 
 def test_nothing_above_the_os_stage_is_outside_opt_kiln(on_docker, lab):
-    newer = "find / -xdev -type f -cnewer /opt/kiln/venv/pyvenv.cfg ! -path '/opt/kiln/*' ! -path /.dockerenv -size +0"
+    newer = "find / -xdev -type f -newercc /opt/kiln/venv/pyvenv.cfg ! -path '/opt/kiln/*' ! -path /.dockerenv -size +0"
     found = lab("run", on_docker.json["image"], "--", "sh", "-c", newer).ok().stdout.split()
     assert set(found) - {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"} == set()  # the engine's own
 

@@ -6,19 +6,23 @@ import subprocess
 
 import pytest
 
+from kiln.build import locking
 from kiln.engine import build
 from kiln.engine.base import BuildRequest
+from kiln.stack.load import load
 from kiln.util import platforms
 from support import dockerd, small_images, toys
-from support.engines import build_os_stage, engine_of
+from support.engines import build_os_stage, session_of
 
 
 def stack_whose_apt(script, kiln, toy_stack):
-    """A stack on a toy base, in which apt-get runs this script."""
+    """A stack on a toy base, in which apt-get runs this script. Its lock has no debs."""
     files = {"/etc/os-release": "ID=toy", "/etc/passwd": "root:x:0:0::/:", "/etc/group": "root:x:0:", "/tmp/.keep": ""}
     files["/bin/apt-get"] = f"#!/bin/sh\n{script}"
-    with engine_of(kiln) as engine:
-        return toy_stack(f'base = "{small_images.shell(engine, "localhost/toy:1", files=files)}"')
+    with session_of(kiln) as session:
+        stack = toy_stack(f'base = "{small_images.shell(session.engine(), "localhost/toy:1", files=files)}"')
+        locking.fulfil(load(str(stack)), session, locking.Request(shipped_as=stack.with_suffix(".lock")))
+    return stack
 
 
 def test_an_engine_that_dies_is_named_and_the_next_run_goes_on(own_docker, toy_stack):
