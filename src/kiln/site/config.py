@@ -69,15 +69,15 @@ class Site:
         mirror = given if given.startswith(("ssh://", "git://")) else self.location(given)
         return mirror.rstrip("/") + "/" * prefix.endswith("/")
 
-    def with_indexes(self, extras: list[str]) -> Site:
-        """The same site, where the public index takes in these too."""
+    def with_indexes(self, extras: list[str], *, merged: bool) -> Site:
+        """The same site, where the public index takes in these too. Unless `merged`, they keep the names they have."""
         added = [
             url for url in extras if url not in (self.python.default, *self.python.extras, *self.python.find_links)
         ]
         if not added:
             return self
         wider = replace(self)
-        wider.python = replace(self.python, extras=[*added, *self.python.extras], merge_indexes=True)
+        wider.python = replace(self.python, extras=[*added, *self.python.extras], merge_indexes=merged)
         return wider
 
     def is_insecure(self, registry: str) -> bool:

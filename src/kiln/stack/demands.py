@@ -72,10 +72,12 @@ def _ruling_out(entry: Requirement, bounds: list[Requirement]) -> Requirement | 
     return None
 
 
-def extra_indexes(stack: Stack, site: Site) -> list[str]:
-    """The indexes that its files name and the site lists, with the site's logins."""
-    listed = (_as_listed(index, stack, site) for index in stack.details.indexes if not _is_of_pins(index, stack))
-    return list(dict.fromkeys(filter(None, listed)))
+def with_their_indexes(stack: Stack, site: Site) -> Site:
+    """With those that its files name and the site lists. No namesake elsewhere outbids a main index's package."""
+    theirs = [index for index in stack.details.indexes if not _is_of_pins(index, stack)]
+    listed = (_as_listed(index, stack, site) for index in sorted(theirs, key=lambda index: not index.is_main))
+    has_main = any(index.is_main and not _is_default(index) for index in theirs)
+    return site.with_indexes(list(dict.fromkeys(filter(None, listed))), merged=not has_main)
 
 
 def findings(stack: Stack) -> Iterator[Finding]:

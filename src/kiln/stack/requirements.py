@@ -30,6 +30,7 @@ class Index(NamedTuple):
     url: str
     where: str
     needed: bool  # a lock file's hashes find its files on any mirror
+    is_main: bool = False  # given by --index-url
 
 
 class Hashed(NamedTuple):
@@ -155,7 +156,7 @@ class Listed:
             self.details.from_source += _names_to_build(value, where)
         elif flag in _INDEX_OPTIONS:
             remotes.require_readable(value, where)
-            self.details.indexes.append(Index(value, where, needed=True))
+            self.details.indexes.append(Index(value, where, needed=True, is_main=flag in ("-i", "--index-url")))
         elif flag not in _ALREADY_SO:
             about_sources = flag in ("--trusted-host", "--no-index")
             raise BadInput(

@@ -28,7 +28,7 @@ WHEEL_FOLDERS = "wheels"  # the logical index of what came from the stack's own 
 class Sources:
     def __init__(self, stack: Stack, site: Site) -> None:
         self.stack = stack
-        self.site = site.with_indexes(demands.extra_indexes(stack, site))
+        self.site = demands.with_their_indexes(stack, site)
         self._pages: dict[str, dict[str | None, list[Source]]] = {}
 
     @cached_property

@@ -66,6 +66,17 @@ def test_a_private_index_is_used_once_the_site_lists_it(world):
     assert "ours" in world.locked
 
 
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize(("option", "version"), [("--index-url", "1.0"), ("--extra-index-url", "9.0")])
+def test_a_public_namesake_does_not_outbid_the_main_index(world, option, version):
+    toys.wheel(world.public.folder, "ours", "9.0")
+    with Index(world.folder / "private") as private:
+        toys.wheel(private.folder, "ours", "1.0")
+        world.configure(private=private.url)
+        lock_file(world, f"{option} {private.url}\nours").ok()
+    assert world.locked["ours"].version == version
+
+
 def test_hashes_are_enforced_also_on_what_is_locked_already(world):
     six = toys.wheel(world.public.folder, "six", "1.16.0")
     assert lock_file(world, f"six==1.16.0 --hash=sha256:{'0' * 64}").rules == ["lock.hash"]
