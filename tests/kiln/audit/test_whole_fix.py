@@ -56,7 +56,7 @@ def test_a_fix_is_found_taken_pushed_and_rebuilt_with_no_network(embedded_lab, p
 
     before, first_blobs = build_and_push()
     found = kiln("audit", before["image"])
-    assert found.status == 1 and f"libssl3 {old}" in found.stderr and "--upgrade-package libssl3" in found.stderr
+    assert found.status == 1 and f"{old} (libssl3)" in found.stderr and "--upgrade-package libssl3" in found.stderr
 
     kiln("lock", stack, "--upgrade-package", "libssl3").ok()
     asked = len(plain.requests())
