@@ -31,7 +31,7 @@ VARIANTS = [
     for chip in load(f"ascend/{name}", chip="a2").chips
     if "torch-npu" in (stack := load(f"ascend/{name}", chip=chip)).pins
 ]
-_CANN = ("hccl", "acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "fmk_parser", "ascend_protobuf")
+_CANN = ("hccl", "opapi", "acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "fmk_parser", "ascend_protobuf")
 
 
 def unpacked(requirement):
@@ -44,7 +44,7 @@ def unpacked(requirement):
 
 def cpu_torch(release):
     """Its prefix. The Python is 3.11, the last for which a triton-ascend is public."""
-    specs = ("python=3.11", f"pytorch={release}.*=cpu_generic*", "pyyaml", "pybind11", "pandas", "decorator", "psutil")
+    specs = ("python=3.11", f"pytorch {release}.* cpu_generic*", "pyyaml", "pybind11", "pandas", "decorator", "psutil")
     with mock.patch.dict(os.environ, KILN_HOME=str(CACHE / "helpers")), mock.patch.dict(tools.PACKAGES, torch=specs):
         return tools.private_prefix("torch", Site())
 

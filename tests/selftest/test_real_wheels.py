@@ -42,6 +42,7 @@ def test_torch_npu_beside_torch_2_13(image, version, outcome):
     for folder in [site / "torch", *site.glob("torch-*.dist-info")]:
         (image.site / folder.name).symlink_to(folder)
     image.install_wheel(download(f"torch-npu=={version}"))
+    image.selftest["device"] = "npu"
     result = image.test("image", "symbols or libraries")
     detail = result.detail("image.symbols", outcome)
     assert ("torch_npu/lib/libtorch_npu.so has unresolved symbols" in detail) == (outcome == "failed")
