@@ -79,6 +79,8 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(data)
         if body["model"] != NAME or "refuses" in FAULTS:
             return self.send({"detail": "no such model"}, 404)
+        if "short-context" in FAULTS and body["max_tokens"] > 512:  # as vLLM does
+            return self.send({"error": {"message": "max_tokens cannot be greater than max_model_len"}}, 400)
         if "error-as-200" in FAULTS:
             return self.send({"error": {"message": "out of memory"}})
         if self.path.endswith("speech"):

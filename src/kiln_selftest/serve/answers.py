@@ -2,11 +2,13 @@
 
 import base64
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 from kiln_selftest.serve import media
-from kiln_selftest.serve.client import Client, ServerError, pick, quoted, text_at
+from kiln_selftest.serve.client import BadRequest, Client, ServerError, pick, quoted, text_at
 
+_Answer = TypeVar("_Answer")
 _COMPLETIONS, _CHAT = "/v1/completions", "/v1/chat/completions"
 _DAYS = {"prompt": "The days of the week are Monday, Tuesday, Wednesday,", "max_tokens": 12, "temperature": 0}
 _CAPITAL = "What is the capital of France? Answer in one sentence."
@@ -14,9 +16,13 @@ _COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
 _SHORT, _LONG = "Good morning.", "Good morning. The train to the coast leaves at nine, and it stops at every station."
 
 
-def _chat(content: object) -> dict[str, Any]:
-    """With room for a model that reasons first."""
-    return {"messages": [{"role": "user", "content": content}], "max_tokens": 1024, "temperature": 0}
+def _chat(send: Callable[..., _Answer], content: object) -> _Answer:
+    """With room for a model that reasons first, unless the server's context is too short for that."""
+    question = {"messages": [{"role": "user", "content": content}], "temperature": 0}
+    try:
+        return send(_CHAT, **question, max_tokens=1024)
+    except BadRequest:
+        return send(_CHAT, **question, max_tokens=64)
 
 
 def _require(text: str, *words: str) -> str:
@@ -32,7 +38,7 @@ def completion(client: Client) -> str:
 
 
 def chat(client: Client) -> str:
-    return _require(text_at(client.post(_CHAT, **_chat(_CAPITAL)), "choices", 0, "message", "content"), "Paris")
+    return _require(text_at(_chat(client.post, _CAPITAL), "choices", 0, "message", "content"), "Paris")
 
 
 def streamed_completion(client: Client) -> str:
@@ -40,7 +46,7 @@ def streamed_completion(client: Client) -> str:
 
 
 def streamed_chat(client: Client) -> str:
-    return _streamed(client.stream(_CHAT, **_chat(_CAPITAL)), ("delta", "content"), "Paris")
+    return _streamed(_chat(client.stream, _CAPITAL), ("delta", "content"), "Paris")
 
 
 def _streamed(events: list[bytes], place: tuple[str, ...], word: str) -> str:
@@ -62,7 +68,7 @@ def image_chat(client: Client) -> str:
             {"type": "image_url", "image_url": {"url": url}},
             {"type": "text", "text": "What color is this image?"},
         ]
-        answers[name] = text_at(client.post(_CHAT, **_chat(content)), "choices", 0, "message", "content")
+        answers[name] = text_at(_chat(client.post, content), "choices", 0, "message", "content")
     shown = [_require(answer, name) for name, answer in answers.items()]
     if len(set(answers.values())) == 1:
         raise ServerError(f"a red and a blue picture got the same answer: {shown[0]}")

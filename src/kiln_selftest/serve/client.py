@@ -20,6 +20,13 @@ class NoSuchRoute(ServerError):
     pass
 
 
+class BadRequest(ServerError):
+    pass
+
+
+_ERRORS = {**dict.fromkeys((400, 422), BadRequest), **dict.fromkeys((404, 405, 501), NoSuchRoute)}
+
+
 @dataclass(frozen=True)
 class Client:
     port: int
@@ -33,7 +40,7 @@ class Client:
                 connection.request("POST" if body else "GET", path, body, {"Content-Type": kind} if body else {})
                 response = connection.getresponse()
                 if response.status // 100 != 2:
-                    kind_of_error = NoSuchRoute if response.status in (404, 405, 501) else ServerError
+                    kind_of_error = _ERRORS.get(response.status, ServerError)
                     raise kind_of_error(f"{path} answered {response.status}: {quoted(response.read(2000))}")
                 yield response
         except (OSError, HTTPException) as error:

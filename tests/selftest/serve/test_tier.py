@@ -71,6 +71,11 @@ def test_right_answers_of_every_kind_pass(serve):
     }
 
 
+def test_a_server_with_a_short_context_is_asked_for_a_short_answer(serve):
+    report = serve("--offers=chat", "--offers=image-chat", faults=["short-context"])
+    assert with_outcome(report, "passed") >= {"chat", "image-chat", "stream"}
+
+
 @pytest.mark.parametrize(
     ("fault", "failing", "said"),
     [
