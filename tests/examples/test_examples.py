@@ -13,7 +13,7 @@ from support.engines import engine_of
 from support.runner import CHECKOUT
 
 EXAMPLES = CHECKOUT / "examples"
-NAMES = sorted(path.parent.name for path in EXAMPLES.glob("*/*.toml"))
+NAMES = sorted(path.stem for path in EXAMPLES.glob("*/*.lock"))
 
 
 @pytest.mark.parametrize("name", NAMES)

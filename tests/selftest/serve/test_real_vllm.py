@@ -56,4 +56,4 @@ def test_it_passes_the_serve_tier_with_no_network(lab, tmp_path):
     assert run.ok().json["verdict"] == "verified"
     passed = {check["id"] for check in run.json["report"]["checks"] if check["outcome"] == "passed"}
     print(sorted(each for each in passed if each.startswith("serve.")))
-    assert {f"serve.{name}" for name in ("start", "completion", "chat", "stream", "log", "alive")} <= passed
+    assert {f"serve.{name}" for name in ("start", "completion", "chat", "stream", "log[traceback]", "alive")} <= passed
