@@ -18,7 +18,7 @@ from kiln.engine import build
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.lockfile import Package, Target
 from kiln.store import layout, wheels
-from kiln.util import platforms, resources
+from kiln.util import home, platforms, resources
 from kiln.util.files import Files, tree
 
 RELEASE = "ca4f1fa"
@@ -78,7 +78,8 @@ def first_release(folder: Path, engine: Engine) -> Image:
     subprocess.run(["git", "-C", resources.ROOT, "archive", f"--output={source}.tar", RELEASE], check=True)
     subprocess.run(["tar", "-xf", f"{source}.tar", "-C", source], check=True)
     (stack := source / f"release-{RELEASE}.toml").write_text('extends = "cpu"')
-    return Kiln(source, engine, {}, source).run("build", stack).image
+    own_home = {"KILN_HOME": str(home.folder(f"release-{RELEASE}"))}  # it cannot read today's locks
+    return Kiln(source, engine, own_home, source).run("build", stack).image
 
 
 class Baseline:

@@ -30,9 +30,9 @@ class Image:
 
     @property
     def tags(self) -> list[str]:
-        """Docker's containerd store lists what was pulled by digest among them."""
+        """As Docker spells them. Its containerd store lists what was pulled by digest among them."""
         return [
-            tag.removeprefix("localhost/")
+            re.sub(r"^(localhost|docker\.io(/library)?)/", "", tag)
             for tag in self.details.get("RepoTags") or []
             if not re.search("@|<none>", tag)
         ]

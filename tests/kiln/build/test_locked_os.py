@@ -130,3 +130,5 @@ def test_podman_too_gives_one_image_twice(lab, embedded_lab, slim_base, toy_stac
     stack = toy_stack(on_base(slim_base) + SERVICE, FILES)
     first, second = (embedded_lab.json("build", stack, *flags).ok().json for flags in ([], ["--no-cache"]))
     assert first["image"] == second["image"]
+    with engine_of(embedded_lab) as engine:  # Podman itself puts docker.io/ before these
+        assert set(engine.require_image(second["image"]).tags) == set(second["tags"])
