@@ -148,6 +148,7 @@ def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
         path.write_text(f'extends = "cpu"\nwheels = ["{count}"]\nrequirements = {names}')
         return kiln.run("build", path, stop_at_selftest=True).seconds
 
+    with_packages(1)  # builds the layers under them
     usual = with_packages(50)
     board.add("500 more packages, against 50", with_packages(500), "s", 10, usual)
 
