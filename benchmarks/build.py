@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -43,11 +44,9 @@ def alternate(repeats: int, *contenders: Callable[[], float]) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def new_megabytes(engine: Engine, before: Measured, after: Measured) -> float:
-    def steps(measured: Measured) -> set[tuple[int, int, str]]:
-        return {(step["Created"], step["Size"], step["CreatedBy"]) for step in engine.api.history(measured.image.id)}
-
-    return sum(step[1] for step in steps(after) - steps(before)) / 1e6
+def new_megabytes(before: Measured, after: Measured) -> float:
+    command = [sys.executable, "-m", "kiln.cli", "diff", before.image.id, after.image.id, "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["pull_bytes"] / 1e6
 
 
 def run_in(engine: Engine, image: Image, *command: str) -> tuple[float, bytes]:
@@ -105,12 +104,12 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
     write_stack(SMALL_REQUIREMENT)
     target, requirements = larger, [*requirements, SMALL_REQUIREMENT]
     added, _ = case("one small requirement added", 0.3)
-    board.add("  new layers", new_megabytes(engine, cold, added), "MB", 20)
+    board.add("  new layers", new_megabytes(cold, added), "MB", 20)
 
     with (kiln.checkout / "src/kiln_compat/ops.py").open("a") as file:
         file.write(f"_RUN = {run_id!r}\n")
     edited, _ = case("one line of compat changed", 0.3)
-    board.add("  new layers", new_megabytes(engine, added, edited), "MB", 2)
+    board.add("  new layers", new_megabytes(added, edited), "MB", 2)
     board.add("  ops recompiled", edited.ops_compiled, "times", 0)
 
 

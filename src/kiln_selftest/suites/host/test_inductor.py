@@ -15,7 +15,7 @@ _VOCABULARY, _WIDTH, _HEADS, _CONTEXT, _PROMPT = 64, 32, 2, 16, 4
 
 
 @pytest.fixture(autouse=True)
-def really_compiles() -> Iterator[None]:
+def really_compiles(manifest: Manifest) -> Iterator[None]:
     require_none(toolchain.faults(), fix=toolchain.FIX)
     # Not at the top: these take seconds, which a run narrowed to other checks should not pay.
     from torch._dynamo.utils import counters
@@ -23,7 +23,8 @@ def really_compiles() -> Iterator[None]:
 
     metrics.reset()
     counters.clear()
-    with torch.no_grad(), config.patch(compile_threads=1):  # a pool of workers costs more than it saves
+    # With Triton there, more threads would start a pool of processes, which costs more than it saves.
+    with torch.no_grad(), config.patch(compile_threads=1 if manifest.has_triton else 2):
         yield
     assert not counters["inductor"]["fxgraph_cache_hit"], "the result came from a cache"
     assert metrics.generated_kernel_count, "torch.compile generated no kernel: is it switched off?"
