@@ -102,7 +102,7 @@ class Catalogue:
         As in resolution, one index's offer is compared with the next one's only where pip's settings merge them.
         """
         python, seen, best = self.site.python, list[Source](), None
-        for place, offers in enumerate(self.sources.on_index(PUBLIC, name)):
+        for place, offers in enumerate(self.sources.on_index(PUBLIC, name, version=Version(version))):
             same = [source for source in offers if version_of(source.file) == Version(version)]
             seen += [source for source in same if not sha256s or source.sha256 in (None, *sha256s)]
             best = self.interpreter.best(seen, SpecifierSet(f"=={version}"))

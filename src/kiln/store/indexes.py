@@ -10,6 +10,7 @@ from urllib.parse import unquote, urldefrag, urlsplit
 
 import requests
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
 
 from kiln.formats.lockfile import BY_URL
 from kiln.site import http, tools
@@ -29,7 +30,7 @@ class Sources:
     def __init__(self, stack: Stack, site: Site) -> None:
         self.stack = stack
         self.site = demands.with_their_indexes(stack, site)
-        self._pages: dict[str, dict[str | None, list[Source]]] = {}
+        self._pages: dict[tuple[str, Version | None], dict[str | None, list[Source]]] = {}
 
     @cached_property
     def conda_channel(self) -> str:
@@ -43,8 +44,13 @@ class Sources:
         links = [link for link in self.site.python.find_links if local_path(link)]
         return [*self.in_stack_folders(name), *(each for link in links for each in self._offers(link, name))]
 
-    def on_index(self, index: str, name: str, *, sdists: bool = False) -> Iterator[list[Source]]:
-        """The wheels, or the sdists, at each of the index's URLs. The next is asked only when the caller needs more."""
+    def on_index(
+        self, index: str, name: str, *, sdists: bool = False, version: Version | None = None
+    ) -> Iterator[list[Source]]:
+        """The wheels, or the sdists, at each of the index's URLs. The next is asked only when the caller needs more.
+
+        With a `version`, the wheels of others may be left out: some projects list tens of thousands.
+        """
         if index == WHEEL_FOLDERS:
             yield self.in_stack_folders(name)
             return
@@ -52,7 +58,7 @@ class Sources:
             if self.site.offline and not local_path(page):
                 continue
             try:
-                yield self._offers(page, name, sdists)
+                yield self._offers(page, name, sdists, version)
             except requests.RequestException as error:
                 raise Unavailable(
                     "index.unreachable",
@@ -98,16 +104,16 @@ class Sources:
             f'Give it one in {self.site.file_name}: [indexes] {index} = "https://...".',
         )
 
-    def _offers(self, page: str, name: str, sdists: bool = False) -> list[Source]:
-        if page not in self._pages:
-            local = local_path(page)
+    def _offers(self, page: str, name: str, sdists: bool = False, version: Version | None = None) -> list[Source]:
+        local = local_path(page)
+        if (key := (page, None if local else version)) not in self._pages:
             by_project: dict[str | None, list[Source]] = {}
-            for source in _read_local(local) if local else self._read_remote(page, name):
+            for source in _read_local(local) if local else self._read_remote(page, name, version):
                 by_project.setdefault(project_of(source.file) or sdist_of(source.file)[0], []).append(source)
-            self._pages[page] = by_project
-        return [each for each in self._pages[page].get(name, []) if each.file.endswith(".whl") != sdists]
+            self._pages[key] = by_project
+        return [each for each in self._pages[key].get(name, []) if each.file.endswith(".whl") != sdists]
 
-    def _read_remote(self, page: str, name: str) -> list[Source]:
+    def _read_remote(self, page: str, name: str, version: Version | None) -> list[Source]:
         from pypi_simple import ACCEPT_ANY, ProjectPage
 
         response = self.site.session.get(page, headers={"Accept": ACCEPT_ANY})
@@ -115,8 +121,13 @@ class Sources:
             return []
         response.raise_for_status()
         try:
-            packages = ProjectPage.from_response(response, name).packages
-        except ValueError as error:
+            if version and "+json" in response.headers.get("Content-Type", ""):
+                data = response.json()
+                data["files"] = [each for each in data["files"] if _wheel_version(each["filename"]) == version]
+                packages = ProjectPage.from_json_data(data, response.url).packages
+            else:
+                packages = ProjectPage.from_response(response, name).packages
+        except (ValueError, KeyError, TypeError) as error:
             raise requests.RequestException("its answer is not a package index") from error
         return [
             Source(_file_at(p.url, p.filename), p.url, p.digests.get("sha256"), p.requires_python, p.is_yanked)
@@ -128,6 +139,12 @@ def project_of(file: str) -> str | None:
     """The project that a wheel's file name belongs to; None for any other name, or one with a path in it."""
     with suppress(InvalidWheelFilename):
         return None if "/" in file else parse_wheel_filename(file)[0]
+    return None
+
+
+def _wheel_version(file: str) -> Version | None:
+    with suppress(InvalidVersion, IndexError):
+        return Version(file.split("-")[1]) if file.endswith(".whl") else None
     return None
 
 
