@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from kiln.formats import lockfile
+from kiln.build import locking
 from kiln.stack.load import load
 from kiln.store import download
 from kiln.store.indexes import Sources
@@ -23,6 +23,7 @@ sdk = "8.5.0"
 python = "3.11"
 overrides = ["torch", "torch-npu", "torchvision", "torchaudio", "triton-ascend"]
 pins = { torch = "2.13.0", torch_npu = "2.13.0", torchvision = "0.28.0", triton-ascend = "3.2.0" }
+provides.triton-ascend = "triton" # 3.2.0 does not lie over it
 selftest.timeout = 1800
 """
 
@@ -63,8 +64,8 @@ def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp
     site = toys.write(
         tmp_path / "kiln.toml", f'indexes.musa = "index"\nsources."https://github.com/" = "http://{CLOSED}/"'
     )
-    stage.kiln("lock", stack, env={"KILN_CONFIG": site}).ok()
-    (target,) = lockfile.read(stack.with_suffix(".lock")).targets
+    with session_of(stage.kiln.using(KILN_CONFIG=site)) as session:  # with no debs, which Debian does not have
+        target = locking.fulfil(load(str(stack)), session, locking.Request(shipped_as=stack.with_suffix(".lock")))
     print(len(target.packages), "packages")
     assert (target.versions["numpy"], target.versions["torchada"]) == ("1.26.0", "0.1.83")
     assert "xgrammar" in target.versions and not [name for name in target.versions if name.startswith("nvidia")]

@@ -16,7 +16,7 @@ from kiln.util.files import MIB, replacing
 
 _SEAL = "SHA256"
 _SEAL_SIZE = 4 * tarfile.BLOCKSIZE  # a header, the checksum, and the two empty blocks that end an archive
-_PLAIN_PATH = re.compile(r"\w[\w.+!-]*(/\w[\w.+!-]*)*", re.ASCII)
+_PLAIN_PATH = re.compile(r"\w[\w.+!-]*(/\w[\w.+!~%:-]*)*", re.ASCII)
 
 
 class Writer:

@@ -22,9 +22,9 @@ def test_only_what_the_stack_names_for_this_image_is_asked_for(tmp_path):
 
 
 def test_every_tests_entry_is_listed_and_no_test_is_dropped(tmp_path):
-    for name in ("empty/.gitkeep", "smoke/build/test_a.py", "smoke/dist/big.whl", "shared/deep/test_b.py"):
+    for name in ("empty/.gitkeep", "smoke/build/test_a.py", "smoke/dist/big.whl", "common/deep/test_b.py"):
         write(tmp_path / name, "")
-    (tmp_path / "smoke/linked").symlink_to("../shared")
+    (tmp_path / "smoke/linked").symlink_to("../common")
     selftest, files = record(tmp_path, 'tests = ["empty", "smoke"]')
     assert selftest["tests"] == ["0-empty", "1-smoke"]
     sent = {name.removeprefix("record/tests/") for name in files if name.startswith("record/tests/")}
