@@ -39,8 +39,10 @@ def passes_its_tests_under_plain_run(runner, image):
         container = api.create_container(image, host_config=plain)["Id"]
 
         def inside(*command):
-            started = api.exec_create(container, command)
-            return api.exec_start(started).decode(), api.exec_inspect(started)["ExitCode"]
+            """Its output and status. The embedded Podman forgets an exec as soon as it ends."""
+            started = api.exec_create(container, ["sh", "-c", '"$@" 2>&1; echo " $?"', "sh", *command])
+            said, _, status = api.exec_start(started).decode().rpartition(" ")
+            return said, int(status)
 
         try:
             api.start(container)

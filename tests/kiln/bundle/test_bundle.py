@@ -47,6 +47,12 @@ def test_a_path_that_leaves_the_folder_is_refused(kiln, tmp_path, name):
     assert not list(tmp_path.rglob("escape"))
 
 
+def test_the_names_of_debians_files_are_taken(tmp_path):
+    names = ["wheels/0/libssl3_3.0.20-1~deb12u2_amd64.deb", "wheels/0/g++_4%3a12.2.0-3_amd64.deb"]
+    with tar.reading(seal(tmp_path / "bundle.tar", dict.fromkeys(names, b""))) as reader:
+        assert reader.under("wheels") == names
+
+
 def test_a_link_is_refused(tmp_path):
     link = tarfile.TarInfo("wheels/link")
     link.type, link.linkname = tarfile.SYMTYPE, "../.."
