@@ -24,7 +24,10 @@ python = "3.11"
 overrides = ["torch", "torch-npu", "torchvision", "torchaudio", "triton-ascend"]
 pins = { torch = "2.13.0", torch_npu = "2.13.0", torchvision = "0.28.0", triton-ascend = "3.2.0" }
 provides.triton-ascend = "triton" # 3.2.0 does not lie over it
+requirements = ["ascendnpu-ir==1.2.0"]
 selftest.timeout = 1800
+waive."image.libraries[vllm-ascend]" = "the stand-in lacks most of CANN's libraries"
+waive."image.symbols[vllm-ascend]" = "its operators are for torch 2.10, whose CPU build is not public"
 """
 
 

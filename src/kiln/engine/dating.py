@@ -10,6 +10,7 @@ from typing import Any
 
 from kiln.engine import archive
 from kiln.engine.base import Engine, Image
+from kiln.formats.names import HOME_LABEL
 
 _MAKES_A_LAYER = re.compile(r"(/bin/sh -c #\(nop\) +)?(RUN|COPY|ADD)\b|\|\d+ |/bin/sh -c (?!#\(nop\))")
 _KEYS = ("User", "ExposedPorts", "Env", "Entrypoint", "Cmd", "Volumes", "WorkingDir", "Labels")
@@ -33,11 +34,13 @@ def dated(engine: Engine, image: Image, date: str) -> Image:
         return image
     created, steps = f"{date}T00:00:00Z", engine.history(image)
     marks = steps_with_layers(steps, len(image.layers)) or []
+    # Podman hands on the label by which a home knows its intermediate images.
+    settings = image.config | {"Labels": {name: value for name, value in image.labels.items() if name != HOME_LABEL}}
     config: dict[str, Any] = {
         "architecture": image.details["Architecture"],
         "os": "linux",
         "created": created,
-        "config": {key: image.config[key] for key in (*_KEYS, *_RARER_KEYS) if image.config.get(key)},
+        "config": {key: settings[key] for key in (*_KEYS, *_RARER_KEYS) if settings.get(key)},
         "rootfs": {"type": "layers", "diff_ids": image.layers},
         "history": [
             {"created": created, "created_by": command, "empty_layer": not made}

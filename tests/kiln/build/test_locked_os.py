@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from kiln.formats.names import HOME_LABEL
 from kiln.lock import freshness
 from kiln.stack.load import load
 from rehearsal.parts import apt_archive
@@ -130,5 +131,7 @@ def test_podman_too_gives_one_image_twice(lab, embedded_lab, slim_base, toy_stac
     stack = toy_stack(on_base(slim_base) + SERVICE, FILES)
     first, second = (embedded_lab.json("build", stack, *flags).ok().json for flags in ([], ["--no-cache"]))
     assert first["image"] == second["image"]
-    with engine_of(embedded_lab) as engine:  # Podman itself puts docker.io/ before these
-        assert set(engine.require_image(second["image"]).tags) == set(second["tags"])
+    with engine_of(embedded_lab) as engine:
+        image = engine.require_image(second["image"])
+    assert HOME_LABEL not in image.labels
+    assert set(image.tags) == set(second["tags"])  # Podman itself puts docker.io/ before them
