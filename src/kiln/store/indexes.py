@@ -143,6 +143,7 @@ def project_of(file: str) -> str | None:
 
 
 def _wheel_version(file: str) -> Version | None:
+    """Without parsing its tags, which is most of the cost of reading a long page."""
     with suppress(InvalidVersion, IndexError):
         return Version(file.split("-")[1]) if file.endswith(".whl") else None
     return None

@@ -34,4 +34,4 @@ def test_with_no_registry_a_lock_and_a_build_both_turn_to_the_archive(own_docker
         for run in (kiln("lock", stack).ok(), kiln("build", stack)):
             assert "Debian is bootstrapped from its archive" in run.stderr
     assert freshness.locked_target(load(str(stack))).base.kind == "bootstrap"
-    assert {path for path, _ in archive.requests} == {"/debian/dists/bookworm/InRelease"}
+    assert [path for path, _ in archive.requests] == ["/debian/dists/bookworm/InRelease"] * 2  # once for each
