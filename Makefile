@@ -23,11 +23,11 @@ choose_stack = case "$$MAKE_STACK" in \
 	esac
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
-.PHONY: help setup image selftest pull rehearse lint test test-quick test-heavy test-torch
+.PHONY: help setup image selftest pull rehearse lint test test-quick test-extended test-heavy test-torch
 .PHONY: bench-build bench-start bench-gate bench-lock bench-ops
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
 setup: .venv/.installed ## install kiln as .venv/bin/kiln
 
@@ -58,11 +58,14 @@ lint: .venv/.developer ## ruff on all code; mypy and the import rules on the sou
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-test: lint ## lint, then every test but the rehearsals and the heavy ones, with real builds on both engines
-	$(PYTEST) -m 'not (rehearsal or heavy)' $(ARGS)
+test: lint ## lint, then the main tests, with real builds
+	$(PYTEST) -m 'not (extended or rehearsal or heavy)' $(ARGS)
 
 test-quick: .venv/.developer ## the tests that need no engine and little time
-	$(PYTEST) -m 'not (slow or engine or rehearsal or heavy)' $(ARGS)
+	$(PYTEST) -m 'not (slow or engine or extended or rehearsal or heavy)' $(ARGS)
+
+test-extended: .venv/.developer ## the longer tests: other engines, hosts and builders, and whole journeys
+	$(PYTEST) -m 'extended and not (rehearsal or heavy)' $(ARGS)
 
 test-heavy: .venv/.developer ## the tests that download gigabytes
 	$(BIN)/pytest -m heavy $(ARGS)

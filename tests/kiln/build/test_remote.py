@@ -18,6 +18,8 @@ from support.engines import engine_of, session_of
 from support.fixtures.toy_stack import on_base
 from support.runner import CHECKOUT, CLOSED
 
+pytestmark = pytest.mark.extended
+
 AMD64 = platforms.parse("amd64")
 
 
