@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kiln_selftest import keywords, leash, manifest, output
+from kiln_selftest import keywords, manifest, output, parent_watchdog
 from kiln_selftest.report import ALL_TIERS, TIERS, Report
 from kiln_selftest.runner.session import Selection, Session
 from kiln_selftest.serve import options as serve_options
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no worker is left
     try:
-        leash.attach()
+        parent_watchdog.start()
         report = _run(options)
     except UsageError as error:
         print(f"kiln-selftest: {error}\nFix: {error.fix}", file=sys.stderr)

@@ -193,7 +193,7 @@ def hang_up(process, _):
 
 
 @pytest.mark.parametrize("stop", [subprocess.Popen.send_signal, signals.send_past_main_thread, hang_up])
-def test_sigterm_or_the_end_of_the_leash_stops_the_workers(image, stop):
+def test_sigterm_or_the_end_of_stdin_stops_the_workers(image, stop):
     pid_file = image.folder / "pid"
     source = f"""
 import os, time
@@ -213,9 +213,9 @@ def test_wait():
     assert not is_running(pid_file.read_text())
 
 
-@pytest.mark.parametrize(("leash", "held", "status"), [("stdin", True, 0), ("stdin", False, 130), ("", False, 0)])
-def test_only_a_leash_that_is_let_go_ends_a_run(image, leash, held, status):
-    command, env = image.command("--tier", "image", "-k", "pins"), {**image.env, "KILN_SELFTEST_LEASH": leash}
+@pytest.mark.parametrize(("watched", "held", "status"), [("stdin", True, 0), ("stdin", False, 130), ("", False, 0)])
+def test_the_end_of_stdin_ends_a_run_only_if_it_is_watched(image, watched, held, status):
+    command, env = image.command("--tier", "image", "-k", "pins"), {**image.env, "KILN_SELFTEST_LEASH": watched}
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE if held else subprocess.DEVNULL) as process:
         assert process.wait(60) == status
 

@@ -57,10 +57,10 @@ def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocatio
     spec = container.Container(
         cold.id,
         [*selftest, "--as-warm", _LAYER],
-        env={**allocation.env, **runner.LEASH},
+        env={**allocation.env, **runner.PARENT_WATCHDOG},
         user="0",
         host_config=allocation.host_config,
-        leashed=True,
+        exit_on_stdin_close=True,
     )
     last_lines = deque[str](maxlen=40)
 

@@ -45,11 +45,11 @@ class Container:
     host_config: Mapping[str, Any] = field(default_factory=dict)  # as the docker SDK's create_host_config takes it
     stdin: int | None = None  # a descriptor to feed it from
     tty: bool = False
-    leashed: bool = False  # its input stays open and silent for as long as kiln lives
+    exit_on_stdin_close: bool = False  # its input stays open and silent for as long as kiln lives
 
     @property
     def has_input(self) -> bool:
-        return self.leashed or self.stdin is not None
+        return self.exit_on_stdin_close or self.stdin is not None
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ STANDARD_TIERS = ("image", "host", "device")
 _BAD_USAGE = 2
 _CARD = "device.card"
 _HAD = "KILN_SELFTEST_HAD"
-LEASH = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with kiln, even one that is killed
+PARENT_WATCHDOG = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with a kiln that is killed
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,9 @@ def claim_cards(
 def execute(engine: Engine, spec: container.Container, title: str) -> Report:
     """Start a self-test, and read its report. One that gives none has failed."""
     stdout, last_lines = io.BytesIO(), deque[str](maxlen=20)
-    spec = replace(spec, command=[*spec.command, "--json"], env={**spec.env, **LEASH}, leashed=True)
+    spec = replace(
+        spec, command=[*spec.command, "--json"], env={**spec.env, **PARENT_WATCHDOG}, exit_on_stdin_close=True
+    )
 
     def on_stderr(data: bytes) -> None:
         for line in filter(str.strip, data.decode(errors="replace").splitlines()):

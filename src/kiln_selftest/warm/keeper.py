@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kiln_selftest import leash, manifest, payload
+from kiln_selftest import manifest, parent_watchdog, payload
 from kiln_selftest.warm import caches, command
 
 _EPOCH = 946_684_800  # as in kiln's other layers
@@ -20,7 +20,7 @@ _EPOCH = 946_684_800  # as in kiln's other layers
 def main(arguments: list[str]) -> int:
     (destination,) = arguments
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    leash.attach()
+    parent_watchdog.start()
     table = manifest.load(None).warm or {}
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     serve_tier = [sys.executable, str(payload.PACKAGE / "__main__.py"), "--tier=serve"]  # which has its own limits

@@ -140,7 +140,7 @@ def test_a_crash_is_named(serve, faults):
 
 
 @pytest.mark.parametrize("stop", [subprocess.Popen.terminate, lambda process: process.stdin.close()])
-def test_sigterm_or_the_end_of_the_leash_stops_the_server(start, tmp_path, stop):
+def test_sigterm_or_the_end_of_stdin_stops_the_server(start, tmp_path, stop):
     with start(faults=["stalls"], KILN_SELFTEST_LEASH="stdin") as process:
         while not (tmp_path / "pids.asked").exists() and process.poll() is None:
             time.sleep(0.05)

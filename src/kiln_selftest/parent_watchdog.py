@@ -1,6 +1,7 @@
 """Ends the self-test when whoever started it is gone, even by SIGKILL.
 
 With KILN_SELFTEST_LEASH=stdin, the starter holds our stdin open, and its end of file counts as SIGTERM.
+Released images read the variable by that name.
 """
 
 import os
@@ -8,7 +9,7 @@ import signal
 import threading
 
 
-def attach() -> None:
+def start() -> None:
     """The variable leaves the environment, as the stdin of our children is not the starter's."""
     if os.environ.pop("KILN_SELFTEST_LEASH", None) == "stdin":
         threading.Thread(target=_watch, args=(threading.get_ident(),), daemon=True).start()
