@@ -4,19 +4,26 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
-from kiln.build.user_files import dockerignore
 from kiln.formats.manifest import RESERVED
 from kiln.scaffold import secrets
 from kiln.scaffold.draft import Draft, NotCarried
 from kiln.scaffold.stage import Stage
+from kiln.util import dockerignore
 
 # Where a builder stage leaves what it installed.
 _PACKAGES = re.compile(r"env\b|-packages|/\.local|/install|wheel|/dist\b|/usr/local(/bin|/lib(/python[^/]*)?)?$|python")
 _SECRET_FILE = re.compile(
     r"\.env(\..*)?|\.(netrc|pypirc|git-credentials|ssh|aws)|id_(rsa|ecdsa|ed25519)|pip\.conf|kiln\.toml"
 )
+
+
+def ignore_file(dockerfile: Path | None) -> Path | None:
+    """Docker reads NAME.dockerignore, beside the Dockerfile, in place of .dockerignore."""
+    own = Path(f"{dockerfile}.dockerignore").absolute()
+    return own if dockerfile and own.is_file() else None
 
 
 def from_context(stage: Stage, name: str, sources: list[str], target: str) -> None:
@@ -26,7 +33,7 @@ def from_context(stage: Stage, name: str, sources: list[str], target: str) -> No
             stage.remark(f"{name} ...", "keep that file in the project, and list it under [files] or [models]")
             continue
         try:
-            paths = _in_context(stage.context, source)
+            paths = _in_context(stage, source)
             if name == "ADD" and any(re.search(r"\.(tar(\.\w+)?|tgz)$", path.name) for path in paths):
                 raise NotCarried("kiln unpacks no archive; unpack it, and list the folder under [files]")
             for path in paths:
@@ -49,22 +56,22 @@ def from_stage(stage: Stage, origin: str, other: Stage | None, sources: list[str
             stage.remark(f"COPY --from={origin} {source}", advice)
 
 
-def _in_context(context: Path, source: str) -> list[Path]:
-    relative = posixpath.normpath(f"/{source}").lstrip("/")
+def _in_context(stage: Stage, source: str) -> list[Path]:
+    context, relative = stage.context, posixpath.normpath(f"/{source}").lstrip("/")
     if (context / relative).exists():
         return [context / relative]
     if re.search(r"[*?\[]", relative):  # Docker lets a pattern match nothing
-        return _not_ignored(context, context.glob(re.sub(r"\*+", "*", relative)))
+        return _not_ignored(stage, context.glob(re.sub(r"\*+", "*", relative)))
     raise NotCarried("there is no such file here; make it, and list it under [files]")
 
 
-def _not_ignored(context: Path, paths: Iterable[Path]) -> list[Path]:
+def _not_ignored(stage: Stage, paths: Iterable[Path]) -> list[Path]:
     """A build takes whatever [files] names, so what it would have left out of a folder must not be named."""
-    ignored = dockerignore(context)
+    ignored = dockerignore.read(stage.context, stage.ignore_file)
     sources = (
         path for path in paths if path.name not in (".git", "__pycache__") and not (path / "pyvenv.cfg").exists()
     )
-    return sorted(path for path in sources if not ignored.match_file(path.relative_to(context)))
+    return sorted(path for path in sources if not all(map(ignored.excludes, chain([path], path.rglob("*")))))
 
 
 def _place(stage: Stage, path: Path, given: str, *, several: bool) -> None:
@@ -80,7 +87,7 @@ def _place(stage: Stage, path: Path, given: str, *, several: bool) -> None:
     elif any(f"{target}/".startswith(f"{folder}/") for folder in RESERVED):
         stage.remark(f"COPY to {target}", "no file of a stack may go there; choose another path")
     elif path.is_dir() and files.get(target, path) != path:  # [files] has one source for each path
-        for child in _not_ignored(stage.context, path.iterdir()):
+        for child in _not_ignored(stage, path.iterdir()):
             _place(stage, child, posixpath.join(target, child.name), several=False)
     else:
         files.pop(target, None)  # so that the order stays that of the copies

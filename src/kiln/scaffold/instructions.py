@@ -22,7 +22,7 @@ _OF_THE_SITE = re.compile(r"(PIP|UV)_\w*(INDEX|FIND_LINKS)\w*|(HTTPS?|ALL|NO)_PR
 
 
 def draft_of(path: Path, context: Path) -> Draft:
-    outside = stage = Stage(context)  # which holds the ARGs before the first FROM
+    outside = stage = Stage(context, copies.ignore_file(path))  # which holds the ARGs before the first FROM
     stages: dict[str, Stage] = {}
     count = 0
     for instruction in dockerfile.read(path):
@@ -50,7 +50,7 @@ def draft_of(path: Path, context: Path) -> Draft:
 
 
 def _start(instruction: Instruction, outside: Stage, stages: dict[str, Stage]) -> Stage:
-    stage = Stage(outside.context, line=instruction.line)
+    stage = Stage(outside.context, outside.ignore_file, line=instruction.line)
     try:
         base = "".join(_words(outside, instruction)[:1])
     except NotCarried as reason:

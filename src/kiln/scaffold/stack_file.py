@@ -49,6 +49,8 @@ def write(folder: Path, dockerfile: Path | None) -> tuple[Path, list[Finding]]:
     if not draft.installs:
         draft.installs.add(project.installs())
     data = _settings(draft, project, path.stem)
+    if ignore_file := copies.ignore_file(dockerfile):
+        data["ignore_file"] = os.path.relpath(ignore_file, folder)
 
     origin = os.path.relpath(dockerfile, folder) if dockerfile else ""
     left = _said(draft.remarks, origin)

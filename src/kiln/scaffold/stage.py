@@ -10,6 +10,7 @@ from kiln.scaffold.draft import Draft, Remark
 @dataclass
 class Stage:
     context: Path
+    ignore_file: Path | None  # in place of .dockerignore
     draft: Draft = field(default_factory=Draft)
     env: dict[str, str] = field(default_factory=dict)  # all that ENV set, carried or not
     args: dict[str, str] = field(default_factory=dict)

@@ -104,6 +104,9 @@ class Settings(Table):
     files: Annotated[
         Entries, key("A path in the image, with the file or folder to put there.", path="file or folder")
     ] = {}
+    ignore_file: Annotated[
+        str | None, key("A file to read in place of the .dockerignore beside the stack.", path="file")
+    ] = None
     models: Annotated[
         dict[str, str | bool | Model], key("Models to bake in as /models/NAME: each a `source`, or a table.")
     ] = {}

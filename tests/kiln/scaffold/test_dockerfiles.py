@@ -6,6 +6,8 @@ import re
 import pytest
 import tomli
 
+from kiln.build import user_files
+from kiln.stack.load import load
 from support.runner import CHECKOUT
 from support.toys import write
 
@@ -211,6 +213,14 @@ def test_copies_become_the_fewest_entries_and_name_nothing_that_is_ignored(init)
     copies = "WORKDIR /app\nCOPY a.py .\nCOPY . .\nCOPY *.py /lib/\nCOPY one two /both/"
     written = init(files | {".dockerignore": "private.py"}, FROM + copies)
     assert written.keys["files"] == {"/app": ".", "/lib/a.py": "a.py", "/both": "one", "/both/y": "two/y"}
+
+
+def test_a_dockerfiles_own_ignore_file_takes_the_place_of_dockerignore(init, tmp_path):
+    files = {"main.py": "", "prod.pem": "", ".dockerignore": "main.py", "Dockerfile.dockerignore": "*.pem"}
+    written = init(files, f"{FROM}COPY . /app\nCOPY *.p* /lib/")
+    assert written.keys["files"] == {"/app": ".", "/lib/main.py": "main.py"}
+    taken = user_files.of_entry(load(str(tmp_path / "demo/demo.toml")), "/app")
+    assert {"main.py", "prod.pem"} & set(taken) == {"main.py"}
 
 
 def test_what_it_writes_builds_and_runs(lab, toy_parent, tmp_path):
