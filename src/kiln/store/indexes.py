@@ -54,17 +54,27 @@ class Sources:
         if index == WHEEL_FOLDERS:
             yield self.in_stack_folders(name)
             return
+        forbidden, is_offered = None, False
         for page in self._project_pages(index, name):
             if self.site.offline and not local_path(page):
                 continue
             try:
-                yield self._offers(page, name, sdists, version)
+                offers = self._offers(page, name, sdists, version)
             except requests.RequestException as error:
-                raise Unavailable(
+                failure = Unavailable(
                     "index.unreachable",
                     f"cannot read the `{index}` index at {page}: {http.explain(error)}",
                     f'Name a mirror or a folder of wheels in {self.site.file_name}: [indexes] {index} = "...".',
-                ) from error
+                )
+                # An index in a storage bucket, as PyTorch's is, says 403 of a project that it lacks.
+                if error.response is None or error.response.status_code != requests.codes.forbidden:
+                    raise failure from error
+                offers, forbidden = [], forbidden or failure
+            else:
+                is_offered = is_offered or bool(offers or self._offers(page, name, not sdists, version))
+            yield offers
+        if forbidden and not is_offered:
+            raise forbidden
 
     def of_locked_file(self, name: str, file: str, sha256: str, index: str) -> Iterator[Source]:
         """Sources for a file whose hash is known, local ones first."""

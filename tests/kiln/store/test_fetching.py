@@ -42,6 +42,33 @@ def test_other_bytes_are_refused_by_hash_and_not_kept(in_process, big):
     assert fetch(big) == big.sha256
 
 
+@pytest.fixture
+def bucket(in_process, monkeypatch):
+    """pip's extra index, which says 403 of every project, as PyTorch's does of those that it lacks."""
+    in_process.configure(public=None, pytorch_cpu=in_process.public.url)
+    in_process.vendor.faults = {"/simple/": [403] * 99}
+    settings = {"PIP_EXTRA_INDEX_URL": in_process.vendor.url, "PIP_INDEX_URL": in_process.public.url}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    return settings
+
+
+def test_an_extra_index_that_says_403_is_passed_over(bucket, big):
+    assert fetch(big) == big.sha256
+
+
+@pytest.mark.slow
+def test_a_lock_passes_it_over_too(in_process, bucket, big):
+    in_process.lock('requirements = ["big"]', env=bucket).ok()
+    assert in_process.locked["big"].sha256 == big.sha256
+
+
+def test_the_403_is_reported_if_no_index_has_the_project(in_process, bucket, big):
+    (in_process.public.folder / big.file).unlink()
+    with pytest.raises(Unavailable, match="HTTP 403"):
+        fetch(big)
+
+
 def test_an_extra_index_with_a_namesake_does_not_hide_the_locked_file(in_process, big, monkeypatch):
     toys.wheel(in_process.vendor.folder, "big", "1.0")
     in_process.configure(public=None)
