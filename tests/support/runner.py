@@ -52,7 +52,11 @@ class Kiln:
     @classmethod
     def at(cls, home, cwd, **env):
         ambient = {name: value for name, value in os.environ.items() if not name.startswith(("KILN_", "DOCKER_"))}
-        own = {"KILN_HOME": str(home), "KILN_BASE": "bootstrap", "KILN_CONFIG": os.devnull}
+        own = {
+            "KILN_HOME": str(home),
+            "KILN_BASE": "bootstrap",
+            "KILN_CONFIG": str(CHECKOUT / "tests/support/site.toml"),
+        }
         return cls({**ambient, **own}, Path(cwd)).using(**env)
 
     @property

@@ -66,7 +66,7 @@ def _build(packages: Sequence[Deb], sources: str, platform: Platform, engine: En
 
 
 def _sources(bootstrap: Bootstrap, site: Site) -> str:
-    known = {suite: url for suite, name in archives(bootstrap.suite).items() if (url := apt.archive(site, name))}
+    known = {suite: apt.at_site(site, name) for suite, name in archives(bootstrap.suite).items()}
     return "".join(f"deb {split_credentials(url)[0]} {suite} main\n" for suite, url in known.items())
 
 

@@ -62,12 +62,8 @@ def _release_of(engine: Engine, image: Image) -> tuple[str, str]:
 def _own_archive(engine: Engine, image: Image, system: str, name: str) -> str | None:
     """The one that the image's apt uses, at the site's mirror of that address if there is one."""
     text = "\n".join(_read(engine, image, path.format(system)) for path in _SOURCES)
-    found = re.search(rf"^(?:deb (?:\[.*\] )?|URIs:) *(https?://\S+/{name})/?(?:\s|$)", text, re.MULTILINE)
-    if found is None:
-        return None
-    mirrors = {prefix.rstrip("/"): mirror for prefix, mirror in engine.site.settings.apt.items() if "://" in prefix}
-    prefix = max(filter(found[1].startswith, mirrors), key=len, default=None)
-    return engine.site.location(mirrors[prefix]).rstrip("/") + found[1].removeprefix(prefix) if prefix else found[1]
+    found = apt.listed_in(text, name)
+    return found and apt.at_site(engine.site, found)
 
 
 def _read(engine: Engine, image: Image, path: str) -> str:

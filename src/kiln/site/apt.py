@@ -1,39 +1,55 @@
 """apt archives at this site. Mirrors, passwords and authorities reach a build only as secrets."""
 
+import os
 import re
 from pathlib import Path
 
 from kiln.site.config import Site
 from kiln.site.urls import split_credentials
-from kiln.util.errors import Unavailable
 
-_HOST_SOURCES = Path("/etc/apt")
+# By their names under [apt]. Debian's are plain HTTP, since a new base has no CAs; their signature is checked.
+DEFAULTS = {
+    "ubuntu-snapshot": "https://snapshot.ubuntu.com",
+    "launchpad": "https://launchpad.net",
+}
+HOST_SOURCES = Path("/etc/apt")
+
+# Other publishers end their paths in these names too, as in deadsnakes/ppa/ubuntu and Docker's linux/debian.
+# A distribution's own archive lies at the top of its host, or where Nexus, Artifactory and FTP sites put a mirror.
+_DISTRIBUTIONS = ("debian", "debian-security", "ubuntu", "ubuntu-ports")
+_MIRROR_ROOT = "https?://[^/ ]+(/(repository|artifactory|pub|pub/[Ll]inux|mirrors?))?"
+_LOOK_ALIKE = "https://apt.kitware.com"  # CMake's archive, which many CUDA images add, is at /ubuntu
 
 
 def archive(site: Site, name: str) -> str | None:
-    """The archive whose path ends in `name`: the site's, else the one that this host's apt uses."""
+    """The address of a named archive: the site's, else the one that this host's apt uses, else the public one."""
     if name in site.settings.apt:
-        return site.location(site.settings.apt[name])
-    files = [_HOST_SOURCES / "sources.list", *sorted(_HOST_SOURCES.glob("sources.list.d/debian*"))]
-    entry = re.compile(rf"^(?:deb (?:\[.*\] )?|URIs:) *(https?://\S+/{re.escape(name)})/?(?:\s|$)", re.M)
-    matches = (entry.search(path.read_text(errors="replace")) for path in files if path.is_file())
-    return next((match[1] for match in matches if match), None)
+        return site.location(site.settings.apt[name]).rstrip("/")
+    files = [HOST_SOURCES / "sources.list", *sorted(HOST_SOURCES.glob("sources.list.d/debian*"))]
+    sources = "\n".join(path.read_text(errors="replace") for path in files if os.access(path, os.R_OK))
+    return listed_in(sources, name) or DEFAULTS.get(name)
 
 
-def at_site(site: Site, name: str) -> str:
-    """Where this site has an archive, given its address or the last part of its path."""
+def listed_in(sources: str, name: str) -> str | None:
+    """The address that apt's sources, in either of their formats, give for a named archive."""
+    pattern = rf"^(?:deb (?:\[.*\] )?|URIs:) *(https?://\S+/{re.escape(name)})/?(?:\s|$)"
+    listed: list[str] = re.findall(pattern, sources, re.MULTILINE)
+    return min(listed, key=lambda url: name_of(url) != name, default=None)
+
+
+def name_of(address: str) -> str | None:
+    """The name that stands for an archive under [apt]: the last part of its path, unless that is another's."""
+    root, _, name = address.rstrip("/").rpartition("/")
+    is_another = name in _DISTRIBUTIONS and root and (root == _LOOK_ALIKE or not re.fullmatch(_MIRROR_ROOT, root))
+    return None if is_another else name
+
+
+def at_site(site: Site, address: str) -> str:
+    """Where this site has an archive, given its address or its name."""
     mirrors = {key.rstrip("/"): site.location(url).rstrip("/") for key, url in site.settings.apt.items()}
-    if prefix := max((key for key in mirrors if "://" in key and name.startswith(key)), key=len, default=None):
-        return mirrors[prefix] + name.removeprefix(prefix).rstrip("/")
-    found = mirrors.get(name.rstrip("/").rpartition("/")[2]) or (name if "://" in name else archive(site, name))
-    if found is None:
-        raise Unavailable(
-            "bootstrap.archive",
-            f"no archive `{name}` is known: this host's apt sources name none",
-            f'Name one in {site.file_name}: [apt] {name} = "https://your-mirror/{name}". '
-            "Where a registry answers, `kiln lock --upgrade` locks Debian's image instead.",
-        )
-    return found.rstrip("/")
+    if prefix := max((key for key in mirrors if "://" in key and address.startswith(key)), key=len, default=None):
+        return mirrors[prefix] + address.removeprefix(prefix).rstrip("/")
+    return mirrors.get(name_of(address) or "") or archive(site, address) or address.rstrip("/")
 
 
 def secrets(site: Site) -> dict[str, bytes]:
@@ -53,9 +69,11 @@ def secrets(site: Site) -> dict[str, bytes]:
 
 
 def _rewrite(key: str, mirror: str) -> str:
-    """A sed command. `key` is an address prefix, or the last part of an archive's path."""
+    """A sed command that does to a line of apt's sources what `at_site` does to an address."""
     literal = re.sub(r"[.*+?(){}[|^$\\#]", r"\\\g<0>", key)
     replacement = re.sub(r"[&\\#]", r"\\\g<0>", mirror)
     if "://" in key:
         return f"s#{literal}#{replacement}#\nt\n"
+    if key in _DISTRIBUTIONS:
+        return f"\\#{_LOOK_ALIKE}/#!s#{_MIRROR_ROOT}/{literal}/?( |$)#{replacement}\\3#\nt\n"
     return f"s#https?://[^ ]+/{literal}/?( |$)#{replacement}\\1#\nt\n"

@@ -26,7 +26,7 @@ class SiteFile(Table):
     images: Annotated[dict[str, str], key("Image prefix to its mirror. The longest prefix wins.")] = {}
     indexes: Annotated[dict[str, str], key("Logical index to the URL of a simple index, or a folder of wheels.")] = {}
     sources: Annotated[dict[str, str], key("URL prefix of git and URL requirements, to its mirror.")] = {}
-    apt: Annotated[dict[str, str], key("apt archive (the last part of its path, or a URL prefix) to its mirror.")] = {}
+    apt: Annotated[dict[str, str], key("apt archive or snapshot service, by name or URL prefix, to its mirror.")] = {}
 
     def __post_init__(self) -> None:
         for name in (*self.images, *self.images.values(), *self.insecure_registries, self.registry or ""):

@@ -1,0 +1,55 @@
+"""Which address an apt archive has at a site."""
+
+import subprocess
+
+import pytest
+
+from kiln.site import apt
+from kiln.site.config import Site
+from kiln.site.schema import SiteFile
+from support import toys
+
+MIRROR = "http://mirror.invalid/m"
+
+
+@pytest.fixture(autouse=True)
+def host_sources(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(apt, "HOST_SOURCES", tmp_path)
+    return tmp_path / "sources.list"
+
+
+def test_a_host_that_is_not_debian_takes_debians_public_archives(host_sources):
+    host_sources.write_text("deb http://origin.invalid/ubuntu noble main\n")
+    for name in ("debian", "debian-security"):
+        assert apt.at_site(Site(), name) == apt.DEFAULTS[name]
+
+
+def test_the_hosts_mirror_comes_before_the_public_archive_and_the_sites_before_both(host_sources):
+    host_sources.write_text(
+        "deb https://docker.invalid/linux/debian bookworm stable\ndeb http://near.invalid/debian/ a"
+    )
+    assert apt.at_site(Site(), "debian") == "http://near.invalid/debian"
+    assert apt.at_site(Site(SiteFile(apt={"debian": MIRROR})), "debian") == MIRROR
+
+
+@pytest.mark.parametrize(
+    ("address", "is_mirrored"),
+    [
+        ("http://archive.invalid/ubuntu", True),
+        ("https://nexus.invalid:8443/repository/ubuntu", True),
+        ("https://vendor.invalid/repo/repository/ubuntu2204", True),
+        ("https://ppa.invalid/deadsnakes/ppa/ubuntu", False),
+        ("https://docker.invalid/linux/ubuntu", False),
+        ("https://apt.kitware.com/ubuntu", False),
+        ("http://archive.invalid/ubuntu-ports", False),
+    ],
+)
+def test_a_distributions_name_means_its_own_archive_to_kiln_and_to_apt_alike(tmp_path, address, is_mirrored):
+    site = Site(SiteFile(apt={"ubuntu": MIRROR, "ubuntu2204": MIRROR}))
+    expected = MIRROR if is_mirrored else address
+    assert apt.at_site(site, address) == expected
+    script = toys.write(tmp_path / "mirrors.sed", apt.secrets(site)["kiln-apt-mirrors"])
+    sources = "deb [arch=amd64] {0} jammy main\nURIs: {0}\n"
+    rewritten = subprocess.check_output(["sed", "-Ef", script], input=sources.format(address), text=True)
+    assert rewritten == sources.format(expected)
