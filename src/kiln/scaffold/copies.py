@@ -8,10 +8,9 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from kiln.formats.manifest import RESERVED
-from kiln.scaffold import secrets
 from kiln.scaffold.draft import Draft, NotCarried
 from kiln.scaffold.stage import Stage
-from kiln.util import dockerignore
+from kiln.util import dockerignore, secrets
 
 # Where a builder stage leaves what it installed.
 _PACKAGES = re.compile(r"env\b|-packages|/\.local|/install|wheel|/dist\b|/usr/local(/bin|/lib(/python[^/]*)?)?$|python")

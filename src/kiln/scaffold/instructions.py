@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kiln.scaffold import copies, dockerfile, run_commands, secrets, shell, start_command
+from kiln.scaffold import copies, dockerfile, run_commands, shell, start_command
 from kiln.scaffold.dockerfile import Instruction
 from kiln.scaffold.draft import Draft, NotCarried
 from kiln.scaffold.stage import Stage
 from kiln.stack import devices
 from kiln.stack.service import ImageConfig
+from kiln.util import secrets
 from kiln.util.errors import BadInput
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")

@@ -8,10 +8,11 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from kiln.scaffold import secrets, shell
+from kiln.scaffold import shell
 from kiln.scaffold.draft import Installs, NotCarried
 from kiln.scaffold.project import Project
 from kiln.scaffold.stage import Stage
+from kiln.util import secrets
 
 INDEX_ADVICE = "indexes, mirrors and proxies belong in kiln.toml"
 _STEP_ADVICE = "if it is needed, put it in [[steps]]; a model goes in [models]"

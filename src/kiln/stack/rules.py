@@ -1,6 +1,7 @@
 """What can be known before a build: known good, unlisted or known bad. See docs/concepts/rules.md."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from kiln.stack.rule_schema import Subjects
 from kiln.stack.ruleset import RuleSet
 from kiln.stack.schema import CHECK_PREFIXES
 from kiln.stack.vendor import Vendor
+from kiln.util import secrets
 from kiln.util.errors import Finding, Refused, did_you_mean, has_errors
 
 _COHERENCE_RULES = ("stack.chip", "stack.platform", "stack.python", "stack.name", "stack.secret")
@@ -100,21 +102,45 @@ def _name(stack: Stack) -> Iterator[Finding]:
 
 
 def _secrets(stack: Stack) -> Iterator[Finding]:
+    """Each can be waived by itself, as `stack.secret[env.NAME]`."""
+    for key, name, value, advice in _published_texts(stack):
+        if secrets.is_secret(name, value):
+            message = f"`{key}` looks as if it holds a secret, which anyone who has the stack or its image could read"
+            waiver = f"stack.secret[{key}]"
+            finding = Finding("error", "stack.secret", message, f'{advice} If it is none, waive "{waiver}".')
+            yield _waived(finding, stack.settings.waive, waiver)
+
+
+def _published_texts(stack: Stack) -> Iterator[tuple[str, str, str, str]]:
+    """The key, the name that its value goes by, the value, and how else to give a secret there."""
+    settings, image = stack.settings, stack.settings.image
     for name, value in (stack.sdk_env | stack.user_env).items():
-        if re.search(r"://[^\s/:@]*:\S+@(?!sha256:)", value):
-            message = f"`env.{name}` holds a URL with a password, which anyone who has the image can read"
-            yield Finding("warning", "stack.secret", message, f"Pass it when the image runs: -e {name}.")
+        yield f"env.{name}", name, value, f"Pass it when the image runs, with -e {name}."
+    for package, build in settings.build.items():
+        for name, value in build.env.items():
+            yield f"build.{package}.env.{name}", name, value, "Remove it."
+    for name, value in image.labels.items():
+        yield f"image.labels.{name}", name, value, "Remove it."
+    for number, step in enumerate(settings.steps, start=1):
+        script = step.run if isinstance(step.run, str) else shlex.join(step.run)
+        yield f"steps.{number}", "", script, 'Write $NAME in its place, and give the step secrets = ["NAME"].'
+    commands = {"image.command": image.command, "image.entrypoint": image.entrypoint}
+    commands |= {"warm.command": settings.warm.command} if settings.warm else {}
+    if serve := settings.serve:
+        commands |= {"serve.command": serve.command, "serve.health": [f"http://host{serve.health}"]}
+    for key, words in commands.items():
+        yield key, "", " ".join(words or []), "Have the program read a variable, and pass that when the image runs."
 
 
 def _idle_waivers(stack: Stack, book: RuleSet) -> Iterator[Finding]:
     ids = sorted({*book.ids, *_COHERENCE_RULES, *demands.RULES})
     for waived in stack.settings.waive:
-        if waived not in ids and not waived.startswith(CHECK_PREFIXES):
+        if waived not in ids and not waived.startswith((*CHECK_PREFIXES, "stack.secret[")):
             fix = did_you_mean(waived, ids) or "Remove it."
             yield Finding("warning", "stack.waiver", f"`{waived}` is waived, and no rule has that id", fix)
 
 
-def _waived(finding: Finding, waivers: Mapping[str, str]) -> Finding:
-    if finding.rule not in waivers:
+def _waived(finding: Finding, waivers: Mapping[str, str], waiver: str = "") -> Finding:
+    if (reason := waivers.get(waiver or finding.rule)) is None:
         return finding
-    return Finding("note", finding.rule, f"{finding.message} (waived: {waivers[finding.rule]})")
+    return Finding("note", finding.rule, f"{finding.message} (waived: {reason})")

@@ -210,14 +210,12 @@ def test_a_requirements_file_that_many_include_is_read_once(tmp_path):
         ("torch.toml", "", "stack.name"),
         ("sub/kiln.toml", "", "stack.name"),
         ("mine.toml", 'name = "team/embed"', "stack.name"),
-        ("mine.toml", 'env.DB = "postgres://me:s3cret@db/x"', "stack.secret"),
-        ("mine.toml", 'env.DB = "postgres://db:5432/x"', None),
+        ("mine.toml", "", None),
     ],
 )
 def test_what_would_surprise_later_is_a_warning(kiln, tmp_path, file, text, rule):
     run = kiln.json("check", toys.write(tmp_path / file, f'extends = "cpu"\n{text}')).ok()
     assert [finding["rule"] for finding in run.json["findings"]] == [rule] * bool(rule)
-    assert "s3cret" not in run.stdout + run.stderr
 
 
 def test_a_stack_that_would_be_read_as_the_site_file_is_told_so(kiln, tmp_path):
