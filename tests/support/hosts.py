@@ -1,7 +1,9 @@
 """Folders that stand in for the root of a host with cards. Their tools print the layouts seen in public bug reports."""
 
 import json
+import os
 import shlex
+import stat
 from pathlib import Path
 
 from support.toys import write
@@ -121,4 +123,14 @@ def ascend(folder, driver="25.5.0", *, chip="910B3", numbers=(0, 1), busy=(), us
             root, "dev/ummu/tid", "dev/uburma/udma0", "etc/hccl_rootinfo.json", "lib/route.conf", "etc/hixlep/0.json"
         )
         _touch(root, *(f"usr/lib64/{name}" for name in ("libummu.so.1", "liburma.so.0", "libnl-3.so.200", "urma/a.so")))
+    return root
+
+
+def with_device_nodes(root, gid, mode=0o660):
+    """Turns the files under /dev into real nodes of that group, which are /dev/null by another name. Needs root."""
+    for path in [path for path in (root / "dev").rglob("*") if not path.is_dir()]:
+        path.unlink()
+        os.mknod(path, stat.S_IFCHR, os.stat(os.devnull).st_rdev)
+        os.chown(path, 0, gid)
+        path.chmod(mode)
     return root

@@ -17,6 +17,7 @@ from kiln.util.errors import Finding
 TOOL_SECONDS = 8  # for every two cards, since a tool asks each in turn
 PCI_FOLDER = "/sys/bus/pci/devices"
 _PCI = f"{PCI_FOLDER}/*"
+_GROUP_ONLY = re.compile(r"\d+[67][0-5] (?P<gid>\d+)")  # a node's mode and group
 _PROGRAM_FOLDERS = ("/usr/bin", "/usr/local/bin", "/usr/sbin", "/usr/local/sbin", "/usr/local/*/bin")
 
 Route = Literal["runtime", "hook", "cdi", "by-hand"]
@@ -41,9 +42,11 @@ class Hardware:
 
     @property
     def group_ids(self) -> list[str]:
-        """By number, since the image need not know their names."""
+        """The groups that own the nodes which not everyone may open, or else those that the vendor names."""
+        nodes = (_GROUP_ONLY.fullmatch(text) for path, text in self.files.items() if path.startswith("/dev/"))
         entries = (line.split(":") for line in self.files.get("/etc/group", "").splitlines())
-        return [entry[2] for entry in entries if len(entry) > 2 and entry[0] in self.data.groups]
+        named = [entry[2] for entry in entries if len(entry) > 2 and entry[0] in self.data.groups]
+        return sorted({node["gid"] for node in nodes if node}, key=int) or named
 
     @property
     def parts(self) -> list[Part]:
@@ -70,7 +73,8 @@ def glance(machine: Machine, vendor: Vendor, data: Devices) -> Hardware:
     sources = [clue.file for clue in (*data.driver, data.tool.numbers) if clue and clue.file]
     files = machine.look(
         find=[data.cards, *_tool_paths(data), *filter(None, [data.runtime.hook])]
-        + [pattern for part in data.parts for pattern in part.patterns],
+        + [pattern for part in data.parts for pattern in part.patterns]
+        + [f"{pattern}/*" for part in data.parts if part.use == "node" for pattern in part.patterns],
         read=[*(f"{_PCI}/{name}" for name in ("vendor", "device", "class")), "/etc/group", *cdi.SPECS, *sources],
     )
     found = Hardware(vendor, data, files, [address[:9] for address in _pci(files) if re.match(data.pci, address)])

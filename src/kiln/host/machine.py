@@ -3,6 +3,7 @@
 import glob
 import os
 import signal
+import stat
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ class Answer(NamedTuple):
 
 
 class Files(dict[str, str]):
-    """Paths that exist, with the text of those that were asked for."""
+    """Paths that exist, with the text of those that were asked for. A device's text is its mode and group: `660 44`."""
 
     def matching(self, pattern: str) -> list[str]:
         return sorted(path for path in self if path.count("/") == pattern.count("/") and fnmatchcase(path, pattern))
@@ -41,7 +42,7 @@ class Folder:
         self._prefix = str(root.resolve()).rstrip("/")
 
     def look(self, *, find: Sequence[str] = (), read: Sequence[str] = ()) -> Files:
-        files = Files.fromkeys(self._paths(find), "")
+        files = {path: _device_text(self._prefix + path) for path in self._paths(find)}
         for path in self._paths(read):
             with suppress(OSError), open(self._prefix + path, errors="replace") as file:
                 files[path] = file.read(MOST_BYTES)
@@ -77,3 +78,10 @@ class Folder:
                     process.wait(0.2)
             output.seek(0)
             return Answer(status, output.read(MOST_BYTES).decode(errors="replace"))
+
+
+def _device_text(path: str) -> str:
+    with suppress(OSError):
+        if stat.S_ISCHR((facts := os.stat(path)).st_mode):
+            return f"{stat.S_IMODE(facts.st_mode):o} {facts.st_gid}"
+    return ""

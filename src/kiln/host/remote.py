@@ -22,6 +22,7 @@ while [ $# -gt 0 ]; do
     for path in .$2; do
         [ -e "$path" ] || continue
         printf '%s\0' "${{path#.}}"
+        [ ! -c "$path" ] || stat -L --printf='%a %g' "$path"
         [ "$1" = find ] || head -c {MOST_BYTES} "$path" 2>/dev/null | tr -d '\0'
         printf '\0'
     done

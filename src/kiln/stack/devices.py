@@ -102,6 +102,7 @@ class Devices(Table):
     exclusive: bool = False  # a card that one container has may be of no use to another
     reported: list[str] = []
     groups: list[str] = []
+    default_gid: int | None = None  # the usual number of the nodes' group, for a host that kiln cannot look at
     library_path: list[str] = []
     chips: dict[str, str] = {}
     driver: list[Clue] = []
