@@ -27,20 +27,22 @@ _LOG_SECONDS = 25
 
 verbose = False
 reported: list[Finding] = []  # all that `report` was given, for --json
-_secrets: list[str] = []
+_secrets: set[str] = set()
 _subject = ""
 _display: Progress | None = None
 
 
 def hide(secret: str) -> None:
     """From now on. Output is read line by line, so each line of the secret is one too."""
-    _secrets.extend(filter(None, map(str.strip, secret.splitlines())))
+    _secrets.update(filter(None, map(str.strip, secret.splitlines())))
 
 
 def redact(text: str) -> str:
     """Hide known secrets, and what URLs carry as passwords and tokens."""
-    for secret in _secrets:
-        text = text.replace(secret, "***")
+    # All are found before any is replaced, since one secret may hold or overlap another.
+    found = (match for secret in tuple(_secrets) for match in re.finditer(f"(?=({re.escape(secret)}))", text))
+    if hidden := {place for match in found for place in range(*match.span(1))}:
+        text = "".join("***" * (at - 1 not in hidden) if at in hidden else each for at, each in enumerate(text))
     return _URL_QUERY.sub(r"\1?***", _URL_CREDENTIALS.sub("***@", text))
 
 

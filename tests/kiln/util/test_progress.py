@@ -41,3 +41,13 @@ def test_a_step_is_one_line_and_a_long_one_keeps_the_log_alive(capsys, monkeypat
 def test_only_a_slip_gets_a_guess(word, guess):
     fix = nearest(word, ["build", "clean", "serve"])
     assert fix.startswith(f"Did you mean `{guess}`?" if guess else "Choose from: build")
+
+
+@pytest.mark.parametrize(
+    "secrets", [("deploy", "deploy:hunter2"), ("deploy:hunter2", "deploy"), ("deploy:h", ":hunter2")]
+)
+def test_secrets_that_overlap_are_hidden_whole(monkeypatch, secrets):
+    monkeypatch.setattr(progress, "_secrets", set())
+    for secret in secrets:
+        progress.hide(secret)
+    assert progress.redact("as deploy:hunter2, twice: deploy:hunter2") == "as ***, twice: ***"
