@@ -77,7 +77,9 @@ class Service:
         return [f"step-{name}" for name in step.secrets] + [CA_SECRET] * step.network
 
     def script_of(self, step: Step) -> str:
-        lines = [f'export {name}="$(cat /run/secrets/step-{name})"' for name in step.secrets]
+        lines = []
+        for name in step.secrets:  # the dot keeps the shell from cutting line ends off the value
+            lines.append(f'{name}="$(cat /run/secrets/step-{name} && echo .)"; export {name}="${{{name}%.}}"')
         if step.network:
             lines.append("export " + " ".join(f"{name}=/run/secrets/{CA_SECRET}" for name in _CA_VARIABLES))
         if stubs := self.stack.settings.selftest.driver_stubs:  # so that torch imports with no driver

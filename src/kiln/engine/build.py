@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -31,9 +30,9 @@ def require_builder(engine: Engine) -> None:
 
 
 def build(engine: Engine, request: BuildRequest, title: str) -> Image:
-    with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
-        with engine.building(request, Path(scratch)) as command:
-            words = [*command.words, *options(request, Path(scratch))]
+    with progress.step(title) as report, processes.private_folder("kiln-build-") as scratch:
+        with engine.building(request, scratch) as command:
+            words = [*command.words, *options(request, scratch)]
             status, tail = follow(words, command.environment, request.log, report)
         if status:
             raise failure(request, tail) if engine.answers() else stopped_answering(str(engine))

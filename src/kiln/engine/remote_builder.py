@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 from kiln.engine import build
 from kiln.engine.base import BuildRequest
@@ -44,8 +42,8 @@ class Builder:
         command = [*buildx(self.site), "build", f"--builder={self.name}", "--progress=plain"]
         # BuildKit's attestations would wrap the image in an index, and its SBOM needs an image from Docker Hub.
         command += ["--provenance=false", "--sbom=false", *self.outputs(destination, cache)]
-        with progress.step(title) as report, tempfile.TemporaryDirectory(prefix="kiln-build-") as scratch:
-            command += build.options(request, Path(scratch))
+        with progress.step(title) as report, processes.private_folder("kiln-build-") as scratch:
+            command += build.options(request, scratch)
             status, tail = build.follow(command, self._environment(), request.log, report)
             if status:
                 raise self._unreachable(tail) or build.failure(request, tail)

@@ -2,9 +2,11 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 _GRACE_SECONDS = 10
@@ -46,6 +48,16 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[s
             process.kill()
             process.wait()
         os.write(watchdog, b"- %d\n" % process.pid)
+
+
+@contextmanager
+def private_folder(prefix: str) -> Iterator[Path]:
+    """A temporary folder for secrets. A shell removes it once its input ends, as it does if kiln is killed."""
+    folder = tempfile.mkdtemp(prefix=prefix)
+    quiet = subprocess.DEVNULL
+    remover = ["/bin/sh", "-c", 'read -r _; rm -rf -- "$0"', folder]
+    with subprocess.Popen(remover, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True):
+        yield Path(folder)
 
 
 def run(command: Sequence[str], **options: Any) -> subprocess.CompletedProcess[str]:

@@ -66,7 +66,7 @@ class Service:
         text = STACK.format(repository=self.repository, awkward=json.dumps(AWKWARD, ensure_ascii=False))
         files = {"app/server.py": SERVER, "app/.env": SECRET, "config.yaml": "a: 1", "test_it.py": TEST}
         self.stack = write_stack(folder, parent, on_base(base) + text, files)
-        self.kiln = lab.using(**hub.env(folder / "hf"), TOKEN=SECRET, PATH=shipping.path_with("oras"))
+        self.kiln = lab.using(**hub.env(folder / "hf"), TOKEN=f"{SECRET}\n", PATH=shipping.path_with("oras"))
         self.first = self.build()
         self.name = self.first.json["tags"][0]
 
@@ -121,7 +121,7 @@ def test_plain_docker_run_is_the_deployment(service):
 def test_files_and_steps_arrive_as_written_and_no_secret_does(service):
     script = 'cat "$0" offline.txt; ls -A /models/toy; ls -A | grep -c env'
     run = service.kiln("run", service.name, "--", "sh", "-c", script, AWKWARD)
-    assert run.stdout == f"a: 1{len(SECRET)} 0\nconfig.json\nmodel.safetensors\n0\n"
+    assert run.stdout == f"a: 1{len(SECRET) + 1} 0\nconfig.json\nmodel.safetensors\n0\n"
     said = [service.first.stderr, *(log.read_text() for log in service.kiln.home.glob(f"logs/*{service.stack.stem}*"))]
     assert all("token is ***" in text and SECRET not in text for text in said)
     with engine_of(service.kiln) as engine:
