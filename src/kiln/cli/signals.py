@@ -5,10 +5,9 @@ import signal
 import sys
 import threading
 import time
-from queue import SimpleQueue
 
 _NUDGE = signal.SIGURG  # ignored by default, so one that comes as kiln exits does no harm
-_NUDGE_SECONDS = 0.05
+_NUDGE_SECONDS, _NUDGES = 0.05, 100
 
 
 def install() -> None:
@@ -19,9 +18,8 @@ def install() -> None:
     arrivals, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    answers: SimpleQueue[None] = SimpleQueue()  # takes no lock that a handler could interrupt
-    signal.signal(_NUDGE, lambda *_: answers.put(None))
-    threading.Thread(target=_wake_main_thread, args=(arrivals, answers), daemon=True).start()
+    signal.signal(_NUDGE, lambda *_: None)
+    threading.Thread(target=_wake_main_thread, args=(arrivals,), daemon=True).start()
 
 
 def _interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
@@ -32,19 +30,13 @@ def _interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(dropped)
 
 
-def _wake_main_thread(arrivals: int, answers: SimpleQueue[None]) -> None:
+def _wake_main_thread(arrivals: int) -> None:
     """Python runs handlers only in the main thread, between bytecodes.
 
     A signal that comes just before that thread blocks, or that goes to another thread, would wait until the call
     returns: for ever, on a quiet container. A nudge can come too early in the same way, so it is repeated.
     """
-    main = threading.main_thread().ident
-    assert main
     while numbers := os.read(arrivals, 4096):
-        if set(numbers) == {_NUDGE}:
-            continue
-        while not answers.empty():
-            answers.get()
-        while answers.empty():
-            signal.pthread_kill(main, _NUDGE)
+        for _ in range(_NUDGES if set(numbers) != {_NUDGE} else 0):
+            signal.pthread_kill(threading.main_thread().ident or 0, _NUDGE)
             time.sleep(_NUDGE_SECONDS)
