@@ -52,7 +52,7 @@ def _explained(error: BaseException) -> KilnError:
 def _disk_full(error: OSError) -> KilnError:
     """A failed write does not say which file it was, so the fullest of the places that kiln writes to is named."""
     fixes = {
-        str(home.root()): "Run `kiln clean`, or set KILN_HOME to a larger disk.",
+        str(home.root()): "Run `kiln clean --store`, or set KILN_HOME to a larger disk.",
         os.environ.get("TMPDIR", "/tmp"): "Free some space there, or set TMPDIR to a larger disk.",
     }
     fixes.setdefault(os.path.dirname(os.path.abspath(error.filename2 or error.filename or "x")), "Free some space.")

@@ -3,55 +3,74 @@
 import os
 import shutil
 import sys
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from kiln.build import image_cache
 from kiln.engine import embedded
 from kiln.engine.base import Engine, Image
+from kiln.formats.lockfile import ModelFile
 from kiln.formats.names import CACHE_REPOSITORY, HOME_LABEL
 from kiln.selftest import report_store
 from kiln.store import layout
 from kiln.util import home
 
-_SCRATCH = ("contexts", "partial", "logs", "dockerfiles", "receipts", "cache/uv", "cache/conda", "podman/scratch")
+_FOLDERS = {
+    "build contexts": ("contexts", "dockerfiles", "podman/scratch"),
+    "unfinished downloads": ("partial",),
+    "logs": ("logs",),
+    "caches": ("cache/uv", "cache/conda"),
+}
+_STORED_KINDS = {".whl": "wheels", ".deb": "debs", ModelFile.file: "model files", "": "sources and other downloads"}
+
+Paths = dict[str, list[Path]]  # by kind
 
 
 @dataclass
 class Garbage:
     containers: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)  # a cache tag, or the id of an image that has no tag
-    paths: list[Path] = field(default_factory=list)
-
-    @property
-    def file_bytes(self) -> int:
-        """Hard links count once, and not at all where one outside the garbage keeps the file."""
-        links: dict[int, list[os.stat_result]] = {}
-        for path in self.paths:
-            for file in path.rglob("*") if path.is_dir() else [path]:
-                if not file.is_dir():
-                    links.setdefault(file.lstat().st_ino, []).append(file.lstat())
-        return sum(seen[0].st_size for seen in links.values() if len(seen) == seen[0].st_nlink)
+    paths: Paths = field(default_factory=dict)
+    # What no tagged image needs of the store. A lock may, and upstream may no longer have it, so it goes only if asked.
+    stored: Paths = field(default_factory=dict)
 
 
 def find(engine: Engine | None) -> Garbage:
-    garbage = Garbage(paths=[path for name in _SCRATCH if (path := home.root() / name).exists() and home.is_own(name)])
-    wanted_wheels: set[str] = set()
+    garbage, wanted = Garbage(), set[str]()
+    for kind, names in _FOLDERS.items():
+        garbage.paths[kind] = [path for name in names if (path := home.root() / name).exists() and home.is_own(name)]
+    records = garbage.paths["records of those images"] = []
     tagged = engine.tagged_images(lambda tag: not tag.startswith(f"{CACHE_REPOSITORY}/")) if engine else []
     for path, entry in image_cache.entries():
         # What another engine holds cannot be judged from here.
         if engine is None or entry.engine != engine.identity or _is_needed(engine.image(entry.image), tagged):
-            wanted_wheels.update(entry.wheels)
+            wanted.update(entry.wheels)
             continue
-        garbage.paths.append(path)
+        records.append(path)
         if image := engine.image(entry.image):
             garbage.images += [name for name in image.tags or [image.id] if name not in garbage.images]
             report = report_store.path_of(engine.config_digest(image))
-            garbage.paths += [report] if report.exists() and report not in garbage.paths else []
-    garbage.paths += [path for path in sorted(layout.root().glob("[0-9a-f]" * 64)) if path.name not in wanted_wheels]
+            records += [report] if report.exists() and report not in records else []
+    for folder in sorted(layout.root().glob("[0-9a-f]" * 64)):
+        if folder.name not in wanted:
+            file = min(os.listdir(folder), default="")
+            kind = next(kind for ending, kind in _STORED_KINDS.items() if file.endswith(ending))
+            garbage.stored.setdefault(kind, []).append(folder)
     if engine:
         garbage.containers = engine.stopped_containers(f"{HOME_LABEL}={home.identity()}")
     return garbage
+
+
+def sizes(paths: Paths) -> dict[str, int]:
+    """The bytes that removing them frees, by kind. Of hard links to one file, only the last frees it."""
+    freed, links = Counter[str](), Counter[int]()
+    for kind, listed in paths.items():
+        for status in (file.lstat() for path in listed for file in (path, *path.rglob("*")) if not file.is_dir()):
+            links[status.st_ino] += 1
+            freed[kind] += status.st_size if links[status.st_ino] == status.st_nlink else 0
+    return dict(+freed)
 
 
 def remove(garbage: Garbage, engine: Engine | None) -> None:
@@ -65,7 +84,7 @@ def remove(garbage: Garbage, engine: Engine | None) -> None:
         engine.prune_build_cache()
     if sys.platform == "linux":
         embedded.release_scratch()
-    for path in garbage.paths:
+    for path in chain(*garbage.paths.values()):
         _remove_folder(path) if path.is_dir() else path.unlink()
 
 

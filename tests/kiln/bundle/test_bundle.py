@@ -138,7 +138,7 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
     next(tmp_path.glob("dist/*.whl")).unlink()
 
     assert node.json("load", tmp_path / "bundle.tar").ok().json["inputs"]
-    node("clean").ok()
+    node("clean", "--store").ok()
     asked = plain.requests()
     with engine_of(node.using(PATH=path)) as engine:
         engine.site.offline = True

@@ -2,14 +2,17 @@
 
 import io
 
+import pytest
+
 from kiln.build import image_cache
-from kiln.formats.lockfile import Base, Package, Target
+from kiln.formats.lockfile import Base, ModelFile, Package, Target
 from kiln.store import layout
 from kiln.util import home
 from support import small_images, toys
 from support.engines import build_image, engine_of
 from support.runner import bound_by_permissions
 
+STORED = {"wheels": 1, "debs": 2, "model files": 3, "sources and other downloads": 4}
 DOCKERFILE = "FROM {base}\nRUN mkdir -p {path}\nCOPY Dockerfile /\n"
 
 
@@ -19,6 +22,30 @@ def test_clean_removes_the_unlistable_folders_of_a_stopped_podman_build(kiln, mo
     left.parent.chmod(0o100)
     bound_by_permissions(kiln)("clean", env={"KILN_ENGINE": "embedded", "DOCKER_HOST": None}).ok()
     assert not (kiln.home / "podman/scratch").exists()
+
+
+@pytest.fixture
+def used_home(kiln, monkeypatch):
+    """A runner with no engine, whose store has a file of each kind. A build context links to the wheel."""
+    monkeypatch.setenv("KILN_HOME", str(kiln.home))
+    for size, file in enumerate(["a.whl", "b.deb", ModelFile.file, "c.tar.gz"], 1):
+        toys.write(layout.path_of(str(size) * 64, file), "x" * size)
+    (home.folder("contexts") / "a.whl").hardlink_to(layout.path_of("1" * 64, "a.whl"))
+    toys.write(home.folder("logs") / "build.log", "x" * 10)
+    return kiln.using(KILN_ENGINE="embedded", DOCKER_HOST=None)
+
+
+def test_clean_keeps_the_store_and_lists_it_by_kind(used_home):
+    cleaned = used_home.json("clean").ok().json
+    assert (cleaned["freed"], cleaned["kept"]) == ({"logs": 10}, STORED)
+    assert len([*layout.root().glob("*/*")]) == len(STORED)
+    assert "model files" in used_home("clean").ok().stdout
+
+
+def test_clean_frees_the_store_when_asked(used_home):
+    cleaned = used_home.json("clean", "--store").ok().json
+    assert (cleaned["freed"], cleaned["kept"], cleaned["bytes"]) == ({"logs": 10, **STORED}, {}, 20)
+    assert not [*layout.root().glob("*/*")]
 
 
 def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monkeypatch):
@@ -51,7 +78,7 @@ def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monke
 
         assert len(kiln.json("clean", "--dry-run").ok().json["images"]) == 2
         assert all(map(engine.image, garbage))
-        kiln("clean").ok()
+        kiln("clean", "--store").ok()
         assert all(map(engine.image, kept))
         assert not any(map(engine.image, garbage))
     assert sorted(path.name for path in layout.root().glob("*/*")) == ["os.whl", "tagged.whl"]

@@ -62,7 +62,7 @@ def test_a_site_that_never_had_a_network_installs_kiln_and_rebuilds(lab, cpu_ima
 
     (loaded,) = site.json("load", bundle).ok().json["images"]
     assert loaded["tags"][0] == cpu_image["tags"][0]
-    site("clean").ok()  # must keep what this site cannot fetch again
+    site("clean", "--store").ok()  # must keep what this site cannot fetch again
     rebuilt = site.json("build", "cpu", "--offline", "--locked").ok().json
     assert rebuilt["verdict"] == "verified"
     assert rebuilt["image"] != loaded["image"]
