@@ -56,7 +56,8 @@ def run(args: Namespace) -> Result:
             spec = _container(args, engine, host, image, replace(allocation, env=env | allocation.env), ports)
             if args.dry_run:
                 inherited = [entry for entry in args.env if entry in env and entry not in allocation.env]
-                words = command_line.words(engine.client_command, replace(spec, image=args.image), inherited)
+                shown = replace(spec, image=args.image, host_config=engine.with_readable_mounts(spec.host_config))
+                words = command_line.words(engine.client_command, shown, inherited)
                 return Result({"command": words}, shlex.join(words), allocation.findings)
             container_id = cleanup.enter_context(container.created(engine, spec))
         progress.report(*allocation.findings)

@@ -134,6 +134,9 @@ class Engine(ABC):
     def container_defaults(self) -> dict[str, Any]:
         return {}
 
+    def with_readable_mounts(self, host_config: Mapping[str, Any]) -> Mapping[str, Any]:
+        return host_config
+
     def remove_container(self, name: str) -> None:
         self.api.remove_container(name, v=True, force=True)
 
@@ -233,7 +236,7 @@ def stopped_answering(title: str) -> Unavailable:
 
 def fix_for(cause: str) -> str:
     if "no space left" in cause.lower():
-        return "The disk is full. `kiln clean` frees what no tag needs."
+        return "The disk is full. `kiln clean --store` frees what no tag needs."
     return "See the engine's log."
 
 

@@ -11,6 +11,7 @@ _FLAGS = {
     "group_add": "--group-add",
     "devices": "--device",
     "binds": "-v",
+    "security_opt": "--security-opt",
 }
 
 

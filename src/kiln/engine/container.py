@@ -118,7 +118,8 @@ def start(engine: Engine, container_id: str) -> None:
 def created(engine: Engine, container: Container) -> Iterator[str]:
     # Named beforehand, so that it can be removed even if Ctrl-C comes while it is being made.
     name = f"kiln-{os.urandom(6).hex()}"
-    settings = {"network_mode": container.network, **engine.container_defaults(), **container.host_config}
+    asked = engine.with_readable_mounts(container.host_config)
+    settings = {"network_mode": container.network, **engine.container_defaults(), **asked}
     try:
         engine.api.create_container(
             container.image,

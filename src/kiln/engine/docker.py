@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,7 +18,7 @@ from kiln.engine.base import BuildCommand, BuildRequest, Engine, Image
 from kiln.formats.references import Reference
 from kiln.site import logins, tools
 from kiln.site.config import Site
-from kiln.util import home, progress
+from kiln.util import home, processes, progress
 from kiln.util.errors import Unavailable
 from kiln.util.files import short_hash
 from kiln.util.platforms import Platform
@@ -126,17 +125,19 @@ class Docker(Engine):
         )
 
     def prune_build_cache(self) -> None:
-        if ours := unused_build_steps(self.api.df().get("BuildCache") or []):
+        # From API 1.52 on the records are under BuildCacheUsage, and only if `verbose` asks for them.
+        usage = self.api.get(f"{self.api.base_url}/system/df", params={"type": "build-cache", "verbose": "1"}).json()
+        if ours := unused_build_steps(usage.get("BuildCache") or usage.get("BuildCacheUsage", {}).get("Items") or []):
             self.api.prune_builds(filters={"id": "|".join(ours)}, all=True)  # type: ignore[arg-type]
 
 
 def buildx(site: Site) -> list[str]:
-    """The command for buildx: Docker's plugin if it is installed."""
-    roots = ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec")
-    folders = [home.user_folder("DOCKER_CONFIG", ".docker"), *(Path(root, "docker") for root in roots)]
-    if shutil.which("docker") and any(os.path.exists(folder / "cli-plugins/docker-buildx") for folder in folders):
-        return ["docker", "buildx"]
-    return [str(tools.program("docker-buildx", site))]
+    """The command for buildx: the host's, unless it is missing, broken or too old for kiln's options."""
+    for command in (["docker", "buildx"], ["docker-buildx"]):
+        with suppress(OSError):
+            if "--provenance" in processes.run([*command, "build", "--help"]).stdout:
+                return command
+    return [str(tools.private_prefix("docker-buildx", site) / "bin/docker-buildx")]
 
 
 def _is_containerds(image: Image) -> bool:
@@ -164,7 +165,7 @@ def unused_build_steps(records: list[dict[str, Any]]) -> list[str]:
 
     def is_our_copy(record: dict[str, Any]) -> bool:
         """A COPY says nothing of itself, and while it stays, so does every step under it."""
-        parents = record.get("Parents") or [record.get("Parent")]
+        parents = record.get(" Parents") or record.get("Parents") or [record.get("Parent")]  # the space is Docker's
         return not record["Description"].startswith("mount ") and not runs.isdisjoint(parents)
 
     return [each["ID"] for each in records if (each["ID"] in runs or is_our_copy(each)) and not each["Shared"]]

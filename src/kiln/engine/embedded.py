@@ -20,6 +20,7 @@ from kiln.util import home, processes
 from kiln.util.errors import Unavailable
 from kiln.util.files import replacing, write_atomically
 
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")  # on, since Ubuntu 24.04
 _LAUNCHER = """#!/bin/sh
 # Runs kiln's embedded Podman on its own storage.
 state={state}
@@ -70,14 +71,25 @@ class Embedded(Podman):
 
 @contextmanager
 def started(site: Site) -> Iterator[Engine]:
+    fix = _way_out()
     if obstacle := _obstacle():
-        raise Unavailable("engine.missing", f"no engine answers, and kiln's own cannot run: {obstacle}", podman.WAY_OUT)
+        raise Unavailable("engine.missing", f"no engine answers, and kiln's own cannot run: {obstacle}", fix)
     launcher = _configure(tools.private_prefix("podman", site))
     try:
-        with home.mutex("podman-users", shared=True), podman.served(Embedded, str(launcher), site) as engine:
+        with home.mutex("podman-users", shared=True), podman.served(Embedded, str(launcher), site, fix) as engine:
             yield engine
     finally:
         _tidy_up(str(launcher))
+
+
+def _way_out() -> str:
+    """AppArmor's rule is no obstacle by itself: an administrator may have given this Podman a profile."""
+    if os.geteuid() != 0 and os.access(APPARMOR_SWITCH, os.R_OK) and APPARMOR_SWITCH.read_text().strip() == "1":
+        return (
+            "AppArmor here gives user namespaces only to programs that it knows. Install the system's own Podman "
+            "(`sudo apt install podman`), which kiln then uses, or point DOCKER_HOST at an engine."
+        )
+    return podman.WAY_OUT
 
 
 def _obstacle() -> str | None:

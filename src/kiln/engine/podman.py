@@ -1,12 +1,13 @@
 """Podman as an engine. Each run of kiln starts a service on a socket of its own."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 import docker
 import docker.errors
 
-from kiln.engine import limits, stamps
+from kiln.engine import limits, mount_cache_keys
 from kiln.engine.abilities import Abilities
 from kiln.engine.base import BuildCommand, BuildRequest, Engine, Image
 from kiln.formats.names import HOME_LABEL
@@ -30,6 +31,7 @@ WAY_OUT = (
     "/etc/subuid), or point DOCKER_HOST at an engine elsewhere. `kiln check` and `render` need no engine."
 )
 _START_SECONDS = 60
+_NO_SELINUX = "label=disable"  # SELinux keeps a container from mounted files, and relabelling would change the user's
 
 
 class Podman(Engine):
@@ -61,9 +63,9 @@ class Podman(Engine):
 
     @contextmanager
     def building(self, request: BuildRequest, scratch: Path) -> Iterator[BuildCommand]:
-        (scratch / "Dockerfile").write_text(stamps.stamped(request.context, self.release))
+        (scratch / "Dockerfile").write_text(mount_cache_keys.add(request.context, self.release))
         words = [*self.client_command, "build", "--layers", "--format=docker", "--pull=never", "--force-rm"]
-        words += [f"--file={scratch}/Dockerfile", f"--iidfile={scratch}/id"]
+        words += [f"--file={scratch}/Dockerfile", f"--iidfile={scratch}/id", f"--security-opt={_NO_SELINUX}"]
         words += [f"--ulimit={limit}" for limit in limits.as_arguments()]
         if self.release >= (4, 7):  # lets `kiln clean` tell our intermediate images from the user's
             words.append(f"--layer-label={HOME_LABEL}={home.identity()}")
@@ -96,6 +98,11 @@ class Podman(Engine):
         highest = [{"name": kind, "soft": most, "hard": most} for kind, most in limits.highest().items()]
         return {"ulimits": highest} if limits.is_confined_root() else {}
 
+    def with_readable_mounts(self, host_config: Mapping[str, Any]) -> Mapping[str, Any]:
+        if all(re.search(r"^[^/]|[:,][zZ](,|$)", bind) for bind in host_config.get("binds", ())):
+            return host_config  # a named volume, or one that the user has Podman relabel
+        return {**host_config, "security_opt": sorted({_NO_SELINUX, *host_config.get("security_opt", ())})}
+
     def remove_container(self, name: str) -> None:
         with suppress(OSError):  # a forced removal alone would wait ten seconds
             self.api.kill(name)
@@ -117,7 +124,7 @@ def of_host(site: Site) -> Iterator[Engine]:
 
 
 @contextmanager
-def served(kind: type[Podman], program: str, site: Site) -> Iterator[Engine]:
+def served(kind: type[Podman], program: str, site: Site, way_out: str = WAY_OUT) -> Iterator[Engine]:
     # Not under KILN_HOME or TMPDIR, whose paths may be too long for a socket.
     with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as folder, open(f"{folder}/log", "w") as log:
         path = f"{folder}/podman.sock"
@@ -125,7 +132,7 @@ def served(kind: type[Podman], program: str, site: Site) -> Iterator[Engine]:
         with processes.child(command, stdout=log, stderr=log) as service:
             if not _listens(path, service):
                 said = Path(log.name).read_text(errors="replace").strip().splitlines() or ["it did not answer"]
-                raise Unavailable("engine.missing", f"Podman cannot start here: {said[-1][:300]}", WAY_OUT)
+                raise Unavailable("engine.missing", f"Podman cannot start here: {said[-1][:300]}", way_out)
             try:
                 api = docker.APIClient(f"unix://{path}", version="auto", timeout=_START_SECONDS)
             except docker.errors.DockerException as error:

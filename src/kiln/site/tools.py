@@ -40,7 +40,10 @@ def program(name: str, site: Site) -> Path:
 def _is_usable(name: str, path: str) -> bool:
     if name not in _USABLE:
         return True
-    said = processes.run([path, "--version" if name == "osv-scanner" else "version"]).stdout
+    try:
+        said = processes.run([path, "--version" if name == "osv-scanner" else "version"]).stdout
+    except OSError:  # it is no program
+        return False
     version = re.search(r"[Vv]ersion:\s+v?(\d+)\.(\d+)\.(\d+)", said)
     oldest, too_new = _USABLE[name]
     return version is not None and oldest <= tuple(map(int, version.groups())) < too_new

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kiln.engine import embedded
+from kiln.site import tools
 from kiln.site.config import Site
 from kiln.util.errors import Unavailable
 from support import toys
@@ -21,6 +22,21 @@ def test_a_user_who_cannot_run_containers_gets_one_message_with_the_way_out(monk
         pass
     (finding,) = caught.value.findings
     assert "DOCKER_HOST" in finding.fix
+
+
+@pytest.mark.parametrize(("switch", "advice"), [("1", "apt install podman"), ("0", "/etc/subuid")])
+def test_where_apparmor_stops_the_private_podman_the_systems_own_is_advised(monkeypatch, tmp_path, switch, advice):
+    monkeypatch.setenv("KILN_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(embedded, "APPARMOR_SWITCH", toys.write(tmp_path / "switch", f"{switch}\n"))
+    prefix = tools.prefix_of("podman")
+    for name in (".complete", "etc/containers/policy.json", "bin/newuidmap"):
+        toys.write(prefix / name, "").chmod(0o755)
+    toys.write(prefix / "bin/podman", "#!/bin/sh\necho 'failed to reexec: Permission denied' >&2; exit 1").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{prefix}/bin:{os.environ['PATH']}")
+    with pytest.raises(Unavailable, match="Permission denied") as caught, embedded.started(Site()):
+        pass
+    assert advice in caught.value.findings[0].fix
 
 
 def test_an_unreachable_conda_mirror_is_named(kiln, tmp_path):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from kiln.engine import build, container, stamps
+from kiln.engine import build, container, mount_cache_keys
 from kiln.engine.base import BuildRequest
 from kiln.util import platforms
 from support import small_images, toys
@@ -34,13 +34,13 @@ def write_context(folder, base="base", **contents):
 
 
 @pytest.mark.parametrize(
-    ("changed", "restamped"),
+    ("changed", "rekeyed"),
     [("fast", [False, False, True]), ("side", [False, True, True]), ("slow", [True, False, True])],
 )
-def test_a_stamp_follows_its_mounts_and_the_stages_that_it_mounts(tmp_path, changed, restamped):
-    old, new = (stamps.stamped(write_context(tmp_path, **contents), (4, 3)) for contents in ({}, {changed: "new"}))
+def test_a_cache_key_follows_its_mounts_and_the_stages_that_it_mounts(tmp_path, changed, rekeyed):
+    old, new = (mount_cache_keys.add(write_context(tmp_path, **files), (4, 3)) for files in ({}, {changed: "new"}))
     pairs = zip(re.findall("KILN_MOUNTS.*", old), re.findall("KILN_MOUNTS.*", new), strict=True)
-    assert [before != after for before, after in pairs] == restamped
+    assert [before != after for before, after in pairs] == rekeyed
     assert re.sub("ARG .*\n| # KILN_MOUNTS.*", "", new) == DOCKERFILE.format(base="base")
 
 

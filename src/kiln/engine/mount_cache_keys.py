@@ -1,8 +1,8 @@
 """Making a step's cache key follow the files that it mounts.
 
 Podman 4.3 keys a RUN by its text alone, and 5.8 still overlooks a change in a mounted stage that comes from the
-cache. Either would put an earlier build's layer in place of changed sources. A stamp, which is a hash of the
-mounts, makes them part of the text.
+cache. Either would put an earlier build's layer in place of changed sources. So each such RUN gets a hash of its
+mounts in its text.
 """
 
 import re
@@ -16,8 +16,8 @@ _STAGE = re.compile(r"FROM (\S+)(?: AS (\S+))?")
 _BIND = re.compile(r"--mount=type=bind,(?:from=([^,]+),)?source=([^,]+),")
 
 
-def stamped(context: Path, release: tuple[int, ...]) -> str:
-    """The context's Dockerfile, with a stamp on each RUN that mounts something."""
+def add(context: Path, release: tuple[int, ...]) -> str:
+    """The context's Dockerfile, with a key on each RUN that mounts something."""
     dockerfile, text, stage = (context / "Dockerfile").read_text(), "", ""
     history: dict[str, str] = {}  # by stage: a hash of its instructions and their mounts so far
     for instruction in _INSTRUCTION.findall(dockerfile):
@@ -28,16 +28,16 @@ def stamped(context: Path, release: tuple[int, ...]) -> str:
             history[stage] = history.get(start[1], "")
         binds = _BIND.findall(instruction.partition('["')[0]) if instruction.startswith("RUN ") else []
         mounted = [history[other] if other else _hash_of(context / source) for other, source in binds]
-        text += _with_stamp(instruction, f"KILN_MOUNTS_{short_hash(*mounted)}") if mounted else instruction
+        text += _with_key(instruction, f"KILN_MOUNTS_{short_hash(*mounted)}") if mounted else instruction
         history[stage] = short_hash(history.get(stage, ""), instruction, *mounted)
     return text
 
 
-def _with_stamp(instruction: str, stamp: str) -> str:
+def _with_key(instruction: str, key: str) -> str:
     """A comment to the shell, where there is a shell: any further step costs Podman a second."""
     if instruction.rstrip().endswith('"]'):
-        return f"ARG {stamp}=1\n{instruction}"
-    return f"{instruction.rstrip()} # {stamp}\n"
+        return f"ARG {key}=1\n{instruction}"
+    return f"{instruction.rstrip()} # {key}\n"
 
 
 def _hash_of(source: Path) -> str:
