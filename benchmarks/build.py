@@ -78,7 +78,7 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
     write_stack()
     stack = load(str(path))
     target = locking.ensure(stack, session)
-    requirements = [*stack.requirements["pins"], *stack.requirements["framework"]]
+    requirements = [*stack.dependencies.requirements["pins"], *stack.dependencies.requirements["framework"]]
     kiln = Kiln(folder, engine, {"KILN_CONFIG": str(folder / "kiln.toml")})
     baseline = Baseline(folder, engine, stages.prepare(stack, target, engine).os_tag, run_id)
 

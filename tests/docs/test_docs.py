@@ -27,7 +27,7 @@ def china(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", vendor.all_stacks())
 def test_the_site_in_china_maps_every_source_of_every_stack(china, name):
     stack = load(name)
-    assert china.mirrored(stack.base).startswith(tuple(china.settings.images.values()))
+    assert china.mirrored(stack.base.image).startswith(tuple(china.settings.images.values()))
     assert {"public", *stack.vendor.indexes} <= set(china.settings.indexes)
     assert china.settings.conda_forge
 

@@ -27,7 +27,7 @@ def test_its_lock_is_current_and_holds_no_address(kiln, name):
 def test_one_stack_serves_for_every_vendor(kiln, vendor):
     words = [EXAMPLES / "embeddings/embeddings.toml", "--vendor", vendor, "--platform=amd64"]
     checked = kiln.json("check", *words).ok().json
-    assert (checked["stack"], checked["pins"]) == (f"{vendor}/embeddings", load(vendor).pins)
+    assert (checked["stack"], checked["pins"]) == (f"{vendor}/embeddings", load(vendor).dependencies.pins)
     assert 'CMD ["uvicorn", "server:app"' in kiln("render", *words).ok().stdout
 
 

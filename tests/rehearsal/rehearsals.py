@@ -64,7 +64,7 @@ def musa_apt(folder, scratch):
     """Empty packages under the names that the template asks for, and one with the driver's library."""
     stack = load("musa")
     in_debian = {"g++", "g++-12", "python3", "python3-dev"}
-    wanted = [*stack.settings.apt, *stack.vendor.sdk_apt[stack.settings.sdk]]
+    wanted = [*stack.base.apt, *stack.vendor.sdk_apt[stack.base.sdk]]
     driver = {
         f"{parts.SYSTEM_LIBRARIES}/libmusa.so.1.5.2": parts.musa_driver(scratch, "1.5.2"),
         f"{parts.SYSTEM_LIBRARIES}/libmusa.so.1": "libmusa.so.1.5.2",
@@ -117,7 +117,7 @@ def ascend(stage, os_stage):
 def ascend_on_arm(stage):
     folder = stage.folder / "ascend-on-arm"
     stack = toys.write(folder / "rehearsal.toml", ASCEND_ON_ARM)
-    pins = load(str(stack)).pins
+    pins = load(str(stack)).dependencies.pins
     wheels = {name: parts.public_wheel(f"{name}=={version}", ARM.machine) for name, version in pins.items()}
     stage.offer(wheels["torch"], wheels["torchvision"])
     parts.apt_archive(stage.index.folder / "apt", {"clang": {}})

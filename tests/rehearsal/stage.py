@@ -54,4 +54,4 @@ class Stage:
         tag = f"localhost/kiln-stand-in:{folder.name}"
         image = build_image(self.kiln, folder, tag, platform, **arguments)
         with session_of(self.kiln) as session:
-            push(session.engine(), image, session.site.mirrored(load(str(stack)).base))
+            push(session.engine(), image, session.site.mirrored(load(str(stack)).base.image))

@@ -52,7 +52,7 @@ build.vllm-musa.inputs = {{ "third_party/vllm" = "{vllm}", "third_party/flashinf
 def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp_path):
     """Only vLLM's source and the public packages are real. The plugin needs mcc, so nothing is built."""
     shipped = load("musa/vllm-source")
-    for name, version in shipped.pins.items():
+    for name, version in shipped.dependencies.pins.items():
         if shipped.index_of(name) == "musa":
             toys.wheel(tmp_path / "index", name, version)
     with session_of(stage.kiln) as session:

@@ -28,7 +28,7 @@ ASCEND = vendor.load("ascend")
 VARIANTS = [
     stack
     for name in ASCEND.stacks()
-    for chip in load(f"ascend/{name}", chip="a2").chips
+    for chip in load(f"ascend/{name}", chip="a2").hardware.chips
     if "torch-npu" in (stack := load(f"ascend/{name}", chip=chip)).pins
 ]
 _CANN = ("hccl", "opapi", "acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "fmk_parser", "ascend_protobuf")
@@ -76,17 +76,19 @@ def ask(torch_npu, *question, triton=True, **env):
 
 
 def name_of(stack):
-    return f"{stack.name}-{stack.chip}"
+    return f"{stack.identity.name}-{stack.chip}"
 
 
-@pytest.mark.parametrize("stack", [each for each in VARIANTS if "triton-ascend" in each.pins], ids=name_of)
+@pytest.mark.parametrize("stack", [each for each in VARIANTS if "triton-ascend" in each.dependencies.pins], ids=name_of)
 def test_a_stack_expects_the_matmuls_for_which_its_torch_npu_has_templates(stack):
-    expected = [name for name, wanted in stack.settings.selftest.capabilities.items() if wanted and "inductor" in name]
-    real = ask(stack.pins["torch-npu"], "matmuls_with_templates", stack.chip_facts["compile_target"])
+    expected = [name for name, wanted in stack.checks.selftest.capabilities.items() if wanted and "inductor" in name]
+    real = ask(stack.dependencies.pins["torch-npu"], "matmuls_with_templates", stack.chip_facts["compile_target"])
     assert expected == [f"device.inductor-matmul[{name}]" for name in real]
 
 
-@pytest.mark.parametrize("version", sorted({each.pins["torch-npu"] for each in VARIANTS if each.chip == "310p"}))
+@pytest.mark.parametrize(
+    "version", sorted({each.dependencies.pins["torch-npu"] for each in VARIANTS if each.chip == "310p"})
+)
 def test_torch_compile_works_on_the_cpu_of_an_image_with_no_triton(version):
     assert ask(version, "compiled_on_the_cpu", triton=False) == [3, 3]
 
@@ -95,11 +97,9 @@ def test_which_it_does_not_without_the_patch():
     assert "No module named 'triton'" in ask("2.10.0.post4", "compiled_on_the_cpu", triton=False, KILN_COMPAT="off")
 
 
-@pytest.mark.parametrize(
-    "stack", [each for each in VARIANTS if not each.settings.adopt and each.chip == "a2"], ids=name_of
-)
+@pytest.mark.parametrize("stack", [each for each in VARIANTS if not each.base.adopt and each.chip == "a2"], ids=name_of)
 def test_setuptools_is_held_back_where_torchair_imports_pkg_resources(stack):
-    source = unpacked(f"torch-npu=={stack.pins['torch-npu']}") / "torch_npu/dynamo/torchair/__init__.py"
+    source = unpacked(f"torch-npu=={stack.dependencies.pins['torch-npu']}") / "torch_npu/dynamo/torchair/__init__.py"
     assert ("import pkg_resources" in source.read_text()) == ("setuptools<81" in stack.undeclared)
 
 

@@ -86,7 +86,7 @@ def test_every_capability_is_a_check(tmp_path):
 
 
 def fails_without(stack, chip):
-    selftest = load(stack, chip=chip).settings.selftest
+    selftest = load(stack, chip=chip).checks.selftest
     manifest = Manifest(plugin=selftest.plugin, capabilities=selftest.capabilities)
     lacking = (Check(name, "skipped", capability="missing") for name in capabilities.IDS)
     return {check.id for check in lacking if capabilities.judge(check, manifest).outcome == "failed"}

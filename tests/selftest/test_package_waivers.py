@@ -15,7 +15,7 @@ from support.toys import write
 
 def waivers_of(folder, key):
     stack = write(folder / "stack.toml", f'extends = "cpu"\n[waive]\n"{key}" = "upstream knows"\n')
-    return load(str(stack)).settings.waive
+    return load(str(stack)).checks.waive
 
 
 def install_with_every_fault(image, name):
@@ -90,7 +90,7 @@ def test_the_vllm_stack_excuses_its_real_wheel_and_no_other(image):
     image.install_wheel(download("pynvvideocodec==2.0.4"))
     image.install("helper", "1.0")
     image.locked["pynvvideocodec"] = "2.0.4"
-    image.selftest["waive"] = load("cuda/vllm").settings.waive
+    image.selftest["waive"] = load("cuda/vllm").checks.waive
     assert "has changed 2 files" in image.test("image", "records").detail("image.records", "warned")
 
     (image.site / "helper.py").write_text("patched by hand")

@@ -53,7 +53,7 @@ def test_real_musa_binaries_want_the_sdk_and_leave_the_driver_to_the_host(image)
     """Mooncake's is the one MUSA-linked wheel that is public. It is for Python 3.10, so it is only unpacked."""
     with zipfile.ZipFile(parts.public_wheel("mooncake-transfer-engine-musa==0.3.13.post1", python="3.10")) as wheel:
         wheel.extractall(image.site)
-    declared = load("musa").settings.selftest
+    declared = load("musa").checks.selftest
     image.selftest |= {"device": "musa", "driver_libraries": declared.driver_libraries}
     image.selftest["asked_for"] = ["mooncake-transfer-engine-musa"]
 

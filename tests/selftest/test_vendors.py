@@ -62,7 +62,7 @@ def add_acme(path, clue):
 def test_each_vendor_is_held_to_its_own_data(site, vendor, plugin, cuda):
     install(site, plugin)
     write(site / "torch/version.py", f"cuda: Optional[str] = {cuda}\n")
-    found, stated = manifest.load(None), load(vendor).settings.selftest
+    found, stated = manifest.load(None), load(vendor).checks.selftest
     keys = ("device", "plugin", "driver_libraries", "optional_binaries", "triton_backend", "collective_backend")
     assert found.foreign
     assert {key: getattr(found, key) for key in keys} == {key: getattr(stated, key) for key in keys}

@@ -1,5 +1,6 @@
 """Toy wheels, and the text files that tests write."""
 
+import json
 from pathlib import Path
 
 from kiln.store import wheels
@@ -23,3 +24,10 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def manifest(**stack):
+    """The text of an image's manifest, with an empty lock."""
+    base = {"kind": "bootstrap", "glibc": "2.36", "suite": "bookworm"}
+    lock = {"platform": "linux/amd64", "inputs": {}, "base": base}
+    return json.dumps({"kiln": "0.1.0", "platform": "linux/amd64", "stack": stack, "base": base, "lock": lock})

@@ -7,8 +7,8 @@ from kiln import __version__
 from kiln.audit.inventory import PYPI, Inventory, Package
 from kiln.audit.judge import Audit
 from kiln.audit.vulnerabilities import Vulnerability
+from kiln.base.system import OsPackage
 from kiln.release import sbom
-from kiln.release.contents import OsPackage
 from kiln.util.errors import Finding, has_errors
 from kiln.util.files import short_hash
 

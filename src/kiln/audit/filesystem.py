@@ -8,10 +8,10 @@ from email.parser import HeaderParser
 from debian.deb822 import Deb822
 
 from kiln.audit.inventory import Inventory
+from kiln.base.system import os_packages, os_release, system_name
 from kiln.engine import container
 from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import Target
-from kiln.release import contents
 from kiln.util import progress
 from kiln.util.files import MIB
 
@@ -37,13 +37,13 @@ def inventory_of(engine: Engine, image: Image, target: Target | None) -> Invento
     added = [(each.name, each.version) for each in (target.python if target else ())]
     inventory.add_conda(sorted({*added, *((name, version) for name, version, _ in conda)}))
 
-    system = contents.system_name(contents.os_release(next(iter(files["system"].values()), "")))
+    system = system_name(os_release(next(iter(files["system"].values()), "")))
     if debs := [deb for status in files["dpkg"].values() for deb in _debs(status)]:
         inventory.add_debs(debs, system)
     elif files["apk"]:
         inventory.add_foreign_os(re.findall(r"(?m)^P:(.*)\nV:(.*)", "".join(files["apk"].values())), system)
     else:
-        inventory.add_foreign_os(((each.name, each.version) for each in contents.os_packages(engine, image)), system)
+        inventory.add_foreign_os(((each.name, each.version) for each in os_packages(engine, image)), system)
     return inventory
 
 

@@ -9,10 +9,10 @@ from kiln.util.errors import Finding, Refused, Unavailable
 
 def require_passing(stack: Stack, engine: Engine, image: Image) -> None:
     """It comes before the self-test, so that an image that it stops has no report with which to be pushed."""
-    policy = stack.settings.audit
+    policy = stack.checks.audit
     if policy.fail_on is None:
         return None
-    words = subjects.arguments_of(stack, stack.id if stack.shipped else str(stack.path))
+    words = subjects.arguments_of(stack, stack.id if stack.identity.shipped else str(stack.path))
     audit = judge.run(subjects.of_image(engine, image, stack.id, words), policy, engine.site)
     progress.say(f"audit: {audit.summary}")
     # What is below the threshold would bury the rest on every build. `kiln audit` shows it.

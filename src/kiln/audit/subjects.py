@@ -6,13 +6,11 @@ from kiln.audit import filesystem, inventory
 from kiln.audit.inventory import Inventory
 from kiln.audit.remedies import Origin
 from kiln.engine.base import Engine, Image
-from kiln.formats.lockfile import Target
-from kiln.formats.manifest import MANIFEST_PATH
+from kiln.host import image_needs
 from kiln.lock import freshness
-from kiln.release import contents
 from kiln.stack.audit import Policy
 from kiln.stack.model import Stack
-from kiln.util import platforms, toml
+from kiln.util import platforms
 from kiln.util.errors import BadInput
 
 
@@ -26,11 +24,11 @@ class Subject:
 
 def of_image(engine: Engine, image: Image, name: str, stack: tuple[str, ...] = ("STACK",)) -> Subject:
     """Its files say what it holds, since a base or a step may add to what was locked."""
-    manifest = contents.manifest_of(engine, image)
+    manifest = image_needs.manifest_of(engine, image)
     if manifest is None:
         return Subject(name, filesystem.inventory_of(engine, image, None))
-    target = toml.convert(manifest["lock"], Target, MANIFEST_PATH)
-    policy = toml.convert(manifest["stack"].get("audit", {}), Policy, MANIFEST_PATH)
+    target = manifest.lock
+    policy = manifest.stack.audit
     return Subject(name, filesystem.inventory_of(engine, image, target), Origin(target, stack), policy)
 
 
@@ -39,7 +37,7 @@ def of_stack(stack: Stack, spec: str) -> Subject:
     if target is None or freshness.changes(stack, target):
         rule, state = ("lock.stale", "no longer matches it") if target else ("lock.missing", "is missing")
         raise BadInput(rule, f"the lock of {stack.id} for {stack.platform} {state}", "Run `kiln lock` first.")
-    return Subject(spec, inventory.of_lock(target), Origin(target, words), stack.settings.audit)
+    return Subject(spec, inventory.of_lock(target), Origin(target, words), stack.checks.audit)
 
 
 def arguments_of(stack: Stack, spec: str) -> tuple[str, ...]:

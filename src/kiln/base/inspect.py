@@ -50,20 +50,20 @@ def read(engine: Engine, image: Image, stack: Stack) -> Base:
     output = partial(_output, engine, image, stack)
     system, glibc, *pythons = output(["sh", "-c", f"{_SYSTEM}; {_PYTHONS}"], "find glibc").strip().splitlines()
     env = {}
-    if stack.settings.env_scripts:
+    if stack.base.env_scripts:
         listing = output(["bash", "-c", _capture_script(stack)], "run the SDK's environment scripts")
         env = _changed_variables(listing, image.env)
     elif folders := image.env.get("LD_LIBRARY_PATH"):  # an SDK's image may end it in a colon
         env = _changed_variables(f"LD_LIBRARY_PATH={folders}", image.env)
     python, installed, programs = None, {}, {}
-    if stack.settings.adopt:
+    if stack.base.adopt:
         command = ["python3", "-c", _PYTHON, "cmake", "ninja", *stack.vendor.sdk_compiler]
         found = json.loads(output(command, "run python3", env).splitlines()[-1])
         python, installed, programs = found["python"], _versions(found["packages"]), found["programs"]
-        if python != stack.python:
+        if python != stack.base.python:
             raise Refused(
                 "adopt.python",
-                f"{stack.base} has Python {python}, and the stack says {stack.python}",
+                f"{stack.base.image} has Python {python}, and the stack says {stack.base.python}",
                 f'Set python = "{python}".',
             )
     user = image.config.get("User") or None
@@ -94,7 +94,7 @@ def _output(
     if outcome.status:
         raise Refused(
             "base.facts",
-            f"cannot {purpose} in {stack.base}: {outcome.stderr.decode(errors='replace').strip()[-500:]}",
+            f"cannot {purpose} in {stack.base.image}: {outcome.stderr.decode(errors='replace').strip()[-500:]}",
             "Check that `base` names an image of the kind that this stack extends, with glibc.",
         )
     return outcome.stdout.decode(errors="replace")
@@ -103,7 +103,7 @@ def _output(
 def _capture_script(stack: Stack) -> str:
     """An entry is a script and its arguments. One with a * is a pattern, and may match nothing."""
     lines = []
-    for entry in stack.settings.env_scripts:
+    for entry in stack.base.env_scripts:
         try:
             script, *arguments = shlex.split(entry)
         except ValueError as error:
@@ -116,7 +116,7 @@ def _capture_script(stack: Stack) -> str:
         unless_absent = '[ -e "$kiln_script" ] || continue; ' if "*" in script else ""
         source = f'. "$kiln_script" {shlex.join(arguments)} >&2 || {{ echo "$kiln_script failed" >&2; exit 1; }}'
         lines.append(f"for kiln_script in {pattern}; do {unless_absent}{source}; done")
-    if stubs := stack.settings.selftest.driver_stubs:
+    if stubs := stack.checks.selftest.driver_stubs:
         lines.append(_DROP_STUBS % shlex.join(stubs))
     return "\n".join([*lines, "env -0"])
 

@@ -26,7 +26,7 @@ class BaseImage(NamedTuple):
 
 def describe(stack: Stack, engine: Callable[[], Engine], *, refresh: bool = False) -> Base:
     """The base's entry for a new lock. A bootstrapped one is known without an engine."""
-    bootstrap = stack.bootstrap
+    bootstrap = stack.base.bootstrap
     if bootstrap and _bootstrap_asked():
         return _bootstrap_record(bootstrap)
     try:
@@ -45,7 +45,7 @@ def obtain(
 
     `debs` gives the locked ones to bootstrap from.
     """
-    bootstrap = stack.bootstrap
+    bootstrap = stack.base.bootstrap
     if bootstrap is None or (exactly and locked.kind != "bootstrap"):
         return _as_locked(stack, locked, engine)
     as_locked = locked.kind == "bootstrap" and (exactly or bootstrapping.was_made(bootstrap, stack.platform, engine))
@@ -61,7 +61,7 @@ def has_moved(stack: Stack, locked: Base, engine: Callable[[], Engine]) -> bool:
     """Whether a local base's name now means another image than the locked one."""
     if locked.kind != "local":
         return False
-    image = engine().image(stack.base)
+    image = engine().image(stack.base.image)
     return image is not None and engine().config_digest(image) != locked.digest
 
 
@@ -84,20 +84,20 @@ def _bootstrap_record(bootstrap: Bootstrap) -> Base:
 
 
 def _announce_fallback(stack: Stack, error: Unavailable) -> None:
-    message = f"{error}\nDebian is bootstrapped from its archive in place of {stack.base}"
+    message = f"{error}\nDebian is bootstrapped from its archive in place of {stack.base.image}"
     progress.report(Finding("note", "base.fallback", message, "KILN_BASE=bootstrap goes there at once."))
 
 
 def _from_name(stack: Stack, engine: Engine, *, refresh: bool = False) -> BaseImage:
-    image = _present(engine, stack, stack.base, engine.site.mirrored(stack.base))
-    digest = platform_pull.registry_digest(engine, image, stack.base) if image else None
+    image = _present(engine, stack, stack.base.image, engine.site.mirrored(stack.base.image))
+    digest = platform_pull.registry_digest(engine, image, stack.base.image) if image else None
     if image is None or (digest and (refresh or not platform_pull.is_only(engine, image, stack.platform))):
-        image, digest = _pull_or_keep(stack, engine, stack.base, None if refresh else image)
-    digest = Reference.parse(stack.base).digest or digest
+        image, digest = _pull_or_keep(stack, engine, stack.base.image, None if refresh else image)
+    digest = Reference.parse(stack.base.image).digest or digest
     record = msgspec.structs.replace(
         inspect.read(engine, image, stack),
         kind="registry" if digest else "local",
-        ref=stack.base,
+        ref=stack.base.image,
         digest=digest or engine.config_digest(image),
     )
     return BaseImage(record, image)
@@ -105,16 +105,16 @@ def _from_name(stack: Stack, engine: Engine, *, refresh: bool = False) -> BaseIm
 
 def _as_locked(stack: Stack, locked: Base, engine: Engine) -> BaseImage:
     if locked.kind == "local":
-        if image := _present(engine, stack, locked.digest or "", stack.base):
+        if image := _present(engine, stack, locked.digest or "", stack.base.image):
             return BaseImage(locked, image)
         raise Unavailable(
             "base.missing",
-            f"the lock names the local image {stack.base} ({locked.digest}), which {engine} does not have",
+            f"the lock names the local image {stack.base.image} ({locked.digest}), which {engine} does not have",
             "Load or build it, or run `kiln lock --upgrade` to take it from a registry.",
         )
     if locked.digest is None:
         return _from_name(stack, engine)
-    pinned = f"{Reference.parse(stack.base).name}@{locked.digest}"
+    pinned = f"{Reference.parse(stack.base.image).name}@{locked.digest}"
     # An index's digest leads to one platform at most, so each has a tag.
     alias = f"{digest_alias(locked.digest)}-{stack.platform.arch}"
     if image := _present(engine, stack, alias):
@@ -143,7 +143,7 @@ def digest_alias(digest: str) -> str:
 
 def require_digest(stack: Stack, locked: Base) -> None:
     if locked.kind == "registry" and locked.digest is None:
-        raise Refused("lock.base", f"the lock has no digest for {stack.base}", "Run `kiln lock --upgrade`.")
+        raise Refused("lock.base", f"the lock has no digest for {stack.base.image}", "Run `kiln lock --upgrade`.")
 
 
 def _present(engine: Engine, stack: Stack, *names: str) -> Image | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kiln import __version__
-from kiln.build import user_files
+from kiln.build import manifest, user_files
 from kiln.build.plan import Plan, numbered
 from kiln.engine import mounts
 from kiln.formats.lockfile import Package, Target
@@ -67,13 +67,13 @@ def foundation_files(plan: Plan, target: Target, dockerfile: str) -> Files:
 
 def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
     """What comes from kiln and from the user. With the lock in the manifest, these decide the whole image."""
-    settings = plan.stack.settings
-    tests, kernels = _numbered("tests", settings.tests), _numbered("kernels", settings.kernels)
-    tests |= _numbered("serve-tests", settings.serve.tests if settings.serve else [])
-    entries = {path: user_files.of_entry(plan.stack, path) for path in plan.stack.files}
+    checks, serve = plan.stack.checks, plan.stack.service.serve
+    tests, kernels = _numbered("tests", checks.tests), _numbered("kernels", checks.kernels)
+    tests |= _numbered("serve-tests", serve.tests if serve else [])
+    entries = {path: user_files.of_entry(plan.stack, path) for path in plan.stack.service.files}
     hashes = {path: fingerprint(dict(found)) for path, found in entries.items()}
-    manifest = plan.manifest(target, [f"{ROOT}/{name}" for name in kernels if name.endswith(".py")], hashes)
-    pins = "".join(f"{name}=={version}\n" for name, version in plan.stack.pins.items())
+    record = manifest.of(plan, target, [f"{ROOT}/{name}" for name in kernels if name.endswith(".py")], hashes)
+    pins = "".join(f"{name}=={version}\n" for name, version in plan.stack.dependencies.pins.items())
     return {
         **foundation_files(plan, target, dockerfile),
         **_patch_files(plan.stack, target),
@@ -82,7 +82,7 @@ def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
         **_under("kit", payload.own_files(plan.stack.platform)),
         **_under("compat", tree(resources.COMPAT)),
         **_under("record", {**tests, **kernels}),
-        "record/manifest.json": json.dumps(manifest, indent=1).encode() + b"\n",
+        "record/manifest.json": record.encode(),
         **dict.fromkeys(("record/constraints.txt", "constraints/constraints.txt"), pins.encode()),
         **(_under("service", _service_scripts()) if plan.service.setup_arguments else {}),
         **{
@@ -115,7 +115,7 @@ def wheel_files(stack: Stack, packages: Iterable[Package], built: Mapping[str, P
     files: Files = {}
     for package in packages:
         path = layout.path_of(package.sha256, package.file) if package.is_wheel else built[package.name]
-        depth = len(wheels.covered_by(package.name, stack.overlays))
+        depth = len(wheels.covered_by(package.name, stack.dependencies.overlays))
         if package.layer == "installer":
             files["installer/uv"] = _installer(package)
         else:
@@ -128,7 +128,7 @@ def recipe(
 ) -> dict[str, Any]:
     """What templates/scripts/build_project.py is told of one build."""
     before = patches.around_a_build(_patches_of(stack, name))[0] if is_source else []
-    env = stack.settings.build[name].env if name in stack.settings.build else {}
+    env = stack.dependencies.builds[name].env if name in stack.dependencies.builds else {}
     return {
         "name": name,
         "version": version,
@@ -140,12 +140,12 @@ def recipe(
 
 
 def _patches_of(stack: Stack, name: str) -> list[patches.Patch]:
-    return [patches.read(Path(file)) for file in stack.settings.patches.get(name, [])]
+    return [patches.read(Path(file)) for file in stack.dependencies.patches.get(name, [])]
 
 
 def _patch_files(stack: Stack, target: Target) -> Files:
     """A patch that changes only Python files lies over the installed package, so that it compiles nothing."""
-    listed = {name: _patches_of(stack, name) for name in stack.settings.patches}
+    listed = {name: _patches_of(stack, name) for name in stack.dependencies.patches}
     listed |= {
         each.name: patches.around_a_build(listed[each.name])[1] for each in target.sources if each.name in listed
     }
@@ -212,7 +212,7 @@ def _installer(package: Package) -> Path:
 
 
 def _skip_list(stack: Stack, layer: str, target: Target) -> bytes:
-    patterns = stack.settings.skip_bytecode
+    patterns = stack.dependencies.skip_bytecode
     if layer in ("torch", "pins"):  # stacks share these layers, so a pattern for another package must not reach them
         own = tuple(package.name.replace("-", "_") for package in target.packages if package.layer == layer)
         patterns = [pattern for pattern in patterns if pattern.lstrip("!").startswith(("*", *own))]
@@ -223,7 +223,7 @@ def _project_files(stack: Stack, target: Target) -> Iterator[tuple[str, Path | b
     for number, (path, project) in enumerate(zip(projects.of(stack), target.projects, strict=True)):
         folder = f"projects/{number}/{'sdist' if path.is_file() else 'source'}"
         yield from _under(
-            folder, projects.source_files(path, without=[each.source for each in stack.models.values()])
+            folder, projects.source_files(path, without=[each.source for each in stack.service.models.values()])
         ).items()
         yield f"projects/{number}/recipe.json", json.dumps(recipe(stack, project.name, project.version)).encode()
         yield f"wheels/project-{number}/skip-bytecode.txt", b""  # the folder must exist, even with no tools

@@ -88,7 +88,7 @@ def _os_stage(plan: Plan, base: Image, engine: Engine, use_cache: bool) -> tuple
                 if engine.site.offline and error.rule == "apt.unreachable":
                     raise Unavailable(
                         "offline",
-                        f"the OS stage ({', '.join(plan.stack.settings.apt)}) is not built, and --offline was given",
+                        f"the OS stage ({', '.join(plan.stack.base.apt)}) is not built, and --offline was given",
                         "Build once without it, or load a bundle saved with --inputs.",
                     ) from error
                 raise

@@ -38,7 +38,7 @@ def fulfil(stack: Stack, session: Session, request: Request) -> Target:
         target = _current(stack, session, request, destination)
     progress.report(*rules.require_valid(stack, target.versions))
     chip_marks.require_own_chip(stack, target, session.site)
-    if target.os is None and stack.apt and not request.shipped_as:
+    if target.os is None and stack.base.apt and not request.shipped_as:
         message = "the lock names no debs, so its OS is not locked: apt takes what its archives have on the day"
         progress.report(
             Finding("note", "os.unlocked", message, "`kiln lock` adds them, given an engine and apt's archives.")

@@ -14,8 +14,8 @@ def stacks(spec: str | None, chip: str | None, platform: Platform, vendor: str |
     found = []
     for name in shipped or [spec or ""]:
         first = load(name, on_vendor=vendor, platform=platform)
-        if platform.name in first.platforms:
-            chips = (each for each in first.chips if _is_called(first, each, chip))
+        if platform.name in first.hardware.platforms:
+            chips = (each for each in first.hardware.chips if _is_called(first, each, chip))
             found += [load(name, on_vendor=vendor, chip=each, platform=platform) for each in chips]
     if not found:
         wanted = f"{platform} with the chip `{chip}`" if chip else str(platform)

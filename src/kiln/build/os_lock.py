@@ -14,14 +14,13 @@ from urllib.parse import unquote
 import msgspec
 from debian.deb822 import Packages
 
-from kiln.base import bootstrap, select
+from kiln.base import bootstrap, select, system
 from kiln.build import context, render
 from kiln.build.plan import Plan
 from kiln.engine import build as engine_build
 from kiln.engine import container
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.lockfile import Base, Deb, Os, Target
-from kiln.release import contents
 from kiln.site import apt
 from kiln.site.config import Site
 from kiln.site.urls import split_credentials
@@ -57,7 +56,7 @@ def lock(
 ) -> Locked:
     """`earlier` is for this base, and keeps its versions. `anew` asks the archives again, however recent an answer."""
     for name in upgraded:
-        if pinned := next((line for line in stack.apt if line.startswith(f"{name}=")), None):
+        if pinned := next((line for line in stack.base.apt if line.startswith(f"{name}=")), None):
             raise Refused("lock.pinned", f"`apt` has {pinned}, and no upgrade moves it", "Change that line.")
     engine_build.require_builder(engine)
     of_base, site = earlier.of_base if earlier else [], engine.site
@@ -75,15 +74,15 @@ def lock(
     key = fingerprint(files, *found.image.layers, repr(site.settings.apt))
 
     def ask() -> _Answer:
-        if not (kept or upgraded) and _has_all(stack.apt, read_in_base):
+        if not (kept or upgraded) and _has_all(stack.base.apt, read_in_base):
             return _Answer([])
         return _ask(files, stack, found, engine, kept)
 
     answer = _recent(key, anew, ask)
     debs.fetch(answer.debs, site, read_in_base)
     known = [name for name in upgraded if name in answer.installed]
-    system = contents.system_name(contents.system_of(engine, found.image))
-    return Locked(found.record, Os(stack.apt, today(), [*of_base, *answer.debs], system), known)
+    release = system.system_name(system.system_of(engine, found.image))
+    return Locked(found.record, Os(stack.base.apt, today(), [*of_base, *answer.debs], release), known)
 
 
 def keep_from_bundle(target: Target) -> None:
@@ -93,7 +92,7 @@ def keep_from_bundle(target: Target) -> None:
 
 def from_bundle(stack: Stack, base: Base) -> Os | None:
     """For a site that reaches no archive: the debs of a bundle with this base and `apt`."""
-    path = _from_bundle(stack.apt, base, stack.platform.name)
+    path = _from_bundle(stack.base.apt, base, stack.platform.name)
     return msgspec.json.decode(path.read_bytes(), type=Os) if path.exists() else None
 
 
@@ -102,7 +101,7 @@ def _from_bundle(wanted: list[str], base: Base, platform: str) -> Path:
 
 
 def _has_all(wanted: list[str], read_in_base: debs.ReadInBase) -> bool:
-    installed = contents.debian_packages((read_in_base("/var/lib/dpkg/status") or b"").decode(errors="replace"))
+    installed = system.debian_packages((read_in_base("/var/lib/dpkg/status") or b"").decode(errors="replace"))
     return set(wanted) <= {line for each in installed for line in (each.name, f"{each.name}={each.version}")}
 
 
@@ -114,7 +113,7 @@ def _bootstrap_debs(stack: Stack, site: Site, kept: list[Deb], upgraded: Collect
         if all(deb.name not in upgraded for deb in error.debs):
             raise
         kept = []
-    if kept or (suite := stack.bootstrap) is None:
+    if kept or (suite := stack.base.bootstrap) is None:
         return kept
     key = short_hash(suite.suite, stack.platform.name, repr(site.settings.apt))
     return _recent(key, anew, lambda: _Answer(bootstrap.lock(suite, stack.platform, site))).debs
@@ -131,7 +130,7 @@ def _recent(key: str, anew: bool, ask: Callable[[], _Answer]) -> _Answer:
 def _question(plan: Plan, kept: list[Deb], upgraded: Collection[str]) -> Files:
     files = context.os_files(f"ARG BASE\nFROM ${{BASE}} AS os\n{render.os_stage(render.dockerfile(plan))}")
     files["question/plan.sh"] = resources.DPKG / "plan.sh"
-    files["question/wanted"] = "".join(f"{line}\n" for line in plan.stack.apt).encode()
+    files["question/wanted"] = "".join(f"{line}\n" for line in plan.stack.base.apt).encode()
     files["question/upgraded"] = "".join(f"{name}\n" for name in sorted(upgraded)).encode()
     for deb in kept:
         if (path := layout.path_of(deb.sha256, deb.file)).exists():

@@ -41,7 +41,7 @@ class Built:
 
 
 def build(stack: Stack, session: Session, options: Options) -> Built:
-    progress.say(f"stack: {stack.id} for {stack.chip} ({stack.chip_origin}) on {stack.platform}")
+    progress.say(f"stack: {stack.id} for {stack.chip} ({stack.hardware.chip_origin}) on {stack.platform}")
     try:
         target = locking.ensure(stack, session, locked=options.locked)
         engine = session.engine()
@@ -50,7 +50,7 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise
-    if stack.settings.warm:
+    if stack.service.warm:
         image = warming.warmed(stack, image, engine, options.selftest, use_cache=options.use_cache)
     gate.require_passing(stack, engine, image)
     progress.report(*_left_untested(stack))
@@ -60,12 +60,12 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
 
 
 def _left_untested(stack: Stack) -> Iterator[Finding]:
-    if (serve := stack.settings.serve) and serve.command and not serve.default:
+    if (serve := stack.service.serve) and serve.command and not serve.default:
         fix = "Set default = true in [serve], or run `kiln test IMAGE --tier serve --model MODEL`."
         yield Finding(
             "note", "serve.not-started", "the server in [serve] is not started, so the tag says nothing of it", fix
         )
-    for number, step in enumerate(stack.settings.steps, 1):
+    for number, step in enumerate(stack.service.steps, 1):
         if step.network:
             yield Finding("note", "step.unlocked", f"step {number} has the network, so what it fetches is unlocked")
 

@@ -67,9 +67,9 @@ class Refresh:
         earlier = self._previous.os if self._previous and self._previous.base == base else None
         if not self.with_debs:
             return os_lock.Locked(base, None)
-        if earlier and earlier.apt == stack.apt and not debs:
+        if earlier and earlier.apt == stack.base.apt and not debs:
             return os_lock.Locked(base, earlier)
-        if not (stack.apt or earlier or debs or base.kind == "bootstrap"):
+        if not (stack.base.apt or earlier or debs or base.kind == "bootstrap"):
             return os_lock.Locked(base, Os([], os_lock.today()))
         try:
             return os_lock.lock(stack, base, self.session.engine(), earlier, debs, anew=self.upgrade or bool(debs))

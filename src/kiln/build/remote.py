@@ -80,7 +80,7 @@ def prepare(
         engine.tag(image.id, name)
         image_cache.record(engine, image)
         # Only an adopted base is needed for its own sake: it is tested untouched.
-        base = select.obtain(stack, target.base, engine, exactly=True).image if stack.settings.adopt else image
+        base = select.obtain(stack, target.base, engine, exactly=True).image if stack.base.adopt else image
         return Prepared.of(Foundation(plan, target, base, image, name), engine), staged.reference
     prepared = stages.prepare(stack, target, engine, locked=locked, use_cache=use_cache)
     push(engine, prepared.os_stage, staging.reference(_os_tag(prepared.plan)))

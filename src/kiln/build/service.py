@@ -33,23 +33,23 @@ class Service:
     @property
     def server(self) -> Serve | None:
         """The server that the image starts."""
-        serve = self.stack.settings.serve
+        serve = self.stack.service.serve
         return serve if serve and serve.default else None
 
     @property
     def entrypoint(self) -> list[str]:
-        return [INIT] * bool(self.server) + self.stack.settings.image.entrypoint
+        return [INIT] * bool(self.server) + self.stack.service.image.entrypoint
 
     @property
     def command(self) -> list[str]:
-        image = self.stack.settings.image
+        image = self.stack.service.image
         if server := self.server:
-            return server.words(model=only_model(self.stack.models) or "", host="0.0.0.0", port=server.port)
+            return server.words(model=only_model(self.stack.service.models) or "", host="0.0.0.0", port=server.port)
         return ([] if image.entrypoint else ["python"]) if image.command is None else image.command
 
     @property
     def ports(self) -> list[str]:
-        ports = [*self.stack.settings.image.ports, *([self.server.port] if self.server else [])]
+        ports = [*self.stack.service.image.ports, *([self.server.port] if self.server else [])]
         return list(dict.fromkeys(str(port).removesuffix("/tcp") for port in ports))
 
     @property
@@ -59,7 +59,7 @@ class Service:
     @property
     def setup_arguments(self) -> list[str]:
         """For templates/service/set_up.py, which need not run if there are none."""
-        image = self.stack.settings.image
+        image = self.stack.service.image
         valued = [f"--{name}={value}" for name, value in (("user", image.user), ("workdir", image.workdir)) if value]
         return valued + ["--server"] * bool(self.server)
 
@@ -68,7 +68,7 @@ class Service:
         """The image itself, then one for each change between offline and networked steps."""
         runs = [
             (network, list(steps))
-            for network, steps in itertools.groupby(self.stack.settings.steps, lambda s: s.network)
+            for network, steps in itertools.groupby(self.stack.service.steps, lambda s: s.network)
         ]
         first = runs.pop(0)[1] if runs and not runs[0][0] else []
         return [Stage("image", False, first), *(Stage(f"steps-{number}", *run) for number, run in enumerate(runs, 1))]
@@ -82,7 +82,7 @@ class Service:
             lines.append(f'{name}="$(cat /run/secrets/step-{name} && echo .)"; export {name}="${{{name}%.}}"')
         if step.network:
             lines.append("export " + " ".join(f"{name}=/run/secrets/{CA_SECRET}" for name in _CA_VARIABLES))
-        if stubs := self.stack.settings.selftest.driver_stubs:  # so that torch imports with no driver
+        if stubs := self.stack.checks.selftest.driver_stubs:  # so that torch imports with no driver
             lines.append(
                 f'export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}"{shlex.quote(":".join(stubs))}'
             )

@@ -24,11 +24,11 @@ from kiln.util.files import Files
 def key_of(on: Foundation, source: Package) -> str:
     """All that the wheel depends on. Not the OS packages, or each security fix would compile it again."""
     stack, target = on.plan.stack, on.target
-    fixed = [each.sha256 for each in target.packages if each.name in (*stack.pins, "numpy")]
+    fixed = [each.sha256 for each in target.packages if each.name in (*stack.dependencies.pins, "numpy")]
     own = [(each.name, each.sha256) for each in (*_tools(on, source), *_inputs(on, source))]
     recipe = context.recipe(stack, source.name, "", source.subdirectory, is_source=True) | {"name": ""}
     base = target.base
-    image = [stack.settings.sdk, stack.python, stack.chip, stack.platform.name, base.glibc, base.installed]
+    image = [stack.base.sdk, stack.base.python, stack.chip, stack.platform.name, base.glibc, base.installed]
     return hashlib.sha256(json.dumps([source.sha256, own, recipe, fixed, image], sort_keys=True).encode()).hexdigest()
 
 

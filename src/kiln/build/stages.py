@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiln.build import added_python, context, foundation, image_cache, render, source_wheels, steps
+from kiln.build import added_python, context, foundation, image_cache, manifest, render, source_wheels, steps
 from kiln.build.foundation import Foundation, work_name
 from kiln.build.plan import Plan
 from kiln.engine import build as engine_build
@@ -35,8 +35,8 @@ class Prepared(Foundation):
     def of(cls, foundation: Foundation, engine: Engine) -> Prepared:
         plan, target = foundation.plan, foundation.target
         files = context.own_files(plan, target, render.dockerfile(plan))
-        if plan.stack.settings.adopt:
-            files["record/baseline.json"] = baseline.of(engine, foundation.base, plan.manifest(target, kernels=[]))
+        if plan.stack.base.adopt:
+            files["record/baseline.json"] = baseline.of(engine, foundation.base, manifest.of(plan, target, kernels=[]))
         return cls(**vars(foundation), files=files)
 
     @property
@@ -115,7 +115,7 @@ def written_context(prepared: Prepared, engine: Engine, *, use_cache: bool = Tru
     models.fetch(stack, target, site)
     built = {each.name: source_wheels.wheel_of(prepared, each, engine, use_cache=use_cache) for each in target.sources}
     paths = {package.name: layout.path_of(package.sha256, package.file) for package in target.packages} | built
-    wheels.check_ownership(paths, stack.overlays)
+    wheels.check_ownership(paths, stack.dependencies.overlays)
 
     name = work_name(stack)
     with home.mutex(f"context-{name}", waiting_for=f"another build of {stack.id}"):

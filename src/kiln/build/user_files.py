@@ -17,12 +17,12 @@ _NEVER = (".env", ".env.*", ".git", ".git-credentials", ".netrc", ".pypirc", ".s
 
 def of_entry(stack: Stack, target: str) -> dict[str, Path]:
     """By their names under the target; a lone file has the empty name."""
-    source = Path(stack.files[target])
+    source = Path(stack.service.files[target])
     if source.is_file():
         return {"": source}
     ignores = _ignores(stack, source)
     elsewhere = {home.root(), stack.path.with_suffix(".lock"), Path(os.environ.get("KILN_CONFIG", "")).absolute()}
-    elsewhere |= {Path(model.source) for model in stack.models.values()}
+    elsewhere |= {Path(model.source) for model in stack.service.models.values()}
 
     def skip(path: Path) -> bool:
         if path in elsewhere or any(fnmatch(path.name, name) for name in _NEVER) or (path / "pyvenv.cfg").exists():
@@ -41,6 +41,8 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
 
 def _ignores(stack: Stack, source: Path) -> list[dockerignore.Dockerignore]:
     """The folder's own .dockerignore counts, and so does the one beside the stack and each of its parents."""
-    named = stack.settings.ignore_file
-    files = {source: None} | {path.parent: Path(named) if named else None for path in (stack.path, *stack.lineage)}
+    named = stack.service.ignore_file
+    files = {source: None} | {
+        path.parent: Path(named) if named else None for path in (stack.path, *stack.identity.lineage)
+    }
     return [dockerignore.read(folder, file) for folder, file in files.items() if source.is_relative_to(folder)]

@@ -14,17 +14,17 @@ from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
 from kiln.formats import lockfile, reports, verdicts
 from kiln.formats.lockfile import Target
-from kiln.formats.manifest import MANIFEST_PATH
 from kiln.formats.names import Names
 from kiln.formats.reports import Report
+from kiln.host import image_needs
 from kiln.lock import freshness
-from kiln.release import contents, tags
+from kiln.release import tags
 from kiln.selftest import report_store
 from kiln.site import tools
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load as load_stack
 from kiln.store import download, layout
-from kiln.util import platforms, progress, toml
+from kiln.util import platforms, progress
 from kiln.util.errors import BadInput, Refused
 from kiln.util.files import MIB, replacing
 
@@ -120,14 +120,14 @@ def _load_images(engine: Engine, reader: tar.Reader, entries: list[members.Teste
 
 
 def _adopt_inputs(engine: Engine, image: Image) -> None:
-    if manifest := contents.manifest_of(engine, image):
-        target = toml.convert(manifest["lock"], Target, MANIFEST_PATH)
+    if manifest := image_needs.manifest_of(engine, image):
+        target = manifest.lock
         image_cache.record(
             engine, image, target=target
         )  # or `kiln clean` would drop wheels that this site cannot fetch
         os_lock.keep_from_bundle(target)
-        if manifest["stack"]["id"] in vendors.all_stacks():
-            _adopt_lock(manifest["stack"]["id"], manifest["stack"]["chip"], target)
+        if manifest.stack.id in vendors.all_stacks():
+            _adopt_lock(manifest.stack.id, manifest.stack.chip, target)
 
 
 def _adopt_lock(spec: str, chip: str, target: Target) -> None:

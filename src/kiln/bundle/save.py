@@ -111,9 +111,9 @@ def _stages(engine: Engine, item: _Item) -> list[tuple[str, str]]:
     for kind, words in (("os", "the OS stage"), ("base", "the base")):
         if not any(tag.startswith(f"{prefix}{kind}:") for _, tag in found):
             raise _not_built_here(item, words)
-    base = item.contents.manifest["base"]
-    if base["kind"] == "registry":
-        pinned, alias = f"{Reference.parse(base['ref']).name}@{base['digest']}", select.digest_alias(base["digest"])
+    base = item.contents.manifest.base
+    if base.kind == "registry" and base.digest:
+        pinned, alias = f"{Reference.parse(base.ref or '').name}@{base.digest}", select.digest_alias(base.digest)
         image = next(filter(None, map(engine.image, (pinned, engine.site.mirrored(pinned), alias))), None)
         if image is None:
             raise _not_built_here(item, f"the base {pinned}")

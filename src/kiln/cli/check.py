@@ -18,7 +18,7 @@ def run(args: Namespace) -> Result:
     refused = has_errors(findings)
     verdict = "refused" if refused else "no rule refuses it"
     return Result(
-        {"stack": stack.id, "chip": stack.chip, "platform": stack.platform.name, "pins": stack.pins},
+        {"stack": stack.id, "chip": stack.chip, "platform": stack.platform.name, "pins": stack.dependencies.pins},
         f"{stack.id} for {stack.chip} on {stack.platform}: {verdict}",
         findings,
         status=int(refused),

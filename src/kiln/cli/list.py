@@ -22,18 +22,23 @@ def run(args: Namespace) -> Result:
         {
             "id": stack.id,
             "default": stack.path.stem == stack.vendor.default_stack,
-            "description": stack.description,
-            "tested": stack.tested,
-            "chips": stack.chips,
-            "platforms": stack.platforms,
-            "sdk": stack.settings.sdk,
-            "python": stack.python,
-            "pins": stack.pins,
+            "description": stack.identity.description,
+            "tested": stack.identity.tested,
+            "chips": stack.hardware.chips,
+            "platforms": stack.hardware.platforms,
+            "sdk": stack.base.sdk,
+            "python": stack.base.python,
+            "pins": stack.dependencies.pins,
         }
         for stack in stacks
     ]
     rows = [
-        (stack.id, stack.tested, ",".join(stack.chips), ", ".join(map(" ".join, stack.pins.items())))
+        (
+            stack.id,
+            stack.identity.tested,
+            ",".join(stack.hardware.chips),
+            ", ".join(map(" ".join, stack.dependencies.pins.items())),
+        )
         for stack in stacks
     ]
     return Result({"stacks": listed}, f"{table([('STACK', 'TESTED', 'CHIPS', 'PINS'), *rows])}\n\n{_LEGEND}")

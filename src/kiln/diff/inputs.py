@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import tomli
 
+from kiln.base import system
 from kiln.build.plan import Plan
 from kiln.diff.images import Facts
 from kiln.engine import archive, dating
@@ -17,9 +19,9 @@ from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
 from kiln.formats import lockfile, reports
 from kiln.formats.lockfile import Lock, Target
-from kiln.formats.manifest import MANIFEST_PATH
 from kiln.formats.names import LABEL
 from kiln.formats.reports import Report
+from kiln.host import image_needs
 from kiln.lock import freshness
 from kiln.release import attestations, contents, provenance, published, resolve, sbom
 from kiln.release.published import Published
@@ -77,14 +79,14 @@ def _of_lock(path: Path, chip: str | None, platform: Platform | None) -> Facts:
 
 def _of_stack(spec: str, chip: str | None, platform: Platform | None) -> Facts:
     stack = load(spec, chip=chip, platform=platform)
-    own = {"vendor": stack.vendor.name, "chip": stack.chip, "sdk": stack.settings.sdk, "base image": stack.base}
-    asked = {line: "required" for lines in stack.requirements.values() for line in lines}
-    asked |= {f"apt {package}": "required" for package in stack.settings.apt} | stack.pins
+    own = {"vendor": stack.vendor.name, "chip": stack.chip, "sdk": stack.base.sdk, "base image": stack.base.image}
+    asked = {line: "required" for lines in stack.dependencies.requirements.values() for line in lines}
+    asked |= {f"apt {package}": "required" for package in stack.base.apt} | stack.dependencies.pins
     target = freshness.locked_target(stack)
     if target and not freshness.changes(stack, target):
         return _of_target(spec, target, own, asked=asked, environment=Plan(stack, target.base).expected_env())
     progress.warn("diff.unlocked", f"{spec} has no current lock, so its packages are not compared", "Run `kiln lock`.")
-    known = {**own, "platform": stack.platform.name, "python": stack.python}
+    known = {**own, "platform": stack.platform.name, "python": stack.base.python}
     sections = {"stack": {key: value or "none" for key, value in known.items()}, "asked": asked}
     return Facts(spec, sections | {"environment": Plan(stack, None).expected_env()})
 
@@ -93,12 +95,12 @@ def _of_image(name: str, engine: Engine) -> Facts:
     image = engine.require_image(name)
     sections = {
         "environment": image.env,
-        "os_packages": {package.name: package.version for package in contents.os_packages(engine, image)},
+        "os_packages": {package.name: package.version for package in system.os_packages(engine, image)},
         **_patches(report_store.find(engine.config_digest(image))),
     }
-    if manifest := contents.manifest_of(engine, image):
-        target = toml.convert(manifest["lock"], Target, MANIFEST_PATH)
-        sections |= _added(manifest["stack"])
+    if manifest := image_needs.manifest_of(engine, image):
+        target = manifest.lock
+        sections |= _added(msgspec.to_builtins(manifest.stack))
         facts = _of_target(name, target, _labelled(image.labels) | _process(image.config), **sections)
     else:
         facts = Facts(name, sections | {"stack": {"platform": image.platform.name}})

@@ -36,7 +36,7 @@ def export(
 def _target(
     stack: Stack, session: Session, folder: Path, staging: Repository | None, locked: bool
 ) -> tuple[str, dict[str, Any]]:
-    if any(step.network for step in stack.settings.steps):
+    if any(step.network for step in stack.service.steps):
         message = f"{stack.id} has a step with network = true, and bake would give the network to every step or to none"
         raise BadInput("usage", message, "Use `kiln build --builder` for this stack.")
     target = locking.ensure(stack, session, locked=locked)
@@ -50,7 +50,7 @@ def _target(
     with stages.written_context(prepared, session.engine()) as source:
         shutil.rmtree(folder / "contexts" / name, ignore_errors=True)
         shutil.copytree(source, folder / "contexts" / name, copy_function=_link_or_copy)
-    secrets = sorted({f"id=step-{each},env={each}" for step in stack.settings.steps for each in step.secrets})
+    secrets = sorted({f"id=step-{each},env={each}" for step in stack.service.steps for each in step.secrets})
     return name, {
         "context": f"contexts/{name}",
         "platforms": [stack.platform.name],

@@ -106,7 +106,7 @@ def of_name(name: str) -> Workload | None:
     tag, last = reference.tag or "", reference.repository.rpartition("/")[2]
     if last in vendors.names() and (found := _stack_and_chip(last, tag)):
         stack, chip = found
-        server = load(f"{last}/{stack}", chip=chip).settings.serve if stack in vendors.load(last).stacks() else None
+        server = load(f"{last}/{stack}", chip=chip).service.serve if stack in vendors.load(last).stacks() else None
         return Workload(name, Needs(last, chip), stack, server)
     for vendor in vendors.names():  # under a stack's own `repository`
         if tag.startswith(f"{vendor}-") and (found := _stack_and_chip(vendor, tag.removeprefix(f"{vendor}-"))):
@@ -125,7 +125,7 @@ def shipped(vendor: str) -> Iterator[Workload]:
     for stack in (load(f"{vendor}/{name}") for name in vendors.load(vendor).stacks()):
         names = stack.names
         alias = f"{names.repository}:{names.alias('verified')}"
-        yield Workload(alias, Needs(vendor, stack.chip), stack.slug, stack.settings.serve)
+        yield Workload(alias, Needs(vendor, stack.chip), stack.slug, stack.service.serve)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -13,7 +12,7 @@ from kiln.formats.names import LABEL
 from kiln.host.allocate import DeviceRequest
 from kiln.host.fit import Needs
 from kiln.host.probe import Host
-from kiln.stack import devices
+from kiln.stack import devices, manifest
 from kiln.stack import vendor as vendors
 from kiln.stack.devices import Clue
 from kiln.stack.service import Serve, only_model
@@ -38,10 +37,6 @@ class Python(msgspec.Struct):
     @property
     def release(self) -> str:
         return "{}.{}".format(*self.version)
-
-
-class _Manifest(msgspec.Struct):
-    stack: dict[str, Any]
 
 
 def is_ours(image: Image) -> bool:
@@ -121,18 +116,22 @@ def is_server(image: Image) -> bool:
     return is_ours(image) and (image.config.get("Entrypoint") or [])[:1] == [INIT]
 
 
+def manifest_of(engine: Engine, image: Image) -> manifest.Manifest | None:
+    data = container.read_file(engine, image, MANIFEST_PATH)
+    return None if data is None else manifest.parse(data, f"{MANIFEST_PATH} in {image.id}")
+
+
 def server_of(engine: Engine, image: Image) -> Serve | None:
     """The server that the image's stack declares."""
-    serve = _stack_of(engine, image).get("serve")
-    known = {key: value for key, value in (serve or {}).items() if key in Serve.__struct_fields__}
-    return msgspec.convert(known, Serve) if known.get("command") else None
+    serve = _stack_of(engine, image).serve
+    return serve if serve and serve.command else None
 
 
 def baked_model(engine: Engine, image: Image) -> str:
     """What {model} stands for in this image."""
-    return only_model(_stack_of(engine, image).get("models", {})) or ""
+    return only_model(_stack_of(engine, image).models) or ""
 
 
-def _stack_of(engine: Engine, image: Image) -> dict[str, Any]:
-    manifest = container.read_file(engine, image, MANIFEST_PATH) if is_ours(image) else None
-    return msgspec.json.decode(manifest, type=_Manifest).stack if manifest else {}
+def _stack_of(engine: Engine, image: Image) -> manifest.StackRecord:
+    found = manifest_of(engine, image) if is_ours(image) else None
+    return found.stack if found else manifest.StackRecord()

@@ -27,7 +27,7 @@ class BuildTools:
         return self._lock("installer", [_INSTALLER])
 
     def of_ops(self, base: Base) -> list[Package]:
-        lines = self._stack.settings.ops.requirements
+        lines = self._stack.dependencies.ops.requirements
         return self._lock("ops", [line for line in lines if not self._is_in(base, Requirement(line))])
 
     def _is_in(self, base: Base, tool: Requirement) -> bool:
@@ -41,12 +41,20 @@ class BuildTools:
     def of_source(self, layer: str, name: str, declared: list[str]) -> list[Package]:
         """A source is built against the very torch and numpy that it will run with, so no tool may bring another."""
         stack = self._stack
-        wanted = [*declared, *stack.settings.build.get(name, Build()).requirements]
+        wanted = [*declared, *stack.dependencies.builds.get(name, Build()).requirements]
         wanted = [line for line in wanted if not remotes.parse(line, name)]
         asked = set(layers.names_in(wanted))
         companions = [self._catalogue.pin(each, version) for each, version in self._companions.items() if each in asked]
-        under_pins = [covered for overlay, covered in stack.overlays.items() if overlay in stack.pins]
-        excluded = {*stack.pins, *under_pins, *stack.provides.values(), *self._companions, "numpy"}
+        under_pins = [
+            covered for overlay, covered in stack.dependencies.overlays.items() if overlay in stack.dependencies.pins
+        ]
+        excluded = {
+            *stack.dependencies.pins,
+            *under_pins,
+            *stack.dependencies.provides.values(),
+            *self._companions,
+            "numpy",
+        }
         return self._lock(layer, wanted, sorted(excluded - {each.name for each in companions}), companions)
 
     def _lock(

@@ -29,7 +29,7 @@ class Catalogue:
 
     def pin(self, name: str, version: str) -> Package:
         for package in self.kept:
-            same_source = package.index in (self.stack.index_of(name), WHEEL_FOLDERS)
+            same_source = package.index in (self.stack.dependencies.index_of(name), WHEEL_FOLDERS)
             if package.name == name and same_source and SpecifierSet(f"=={version}").contains(package.version, True):
                 self.path_of(package)
                 return package
@@ -42,7 +42,7 @@ class Catalogue:
     def wheel(self, name: str, version: str) -> Package:
         if own := self.in_folders(name, SpecifierSet(f"=={version}")):
             return own
-        allowed = self.stack.hashes_of(name, version)
+        allowed = self.stack.dependencies.hashes_of(name, version)
         for package in self.kept:
             same = (package.name, package.index) == (name, PUBLIC) and Version(package.version) == Version(version)
             if same and package.is_wheel and package.sha256 in (allowed or [package.sha256]):
@@ -113,7 +113,7 @@ class Catalogue:
 
 
 def require_hash(stack: Stack, package: Package) -> None:
-    if not stack.allows_file(package.name, package.version, package.sha256) and not package.commit:
+    if not stack.dependencies.allows_file(package.name, package.version, package.sha256) and not package.commit:
         raise Refused(
             "lock.hash",
             f"{package.file} has sha256 {package.sha256}, which is not among the hashes that your files give for it",

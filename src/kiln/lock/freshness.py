@@ -18,8 +18,8 @@ from kiln.stack import vendor as vendors
 from kiln.stack.model import Stack
 from kiln.stack.remotes import Remote
 from kiln.stack.ruleset import RuleSet
-from kiln.stack.schema import PUBLIC, Settings
-from kiln.util import home, toml
+from kiln.stack.schema import PUBLIC
+from kiln.util import home
 from kiln.util.digests import sha256_of
 from kiln.util.files import sha256_file, short_hash
 
@@ -47,11 +47,11 @@ def current_path(stack_file: Path) -> Path:
 
 
 def chip_key(stack: Stack) -> str | None:
-    return stack.chip if stack.varies_by_chip else None
+    return stack.chip if stack.hardware.varies_by_chip else None
 
 
 def vendor_key(stack: Stack) -> str | None:
-    return stack.vendor.name if stack.moved else None
+    return stack.vendor.name if stack.hardware.vendor_overridden else None
 
 
 def target_in(lock: Lock, stack: Stack) -> Target | None:
@@ -65,7 +65,7 @@ def locked_target(stack: Stack) -> Target | None:
 
 def inherited_target(stack: Stack) -> Target | None:
     """The nearest parent's entry. Starting from it keeps the parent's versions, and so shares its layers."""
-    for parent in stack.lineage:
+    for parent in stack.identity.lineage:
         lock = lockfile.read(current_path(parent))
         platform, vendor = stack.platform.name, None if vendors.owner_of(parent) else vendor_key(stack)
         if found := lock.target(platform, chip_key(stack), vendor) or lock.target(platform, None, vendor):
@@ -75,25 +75,29 @@ def inherited_target(stack: Stack) -> Target | None:
 
 def inputs_of(stack: Stack) -> dict[str, list[str]]:
     """Everything in the stack that resolution depends on."""
-    settings = stack.settings
-    adopted, scripts = ["adopted"] * settings.adopt, settings.env_scripts
+    dependencies = stack.dependencies
+    adopted, scripts = ["adopted"] * stack.base.adopt, stack.base.env_scripts
     inputs = {
-        "base": [stack.base, f"python {stack.python}", *adopted, *scripts],
-        "pins": [f"{name}=={stack.pins[name]} from {stack.index_of(name)}" for name in sorted(stack.pins)],
-        **{f"{layer} requirements": sorted(lines) for layer, lines in stack.requirements.items()},
+        "base": [stack.base.image, f"python {stack.base.python}", *adopted, *scripts],
+        "pins": [
+            f"{name}=={stack.dependencies.pins[name]} from {stack.dependencies.index_of(name)}"
+            for name in sorted(stack.dependencies.pins)
+        ],
+        **{f"{layer} requirements": sorted(lines) for layer, lines in stack.dependencies.requirements.items()},
         "requirements in `wheels`": _met_by_folders(stack),
-        **{
-            name: sorted(table[key])
-            for table, key, name in toml.places(msgspec.to_builtins(settings), Settings, "lock")
-        },
-        "provides": sorted(f"{name} for {other}" for name, other in stack.provides.items()),
-        "overlays": sorted(f"{name} over {other}" for name, other in stack.overlays.items()),
-        _STUBS: (settings.selftest.driver_stubs or ["none"]) if scripts else [],
-        "URLs": sorted(f"{each.requirement or ''} {_with_hash(each)}".strip() for each in stack.details.remotes),
-        _NO_BINARY: sorted(set(stack.details.from_source)),
+        "constraints": sorted(dependencies.constraints),
+        "overrides": sorted(dependencies.overrides),
+        "ops tools": sorted(dependencies.ops.requirements),
+        "provides": sorted(f"{name} for {other}" for name, other in stack.dependencies.provides.items()),
+        "overlays": sorted(f"{name} over {other}" for name, other in stack.dependencies.overlays.items()),
+        _STUBS: (stack.checks.selftest.driver_stubs or ["none"]) if scripts else [],
+        "URLs": sorted(
+            f"{each.requirement or ''} {_with_hash(each)}".strip() for each in stack.dependencies.parsed.remotes
+        ),
+        _NO_BINARY: sorted(set(stack.dependencies.parsed.from_source)),
         "builds": sorted(_build_inputs(stack)),
-        "patched packages": sorted(settings.patches),
-        "models": [models.input_of(name, model) for name, model in sorted(stack.models.items())],
+        "patched packages": sorted(dependencies.patches),
+        "models": [models.input_of(name, model) for name, model in sorted(stack.service.models.items())],
         "projects": [short_hash(*projects.metadata_fingerprint(path)) for path in projects.of(stack)],
     }
     return {key: lines for key, lines in inputs.items() if lines}
@@ -101,9 +105,9 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
 
 def _met_by_folders(stack: Stack) -> list[str]:
     """So that a wheel put there later takes over from the public one."""
-    files = (path.name for folder in stack.settings.wheels for path in Path(folder).glob("*.whl"))
+    files = (path.name for folder in stack.dependencies.wheels for path in Path(folder).glob("*.whl"))
     if present := {canonicalize_name(file.partition("-")[0]) for file in files}:
-        lines = (line for layer in stack.requirements.values() for line in layer)
+        lines = (line for layer in stack.dependencies.requirements.values() for line in layer)
         return sorted(present & {canonicalize_name(Requirement(line).name) for line in lines})
     return []
 
@@ -111,7 +115,7 @@ def _met_by_folders(stack: Stack) -> list[str]:
 def changes(stack: Stack, target: Target, site: Site | None = None) -> list[str]:
     """What has changed since the target was locked; empty if it is current."""
     changed = _changed_inputs(stack, target) + [package.file for package in _superseded(stack, target)]
-    changed += ["apt"] if target.os and target.os.apt != stack.apt else []
+    changed += ["apt"] if target.os and target.os.apt != stack.base.apt else []
     return changed or [f"the metadata of {name}" for name in _changed_projects(stack, target, site)]
 
 
@@ -123,9 +127,7 @@ def _changed_inputs(stack: Stack, target: Target) -> list[str]:
 
 
 def _has_stubs_on_path(stack: Stack, target: Target) -> bool:
-    return not set(target.base.env.get("LD_LIBRARY_PATH", "").split(":")).isdisjoint(
-        stack.settings.selftest.driver_stubs
-    )
+    return not set(target.base.env.get("LD_LIBRARY_PATH", "").split(":")).isdisjoint(stack.checks.selftest.driver_stubs)
 
 
 def has_same_base(stack: Stack, target: Target) -> bool:
@@ -134,9 +136,11 @@ def has_same_base(stack: Stack, target: Target) -> bool:
 
 
 def _build_inputs(stack: Stack) -> Iterator[str]:
-    for name, build in stack.settings.build.items():
+    for name, build in stack.dependencies.builds.items():
         yield from (f"{name}: {line}" for line in build.requirements)
-        yield from (f"{name}: {folder} from {_with_hash(url)}" for folder, url in stack.inputs_of(name).items())
+        yield from (
+            f"{name}: {folder} from {_with_hash(url)}" for folder, url in stack.dependencies.inputs_of(name).items()
+        )
         yield f"{name}: variables {short_hash(repr(sorted(build.env.items())))}"
 
 
@@ -148,7 +152,7 @@ def still_good(stack: Stack, previous: Target | None, upgraded: Collection[str])
     """What of an earlier target a new one may keep."""
     if previous is None:
         return Target(stack.platform.name, {}, Base("local", ""))
-    no_longer_built = set(previous.inputs.get(_NO_BINARY, [])) - set(stack.details.from_source)
+    no_longer_built = set(previous.inputs.get(_NO_BINARY, [])) - set(stack.dependencies.parsed.from_source)
     gone = _superseded(stack, previous) + [each for each in previous.sources if each.name in no_longer_built]
     return msgspec.structs.replace(
         previous,
@@ -162,7 +166,7 @@ def still_good(stack: Stack, previous: Target | None, upgraded: Collection[str])
 
 def direct_specifiers(stack: Stack) -> dict[str, SpecifierSet]:
     allowed: dict[str, SpecifierSet] = {}
-    for requirement in stack.asks_for(line for layer in stack.requirements.values() for line in layer):
+    for requirement in stack.asks_for(line for layer in stack.dependencies.requirements.values() for line in layer):
         allowed[requirement.name] = allowed.get(requirement.name, SpecifierSet()) & requirement.specifier
     return allowed
 
@@ -179,24 +183,26 @@ def _superseded(stack: Stack, target: Target) -> list[Package]:
 
 def _ruled_out_by_hashes(stack: Stack, target: Target) -> list[Package]:
     """The user's hashes say nothing of the vendor's builds, or of what git gives."""
-    if not stack.details.hashes:
+    if not stack.dependencies.parsed.hashes:
         return []
-    vendors_own = {*stack.pins, *(each.package for each in RuleSet.of(stack.vendor).pairings)}
+    vendors_own = {*stack.dependencies.pins, *(each.package for each in RuleSet.of(stack.vendor).pairings)}
     theirs = [each for each in target.packages if each.name not in vendors_own and not each.commit]
-    return [each for each in theirs if not stack.allows_file(each.name, each.version, each.sha256)]
+    return [each for each in theirs if not stack.dependencies.allows_file(each.name, each.version, each.sha256)]
 
 
 def _replaced_by_folders(stack: Stack, target: Target) -> Iterator[Package]:
     """Locked files in whose place a lock would now take another wheel from `wheels`."""
-    if not stack.settings.wheels:
+    if not stack.dependencies.wheels:
         return
     from kiln.lock.wheel_tags import Interpreter  # slow to import, as is the next
     from kiln.store.indexes import WHEEL_FOLDERS, Sources
 
-    interpreter, direct = Interpreter(stack.python, stack.platform, target.base.glibc), direct_specifiers(stack)
+    interpreter, direct = Interpreter(stack.base.python, stack.platform, target.base.glibc), direct_specifiers(stack)
     sources = Sources(stack, Site(offline=True))
     for package in (each for each in (*target.packages, *target.tools) if each.index in (PUBLIC, WHEEL_FOLDERS)):
-        is_direct = package.name in direct and package.name not in stack.pins and package in target.packages
+        is_direct = (
+            package.name in direct and package.name not in stack.dependencies.pins and package in target.packages
+        )
         offers, exactly = sources.in_stack_folders(package.name), SpecifierSet(f"=={package.version}")
         best = interpreter.best(offers, direct[package.name] if is_direct else exactly)
         is_other = best and (best.file, sha256_of(local_path(best.url) or Path())) != (package.file, package.sha256)

@@ -13,19 +13,19 @@ from kiln.util.errors import Finding, nearest
 
 
 def adopted_pins(stack: Stack, base: Base) -> Iterator[Finding]:
-    for name, version in stack.pins.items() if stack.settings.adopt else ():
+    for name, version in stack.dependencies.pins.items() if stack.base.adopt else ():
         if not ((have := base.installed.get(name)) and SpecifierSet(f"=={version}").contains(have, True)):
             yield Finding(
                 "error",
                 "adopt.pin",
-                f"{stack.base} has {name} {have or 'not installed'}, and the stack pins {version}",
+                f"{stack.base.image} has {name} {have or 'not installed'}, and the stack pins {version}",
                 "An adopted image's packages are not reinstalled. Pin what it has, or adopt another image.",
             )
 
 
 def replaced_by_source(stack: Stack, base: Base, names: list[str]) -> Iterator[Finding]:
     for name in names:
-        if name in stack.pins or name in base.installed:
+        if name in stack.dependencies.pins or name in base.installed:
             message = f"the project {name} would replace a pinned or adopted package of that name"
             yield Finding(
                 "error", "lock.project", message, f'Remove it or the pin; or set it aside with overrides = ["{name}"].'
@@ -33,8 +33,8 @@ def replaced_by_source(stack: Stack, base: Base, names: list[str]) -> Iterator[F
 
 
 def pins_from_source(stack: Stack, base: Base, companions: Collection[str]) -> Iterator[Finding]:
-    for name in stack.details.from_source:
-        if name in stack.pins or name in companions or name in base.installed:
+    for name in stack.dependencies.parsed.from_source:
+        if name in stack.dependencies.pins or name in companions or name in base.installed:
             message = f"--no-binary names {name}, which is pinned or adopted, and is never built here"
             yield Finding("error", "lock.project", message, "Take it out of that line.")
 
@@ -49,7 +49,7 @@ def idle_extras(answer: Mapping[str, uv.Resolved]) -> Iterator[Finding]:
 def idle_tables(stack: Stack, base: Base, packages: list[Package], projects: list[str]) -> Iterator[Finding]:
     present = [*base.installed, *(package.name for package in packages)]
     sources = [package.name for package in packages if not package.is_wheel]
-    for name, build in stack.settings.build.items():
+    for name, build in stack.dependencies.builds.items():
         if name in projects and build.inputs:
             message = f"[build.{name}] has inputs, and {name} is a local project"
             yield Finding("error", "build.idle", message, "Put those files in the project itself.")
@@ -57,7 +57,7 @@ def idle_tables(stack: Stack, base: Base, packages: list[Package], projects: lis
             fix = f'To build it, add "--no-binary {name}" to `requirements`, or require it by the URL of its source.'
             message = f"[build.{name}] has no effect: {name} is not built from source here"
             yield Finding("warning", "build.idle", message, fix if name in present else nearest(name, present))
-    for name in stack.settings.patches:
+    for name in stack.dependencies.patches:
         if name not in present:
             fix = "Edit the project itself." if name in projects else nearest(name, present)
             yield Finding(
@@ -68,7 +68,11 @@ def idle_tables(stack: Stack, base: Base, packages: list[Package], projects: lis
 def public_namesakes(stack: Stack, chosen: list[Package], answer: Mapping[str, uv.Resolved]) -> Iterator[Finding]:
     never_public: set[str] = {canonicalize_name(name) for name in stack.vendor.never_public}
     # An overlay that requires what it covers was built to lie on that very release. Any other is a whole copy.
-    overlay_of = {covered: overlay for overlay, covered in stack.overlays.items() if overlay in stack.pins}
+    overlay_of = {
+        covered: overlay
+        for overlay, covered in stack.dependencies.overlays.items()
+        if overlay in stack.dependencies.pins
+    }
     underneath = {name for name in answer if overlay_of.get(name) in answer[name].required_by}
     for package in chosen:
         if package.index == PUBLIC and package.name in never_public - underneath:
@@ -84,10 +88,10 @@ def public_namesakes(stack: Stack, chosen: list[Package], answer: Mapping[str, u
 def _fix_for_namesake(stack: Stack, name: str, overlay: str | None) -> str:
     if overlay:
         return f'Let {overlay} stand in for it: [provides] {overlay} = "{name}".'
-    if stack.settings.adopt:
+    if stack.base.adopt:
         return "Put the vendor's wheel in a folder under `wheels`, or declare in [provides] what replaces it."
-    if stack.pin_index.get(name) == PUBLIC:
+    if stack.dependencies.pin_index.get(name) == PUBLIC:
         return f"That build does not load beside this torch. Remove {name} from [pin_index], or put yours in `wheels`."
-    if name in stack.pin_index:
-        return f'Pin it, and it comes from the `{stack.index_of(name)}` index: [pins] {name} = "...".'
+    if name in stack.dependencies.pin_index:
+        return f'Pin it, and it comes from the `{stack.dependencies.index_of(name)}` index: [pins] {name} = "...".'
     return f"Pin {name} and name its index in [pin_index], or declare in [provides] what replaces it."

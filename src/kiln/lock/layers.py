@@ -39,14 +39,16 @@ def assign(stack: Stack, answer: Mapping[str, Resolved]) -> dict[str, str]:
     runtime = ["torch", *stack.vendor.torch_runtime]
     members = {
         "torch": {name for name in closure(["torch"]) if any(fnmatch(name, pattern) for pattern in runtime)},
-        "pins": closure([*stack.pins, *names_in([*stack.requirements["pins"], *stack.undeclared])]),
-        "framework": closure(names_in(stack.requirements["framework"])),
+        "pins": closure(
+            [*stack.dependencies.pins, *names_in([*stack.dependencies.requirements["pins"], *stack.undeclared])]
+        ),
+        "framework": closure(names_in(stack.dependencies.requirements["framework"])),
         "user": set(answer),
     }
     layers = {name: next(layer for layer in ORDER if name in members[layer]) for name in answer}
     # What an overlay covers must not be installed after it. Each pass settles one level of a stack of overlays.
-    for _ in stack.overlays:
-        for overlay, covered in stack.overlays.items():
+    for _ in stack.dependencies.overlays:
+        for overlay, covered in stack.dependencies.overlays.items():
             if overlay in layers and covered in layers:
                 layers[covered] = min(layers[covered], layers[overlay], key=ORDER.index)
     return layers

@@ -28,7 +28,7 @@ def lock(stack: Stack, site: Site, previous: Target | None) -> list[lockfile.Mod
     unchanged = previous.inputs.get("models", []) if previous else []
     return [
         earlier[name] if name in earlier and input_of(name, model) in unchanged else _locked(name, model, site)
-        for name, model in stack.models.items()
+        for name, model in stack.service.models.items()
     ]
 
 
@@ -37,7 +37,7 @@ def fetch(stack: Stack, target: Target, site: Site) -> None:
 
     def one(model: lockfile.Model, file: ModelFile) -> None:
         if not (model.hub_name and model.revision):
-            path = Path(stack.models[model.name].source, file.path)
+            path = Path(stack.service.models[model.name].source, file.path)
             download.fetch(download.Source(file.file, path.as_uri(), file.sha256), site)
         elif hub.fetch(model.hub_name, model.revision, file.path, site, as_file=file.file).parent.name != file.sha256:
             message = f"the hub serves other bytes for {file.path} of {model.hub_name} than the lock has"

@@ -15,7 +15,7 @@ from kiln.util.errors import Refused, Unavailable
 
 def locate(name: str, version: str, interpreter: Interpreter, sources: Sources) -> tuple[Source, str]:
     """The pin's file, and the logical index to lock for it."""
-    bound = sources.stack.index_of(name)
+    bound = sources.stack.dependencies.index_of(name)
     seen: list[Source] = []
     for offers, index in _places(name, version, bound, sources):
         seen += (offers := [source for source in offers if not source.yanked])

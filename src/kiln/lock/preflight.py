@@ -16,9 +16,9 @@ def require_indexes(sources: Sources, known: Collection[str]) -> None:
     """Ask each index for one of the pins that it will have to serve. Those in `known` are locked already."""
     stack = sources.stack
     asked = {
-        stack.index_of(name): name
-        for name, version in reversed(stack.pins.items())
-        if not (stack.settings.adopt or name in known or sources.in_stack_folders(name))
+        stack.dependencies.index_of(name): name
+        for name, version in reversed(stack.dependencies.pins.items())
+        if not (stack.base.adopt or name in known or sources.in_stack_folders(name))
         and not (Version(version).local and sources.in_local_folders(name))
     }
 
@@ -36,16 +36,16 @@ def require_indexes(sources: Sources, known: Collection[str]) -> None:
 def _registry_faults(sources: Sources) -> list[Finding]:
     """Whoever lacks one vendor's index often lacks its registry too. Only the engine's pull settles that."""
     stack, site = sources.stack, sources.site
-    source = Reference.parse(site.mirrored(stack.base))
+    source = Reference.parse(site.mirrored(stack.base.image))
     # A name with no registry may be a local image's.
-    if stack.bootstrap or site.offline or source.registry == "docker.io":
+    if stack.base.bootstrap or site.offline or source.registry == "docker.io":
         return []
     try:
         site.session.get(f"{'http' if site.is_insecure(source.registry) else 'https'}://{source.registry}/v2/")
     except requests.exceptions.SSLError:
         return []  # something answers, and engines have CAs of their own
     except requests.RequestException as error:
-        registry = Reference.parse(stack.base).registry
+        registry = Reference.parse(stack.base.image).registry
         return [
             Finding(
                 "error",

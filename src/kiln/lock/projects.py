@@ -22,10 +22,10 @@ _READ_BY_BUILDS = {".gitignore", ".gitattributes", ".gitmodules", ".git_archival
 
 def of(stack: Stack) -> list[Path]:
     """The stack's `projects`, and each requirement that its wheel folders hold only as an sdist."""
-    found = [Path(path) for path in stack.settings.projects]
-    if not stack.settings.wheels:
+    found = [Path(path) for path in stack.dependencies.projects]
+    if not stack.dependencies.wheels:
         return found
-    present = [path for folder in stack.settings.wheels for path in sorted(Path(folder).iterdir())]
+    present = [path for folder in stack.dependencies.wheels for path in sorted(Path(folder).iterdir())]
     built = {canonicalize_name(path.name.partition("-")[0]) for path in present if path.suffix == ".whl"}
     sdists: dict[str, dict[Version, Path]] = {}
     for path in present:
@@ -33,7 +33,7 @@ def of(stack: Stack) -> list[Path]:
             name, version = parse_sdist_filename(path.name)
             if name not in built:
                 sdists.setdefault(name, {})[version] = path
-    for requirement in map(Requirement, stack.requirements["user"]):
+    for requirement in map(Requirement, stack.dependencies.requirements["user"]):
         versions = sdists.get(canonicalize_name(requirement.name), {})
         if allowed := list(requirement.specifier.filter(versions)):
             found.append(versions[max(allowed)])
@@ -90,5 +90,5 @@ def env_of(stack: Stack, project: Path) -> dict[str, str]:
     pyproject = project / "pyproject.toml"
     table = toml.read_toml(pyproject).get("project") if pyproject.is_file() else None
     name = table.get("name", project.name) if isinstance(table, dict) else project.name
-    build = stack.settings.build.get(canonicalize_name(str(name)))
+    build = stack.dependencies.builds.get(canonicalize_name(str(name)))
     return build.env if build else {}

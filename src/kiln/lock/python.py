@@ -19,25 +19,25 @@ _DISTRIBUTIONS = {
 
 def is_lacking(stack: Stack, base: Base | None) -> bool:
     """Before a base is locked, only Debian's is known."""
-    if stack.bootstrap:
-        return stack.bootstrap.python != stack.python
-    apt = {package.partition("=")[0] for package in stack.settings.apt}
-    if base is None or stack.settings.adopt or stack.python in base.pythons or f"python{stack.python}" in apt:
+    if stack.base.bootstrap:
+        return stack.base.bootstrap.python != stack.base.python
+    apt = {package.partition("=")[0] for package in stack.base.apt}
+    if base is None or stack.base.adopt or stack.base.python in base.pythons or f"python{stack.base.python}" in apt:
         return False
     if "python3" in apt and (base.os or "") in _DISTRIBUTIONS:
-        return _DISTRIBUTIONS[base.os or ""] != stack.python
+        return _DISTRIBUTIONS[base.os or ""] != stack.base.python
     return base.pythons != [] and "python3" not in apt  # a lock of format 1 does not list them
 
 
 def lock(stack: Stack, base: Base, site: Site, kept: list[Package]) -> list[Package]:
     if not is_lacking(stack, base):
         return []
-    if any(each.name == "python" and each.version.startswith(f"{stack.python}.") for each in kept):
+    if any(each.name == "python" and each.version.startswith(f"{stack.base.python}.") for each in kept):
         return kept
     return [
         Package(each["name"], each["version"], each["fn"], each["sha256"], f"{CONDA_FORGE}/{each['subdir']}", "python")
         for each in sorted(
-            tools.packages(f"python {stack.python}.*", stack.platform.conda, site), key=lambda each: each["name"]
+            tools.packages(f"python {stack.base.python}.*", stack.platform.conda, site), key=lambda each: each["name"]
         )
         if not each["name"].startswith(_LEFT_TO_THE_SYSTEM)
     ]

@@ -58,7 +58,7 @@ def resolve(
     earlier = freshness.still_good(stack, previous, upgraded)
     preflight.require_indexes(sources, known={package.name for package in earlier.packages})
     base = read_base()
-    interpreter = Interpreter(stack.python, stack.platform, base.glibc)
+    interpreter = Interpreter(stack.base.python, stack.platform, base.glibc)
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
         catalogue = Catalogue(sources, interpreter, [*earlier.tools, *earlier.packages])
         return _Resolver(catalogue, base, earlier, Path(scratch), in_engine or InEngine()).target()
@@ -70,7 +70,7 @@ class _Resolver:
         self.base, self.earlier, self.in_engine, self.faults = base, earlier, in_engine, Faults()
         self.solver = Solver(catalogue, scratch, self.faults, lambda each: self._by_name(self.reader.of_package(each)))
         self.reader = SourceReader(catalogue, earlier.source_inputs, self._build_in_image)
-        self.overridden = {each.name for each in self.stack.asks_for(self.stack.settings.overrides)}
+        self.overridden = {each.name for each in self.stack.asks_for(self.stack.dependencies.overrides)}
         self.companions = demands.companions(self.stack)
         self.tools = BuildTools(catalogue, self.solver, self.companions)
         self.handed: dict[str, Package] = {}  # the packages whose file is not uv's to choose
@@ -81,7 +81,7 @@ class _Resolver:
         stack, faults = self.stack, self.faults
         self._refuse(guards.adopted_pins(stack, self.base))
         self.python = python.lock(stack, self.base, self.site, self.earlier.python)
-        self._pin([name for name in stack.pins if name not in self.fixed])
+        self._pin([name for name in stack.dependencies.pins if name not in self.fixed])
         faults.raise_any()
 
         local, locked_models = {}, []
@@ -131,7 +131,7 @@ class _Resolver:
 
     def _packages(self, local: list[Metadata]) -> list[Package]:
         stack, lines = self.stack, demands.lines_within(self.stack, self._bounds())
-        for remote in stack.details.remotes:
+        for remote in stack.dependencies.parsed.remotes:
             if (name := self._hand_remote(remote)) and remote.name is None:
                 lines.append(name)
         self._hand_chosen_files(taken={*self.fixed, *(each.name for each in local)})
@@ -139,20 +139,26 @@ class _Resolver:
             self.solver.stand_in(each.name, each.version, self._by_name(each, is_local=True)) for each in local
         ]
         # Those that could not be had are among the faults already.
-        named = {*(each.name for each in stack.details.remotes), *stack.details.from_source}
+        named = {*(each.name for each in stack.dependencies.parsed.remotes), *stack.dependencies.parsed.from_source}
         failed = named - self.fixed.keys()
         return self._solved([line for line in lines if layers.name_in(line) not in failed], own_lines)
 
     def _bounds(self) -> list[Requirement]:
         """What the user's own lock has to keep within."""
         stack = self.stack
-        if not stack.details.their_lock:
+        if not stack.dependencies.parsed.their_lock:
             return []
-        pinned = [self.catalogue.path_of(self.handed[name]) for name in stack.pins if name in self.handed]
+        pinned = [self.catalogue.path_of(self.handed[name]) for name in stack.dependencies.pins if name in self.handed]
         needs = [line for wheel in pinned for line in metadata.parse(wheels.metadata_of(wheel)).requires]
         adopted = [f"{name}=={version}" for name, version in self.base.installed.items()]
         return stack.asks_for(
-            [*needs, *stack.settings.constraints, *stack.requirements["pins"], *stack.undeclared, *adopted]
+            [
+                *needs,
+                *stack.dependencies.constraints,
+                *stack.dependencies.requirements["pins"],
+                *stack.undeclared,
+                *adopted,
+            ]
         )
 
     def _hand_chosen_files(self, taken: set[str]) -> None:
@@ -161,7 +167,7 @@ class _Resolver:
         for name, allowed in direct.items():
             if name not in taken and (own := self.catalogue.in_folders(name, allowed)):
                 self._hand(own)
-        for name in self.stack.details.from_source:
+        for name in self.stack.dependencies.parsed.from_source:
             if name not in taken and name not in self.fixed:
                 with self.faults.noted():
                     self._hand_source(*self.reader.of_sdist(name, direct.get(name, SpecifierSet())))
@@ -184,12 +190,14 @@ class _Resolver:
         stack = self.stack
         unasked = {name: version for name, version in self.companions.items() if name not in self.fixed}
         files = self.fixed | {name: self.solver.stand_in(name, version) for name, version in unasked.items()}
-        theirs = [line for line in lines if line in stack.details.their_lock]  # which an override would erase
+        theirs = [
+            line for line in lines if line in stack.dependencies.parsed.their_lock
+        ]  # which an override would erase
         return uv.ResolveInput(
-            requirements=[*(files[name] for name in stack.pins), *stack.undeclared, *lines, *own_lines],
-            constraints=[*stack.settings.constraints, *theirs, *files.values()],
-            overrides=[self._override(line, files) for line in stack.settings.overrides],
-            excluded=list(stack.provides.values()),
+            requirements=[*(files[name] for name in stack.dependencies.pins), *stack.undeclared, *lines, *own_lines],
+            constraints=[*stack.dependencies.constraints, *theirs, *files.values()],
+            overrides=[self._override(line, files) for line in stack.dependencies.overrides],
+            excluded=list(stack.dependencies.provides.values()),
         )
 
     def _read_extras(self, adopted: list[str]) -> None:
@@ -213,15 +221,19 @@ class _Resolver:
     def _by_name(self, found: Metadata, *, is_local: bool = False) -> list[str]:
         """Its requirements, as uv may see them: what it names by URL is fetched and handed over here."""
         stack, lines = self.stack, []
-        asked = [each for each in stack.asks_for(stack.settings.requirements) if each.name == found.name]
+        asked = [each for each in stack.asks_for(stack.dependencies.lines) if each.name == found.name]
         extras = {extra for each in asked for extra in each.extras}
-        contexts = [stack.platform.markers(stack.python) | {"extra": extra} for extra in ("", *extras)]
+        contexts = [stack.platform.markers(stack.base.python) | {"extra": extra} for extra in ("", *extras)]
         for line in found.requires:
             remote = remotes.parse(line, found.name)
             requirement = Requirement(remote.requirement or "" if remote else line)
             name = canonicalize_name(requirement.name)
             applies = requirement.marker is None or any(map(requirement.marker.evaluate, contexts))
-            if is_local and stack.details.their_lock and name in {*stack.pins, *self.companions}:
+            if (
+                is_local
+                and stack.dependencies.parsed.their_lock
+                and name in {*stack.dependencies.pins, *self.companions}
+            ):
                 requirement.specifier = SpecifierSet()  # it gives way, as the project's lock does
             elif remote and applies and name not in self.fixed:
                 self._hand_remote(remote)
@@ -230,7 +242,7 @@ class _Resolver:
 
     def _hand_remote(self, remote: Remote) -> str | None:
         """Its name, unless it could not be had."""
-        from_their_lock = remote.requirement in self.stack.details.their_lock
+        from_their_lock = remote.requirement in self.stack.dependencies.parsed.their_lock
         if remote.name in {*self.fixed, *self.companions} and (from_their_lock or remote.name in self.overridden):
             return remote.name
         with self.faults.noted():
@@ -248,7 +260,7 @@ class _Resolver:
 
     def _pin(self, names: list[str]) -> None:
         """uv's own binding of a name to an index can be overridden, so it is handed each pin as a file."""
-        versions = self.companions | self.stack.pins
+        versions = self.companions | self.stack.dependencies.pins
 
         def one(name: str) -> None:
             with self.faults.noted():
@@ -264,10 +276,10 @@ class _Resolver:
         """Only the pins can be locked yet, and they are all that its build needs."""
         stack = self.stack
         question = uv.ResolveInput(
-            [*(self.fixed[name] for name in stack.pins), *stack.requirements["pins"]],
-            [*stack.settings.constraints, *(self.fixed[name] for name in self.base.installed)],
-            [self._override(line, self.fixed) for line in stack.settings.overrides],
-            list(stack.provides.values()),
+            [*(self.fixed[name] for name in stack.dependencies.pins), *stack.dependencies.requirements["pins"]],
+            [*stack.dependencies.constraints, *(self.fixed[name] for name in self.base.installed)],
+            [self._override(line, self.fixed) for line in stack.dependencies.overrides],
+            list(stack.dependencies.provides.values()),
         )
         tools = self.tools.installer() + self.tools.of_source(layer_of(package.name), package.name, build_requires)
         packages = [*self._placed(self.solver.solve(question)), replace(package, layer="user")]
@@ -279,7 +291,7 @@ class _Resolver:
         """An override silences what others ask of a pin, and never moves it."""
         requirement = Requirement(line)
         name = canonicalize_name(requirement.name)
-        fixed = self.base.installed.get(name) or self.stack.pins.get(name) or self.companions.get(name)
+        fixed = self.base.installed.get(name) or self.stack.dependencies.pins.get(name) or self.companions.get(name)
         if fixed is None or name not in files:
             return files.get(name, line) if name in self.handed else line
         if not requirement.specifier.contains(fixed, prereleases=True):

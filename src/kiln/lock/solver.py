@@ -67,7 +67,9 @@ class Solver:
 
     def solve_past_faults(self, question: uv.ResolveInput, optional: list[str]) -> Answer:
         """After each refusal, the requirement that it blames is left out, so that the next fault shows too."""
-        lines = {line: name_in(line) for line in optional if name_in(line) not in self._catalogue.stack.pins}
+        lines = {
+            line: name_in(line) for line in optional if name_in(line) not in self._catalogue.stack.dependencies.pins
+        }
         for _ in range(_MOST_FAULTS):
             try:
                 return self.solve(question)
@@ -95,7 +97,7 @@ class Solver:
 
     def _ask_uv(self, question: uv.ResolveInput) -> uv.Attempt:
         catalogue = self._catalogue
-        folders = [Path(folder) for folder in catalogue.stack.settings.wheels]
+        folders = [Path(folder) for folder in catalogue.stack.dependencies.wheels]
         own = [path.name for folder in folders for path in sorted(folder.glob("*.whl"))]
         preferred = {
             name: str(version_of(file))

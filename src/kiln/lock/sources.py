@@ -77,7 +77,7 @@ class SourceReader:
 
     def inputs_of(self, name: str) -> list[Package]:
         found = []
-        for folder, remote in self._stack.inputs_of(name).items():
+        for folder, remote in self._stack.dependencies.inputs_of(name).items():
             if (package := self._kept_for(remote)) is None:
                 package = self._fetched(remote)
                 archives.require_whole(self._catalogue.path_of(package))
@@ -102,8 +102,8 @@ class SourceReader:
 
     def _key(self, package: Package) -> list[str]:
         """A backend may answer by what it finds around it."""
-        stack, build = self._stack, self._stack.settings.build.get(package.name)
-        image = [stack.python, stack.platform.name, stack.chip, repr(stack.pins)]
+        stack, build = self._stack, self._stack.dependencies.builds.get(package.name)
+        image = [stack.base.python, stack.platform.name, stack.chip, repr(stack.dependencies.pins)]
         return [package.sha256, package.subdirectory or "", repr(build), *image]
 
     def _read_package(self, package: Package) -> Metadata:
@@ -119,7 +119,7 @@ class SourceReader:
 
     def _read_tree(self, tree: Path, package: Package) -> Metadata:
         label = str(by_url.remote_of(package, self._stack)) if package.url else package.file
-        env = self._stack.settings.build.get(package.name, Build()).env
+        env = self._stack.dependencies.builds.get(package.name, Build()).env
         in_image = partial(self._build_in_image, package)
         return metadata.of_tree(tree / (package.subdirectory or ""), label, self._site, env, in_image)
 

@@ -12,8 +12,10 @@ from kiln.util.errors import BadInput, Finding, Refused, did_you_mean
 
 def sort(stack: Stack, names: Collection[str], previous: Target | None) -> tuple[set[str], set[str]]:
     """Those for the resolver, and those for apt. Only apt knows the debs of a base, so it gets what is unknown."""
-    spelt = {name: name if name in stack.models else canonicalize_name(name) for name in names}
-    known = {*stack.pins, *_versions(previous), *previous.base.installed} if previous else set(spelt.values())
+    spelt = {name: name if name in stack.service.models else canonicalize_name(name) for name in names}
+    known = (
+        {*stack.dependencies.pins, *_versions(previous), *previous.base.installed} if previous else set(spelt.values())
+    )
     debs = _debs(previous)
     return known & {*spelt.values()}, {name for name in names if name in debs or spelt[name] not in known}
 
@@ -21,8 +23,8 @@ def sort(stack: Stack, names: Collection[str], previous: Target | None) -> tuple
 def report(stack: Stack, names: Collection[str], previous: Target | None, target: Target) -> None:
     """Raises, before the lock is written, if a name is not one that can move."""
     for name in names:
-        if name in stack.pins or name in target.base.installed:
-            fix = "Adopt a newer image." if stack.settings.adopt else f"Change [pins] {name}, or extend a newer stack."
+        if name in stack.dependencies.pins or name in target.base.installed:
+            fix = "Adopt a newer image." if stack.base.adopt else f"Change [pins] {name}, or extend a newer stack."
             raise Refused(
                 "lock.pinned", f"{name} is fixed at {target.versions.get(name)}, and no upgrade moves it", fix
             )

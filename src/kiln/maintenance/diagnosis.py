@@ -40,12 +40,12 @@ class Diagnosis:
 def of_stack(host: Host, spec: str) -> Diagnosis:
     """For this host's chip and platform, where the stack can be built for them."""
     stack = load(spec, platform=platforms.parse(host.platform), host_chip=lambda vendor: host.chip(vendor.name))
-    chip = stack.chip if stack.chip in stack.chips else stack.chips[0]
-    platform = host.platform if host.platform in stack.platforms else stack.platforms[0]
-    needs = Needs(stack.vendor.name, chip, stack.settings.sdk, platform)
+    chip = stack.chip if stack.chip in stack.hardware.chips else stack.hardware.chips[0]
+    platform = host.platform if host.platform in stack.hardware.platforms else stack.hardware.platforms[0]
+    needs = Needs(stack.vendor.name, chip, stack.base.sdk, platform)
 
     # The usual fix, another --chip or --platform, is none if the stack has no such build.
-    beyond = {"image.platform"} if host.chip(needs.vendor) in stack.chips else {"image.platform", "image.chip"}
+    beyond = {"image.platform"} if host.chip(needs.vendor) in stack.hardware.chips else {"image.platform", "image.chip"}
     another = "Choose another stack: `kiln list` shows each one's chips."
     findings = [
         replace(each, fix=another) if each.rule in beyond else each for each in fit.assess(host, needs).findings

@@ -1,38 +1,28 @@
 """What an image that kiln built holds, read from the image itself."""
 
-import json
 import re
-import shlex
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-from debian.deb822 import Deb822
-
-from kiln.engine import container
+from kiln.base.system import OsPackage, os_packages, system_of
 from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import Target
-from kiln.formats.manifest import MANIFEST_FORMAT, MANIFEST_PATH
-from kiln.util import progress, toml
+from kiln.formats.manifest import MANIFEST_PATH
+from kiln.host.image_needs import manifest_of
+from kiln.stack.manifest import Manifest
 from kiln.util.errors import BadInput
-
-_RPM_QUERY = r"%{NAME} %{VERSION}-%{RELEASE} %{ARCH}\n"
-
-
-class OsPackage(NamedTuple):
-    kind: str  # deb or rpm, as a package URL spells it
-    name: str
-    version: str
-    arch: str
 
 
 @dataclass(frozen=True)
 class Contents:
     digest: str  # of the config
     created: str
-    manifest: dict[str, Any]
-    target: Target
+    manifest: Manifest
     system: dict[str, str]  # os-release
     os_packages: list[OsPackage]
+
+    @property
+    def target(self) -> Target:
+        return self.manifest.lock
 
 
 def read(engine: Engine, image: Image) -> Contents:
@@ -43,57 +33,10 @@ def read(engine: Engine, image: Image) -> Contents:
         engine.config_digest(image),
         re.sub(r"\.\d+", "", image.details["Created"]),  # engines round the fraction differently
         manifest,
-        toml.convert(manifest["lock"], Target, MANIFEST_PATH),
         system_of(engine, image),
         os_packages(engine, image),
     )
 
 
-def manifest_of(engine: Engine, image: Image) -> dict[str, Any] | None:
-    data = container.read_file(engine, image, MANIFEST_PATH)
-    if data is None:
-        return None
-    manifest = dict(json.loads(data))
-    toml.require_format(manifest, MANIFEST_FORMAT, f"{MANIFEST_PATH} in {image.id}")
-    return manifest
-
-
 def python_packages(target: Target) -> dict[str, str]:
     return target.versions | {project.name: project.version for project in target.projects}
-
-
-def os_packages(engine: Engine, image: Image) -> list[OsPackage]:
-    if status := container.read_file(engine, image, "/var/lib/dpkg/status"):
-        return debian_packages(status.decode(errors="replace"))
-    try:
-        outcome = container.capture(engine, container.Container(image.id, ["rpm", "-qa", "--qf", _RPM_QUERY]))
-    except container.CannotStart:
-        outcome = None
-    if outcome is None or outcome.status:
-        progress.warn("sbom.os-packages", "the image has neither dpkg's database nor rpm, so no OS package is listed")
-        return []
-    rows = (line.split() for line in outcome.stdout.decode(errors="replace").splitlines())
-    return sorted({OsPackage("rpm", *row) for row in rows if len(row) == 3})
-
-
-def debian_packages(status: str) -> list[OsPackage]:
-    stanzas = Deb822.iter_paragraphs(status, use_apt_pkg=False)
-    return sorted(
-        OsPackage("deb", fields["Package"], fields["Version"], fields["Architecture"])
-        for fields in stanzas
-        if fields.get("Status", "").endswith(" installed")
-    )
-
-
-def system_of(engine: Engine, image: Image) -> dict[str, str]:
-    # Whichever of the two is a link reads as absent.
-    files = (container.read_file(engine, image, f"{folder}/os-release") for folder in ("/usr/lib", "/etc"))
-    return os_release(next(filter(None, files), b"").decode(errors="replace"))
-
-
-def system_name(release: dict[str, str]) -> str:
-    return f"{release.get('ID', 'unnamed')} {release.get('VERSION_ID', '')}".strip()
-
-
-def os_release(text: str) -> dict[str, str]:
-    return dict(word.partition("=")[::2] for word in shlex.split(text, comments=True))

@@ -5,6 +5,9 @@ It restates the manifest that the build left in the image, so it stays true when
 
 from typing import Any
 
+import msgspec
+
+from kiln.formats.lockfile import Base
 from kiln.release.contents import Contents
 from kiln.release.sbom import model_url, package_url
 from kiln.stack.service import MODELS
@@ -25,7 +28,7 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
     ]
     patches = [
         {"name": file, "digest": {"sha256": sha256}, "annotations": {"patches": package}}
-        for package, files in manifest["stack"].get("patches", {}).items()
+        for package, files in manifest.stack.patches.items()
         for file, sha256 in files.items()
     ]
     models = [
@@ -42,7 +45,7 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
         }
         for deb in (target.os.debs if target.os else [])
     ]
-    unlocked = [step["run"] for step in manifest["stack"].get("steps", []) if step.get("network")]
+    unlocked = [step.run for step in manifest.stack.steps if step.network]
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [{"name": name, "digest": _digest_set(digest)}],
@@ -50,12 +53,12 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
         "predicate": {
             "buildDefinition": {
                 "buildType": "urn:torchkiln:build:1",
-                "externalParameters": {"stack": manifest["stack"], "platform": manifest["platform"]},
+                "externalParameters": {"stack": msgspec.to_builtins(manifest.stack), "platform": manifest.platform},
                 **({"internalParameters": {"unlockedSteps": unlocked}} if unlocked else {}),
-                "resolvedDependencies": [_base(manifest["base"]), *debs, *wheels, *patches, *models],
+                "resolvedDependencies": [_base(manifest.base), *debs, *wheels, *patches, *models],
             },
             "runDetails": {
-                "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest["kiln"]}},
+                "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest.kiln}},
                 "metadata": {"finishedOn": contents.created},  # its lock's date, if that names its debs
                 "byproducts": [{"name": "config", "digest": _digest_set(contents.digest)}],
             },
@@ -63,11 +66,11 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
     }
 
 
-def _base(base: dict[str, Any]) -> dict[str, Any]:
-    described = {"name": "base", "annotations": {"kind": base["kind"]}}
-    if base["kind"] == "bootstrap":
-        return described | {"uri": f"urn:torchkiln:bootstrap:debian:{base['suite']}"}
-    return described | {"uri": f"docker://{base['ref']}", "digest": _digest_set(base["digest"])}
+def _base(base: Base) -> dict[str, Any]:
+    described = {"name": "base", "annotations": {"kind": base.kind}}
+    if base.kind == "bootstrap":
+        return described | {"uri": f"urn:torchkiln:bootstrap:debian:{base.suite}"}
+    return described | {"uri": f"docker://{base.ref}", "digest": _digest_set(base.digest or "")}
 
 
 def _digest_set(digest: str) -> dict[str, str]:

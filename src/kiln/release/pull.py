@@ -105,9 +105,9 @@ def _stacks(host: Host, spec: str, asked: PullFilter) -> list[Names]:
         load(each, on_vendor=asked.vendor, chip=asked.chip, host_chip=lambda vendor: host.chip(vendor.name))
         for each in specs
     )
-    progress.say(f"stack: {first.id} for {first.chip} ({first.chip_origin})")
+    progress.say(f"stack: {first.id} for {first.chip} ({first.hardware.chip_origin})")
     # For a driver that the default is too new for, another stack may do; a server is no stand-in for plain torch.
-    alike = [each for each in others if bool(each.settings.serve) == bool(first.settings.serve)]
+    alike = [each for each in others if bool(each.service.serve) == bool(first.service.serve)]
     return [each.names._replace(chip=first.chip) for each in (first, *alike)]
 
 

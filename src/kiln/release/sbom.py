@@ -4,9 +4,10 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
+from kiln.base.system import OsPackage
 from kiln.formats.lockfile import CONDA_FORGE, Model, Package
 from kiln.formats.names import LABEL
-from kiln.release.contents import Contents, OsPackage, python_packages
+from kiln.release.contents import Contents, python_packages
 from kiln.stack.service import MODELS
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
@@ -23,7 +24,7 @@ def package_url(package: Package) -> str:
 
 
 def document(contents: Contents) -> dict[str, Any]:
-    kiln_version, system = contents.manifest["kiln"], contents.system
+    kiln_version, system = contents.manifest.kiln, contents.system
     components = [
         {"type": "operating-system", "name": system.get("ID", "linux"), "version": system.get("VERSION_ID", "")},
         *(os_component(package, system) for package in contents.os_packages),
@@ -32,7 +33,7 @@ def document(contents: Contents) -> dict[str, Any]:
         *map(_model, contents.target.models),
         {"type": "library", "name": "kiln-compat", "version": kiln_version},
     ]
-    image = {"name": contents.manifest["stack"]["id"], "version": contents.digest}
+    image = {"name": contents.manifest.stack.id, "version": contents.digest}
     return of_components(image, components, kiln_version, timestamp=contents.created)
 
 

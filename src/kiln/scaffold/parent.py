@@ -23,7 +23,7 @@ _PYTHONS = [f"3.{minor}" for minor in range(10, 15)]
 def choose(draft: Draft, asked: list[Requirement]) -> Stack:
     words = re.split(r"[-_/:@]|\.(?=[a-z])", draft.base.lower())
     vendor = vendors.load(_vendor(draft, words, asked))
-    served = (name for name in vendor.stacks() if name in words and load(f"{vendor.name}/{name}").settings.serve)
+    served = (name for name in vendor.stacks() if name in words and load(f"{vendor.name}/{name}").service.serve)
     # A bare number in a tag is more likely a version than an alias.
     chips = (word for word in words if word in vendor.chips or (re.search("[a-z]", word) and vendor.has_chip(word)))
     chip = next(chips, None) if len(vendor.chips) > 1 else None
@@ -55,12 +55,12 @@ def python(draft: Draft, project: Project, parent: Stack) -> str | None:
 
     of_base = re.search(r"\bpy(?:thon)?[:-]?(3\.\d+)", draft.base)
     used = of_base[1] if of_base else project.preferred_python
-    if not is_allowed(parent.python):
+    if not is_allowed(parent.base.python):
         if allowed := next((each for each in [used, *_PYTHONS] if each in _PYTHONS and is_allowed(each)), None):
             return allowed
         draft.remarks.append(Remark("requires-python", f"kiln's images have Python {_PYTHONS[0]} or newer"))
-    elif used and used != parent.python:
-        advice = f"{parent.id} is tested with {parent.python}" + f'; to keep yours, add python = "{used}"' * (
+    elif used and used != parent.base.python:
+        advice = f"{parent.id} is tested with {parent.base.python}" + f'; to keep yours, add python = "{used}"' * (
             used in _PYTHONS
         )
         draft.remarks.append(Remark(f"Python {used}", advice, draft.base_line if of_base else None))
@@ -70,10 +70,12 @@ def python(draft: Draft, project: Project, parent: Stack) -> str | None:
 def displaced(asked: list[Requirement], parent: Stack) -> Iterator[tuple[str, Remark]]:
     """The packages of which the project asks for another version than the vendor's."""
     rules = RuleSet.of(parent.vendor)
-    beside_torch = {each.package: rules.version_beside(parent.pins, each.package) for each in rules.pairings}
+    beside_torch = {
+        each.package: rules.version_beside(parent.dependencies.pins, each.package) for each in rules.pairings
+    }
     for each in asked:
         name = canonicalize_name(each.name)
-        if (pin := parent.pins.get(name) or beside_torch.get(name)) and not each.specifier.contains(
+        if (pin := parent.dependencies.pins.get(name) or beside_torch.get(name)) and not each.specifier.contains(
             pin, prereleases=True
         ):
             yield name, Remark(f"{name}{each.specifier}", f"{parent.id} has {pin}, so `overrides` sets this aside")

@@ -89,12 +89,12 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
     ports = [port for port in dict.fromkeys(draft.ports) if not server or port != server.port]
     image = {"user": draft.user, "workdir": draft.workdir, "ports": ports}
     return {
-        "extends": extended.vendor.name if extended.name == extended.vendor.default_stack else extended.id,
+        "extends": extended.vendor.name if extended.identity.name == extended.vendor.default_stack else extended.id,
         "name": _name(stem),
         "description": " ".join(project.declared.description.split()),
         "chip": _chip(extended),
         "python": parent.python(draft, project, extended),
-        "apt": [package for package in dict.fromkeys(draft.apt) if package not in extended.settings.apt],
+        "apt": [package for package in dict.fromkeys(draft.apt) if package not in extended.base.apt],
         "projects": list(map(relative, draft.installs.projects)),
         "requirement_files": list(map(relative, draft.installs.files)),
         "requirements": draft.installs.requirements,
@@ -145,7 +145,7 @@ def _name(stem: str) -> str | None:
 
 
 def _chip(extended: Stack) -> str | None:
-    return extended.chip if extended.chip_origin == "as asked" else None
+    return extended.chip if extended.hardware.chip_origin == "as asked" else None
 
 
 def _said(remarks: list[Remark], dockerfile: str) -> list[tuple[str, str]]:

@@ -1,14 +1,16 @@
 """The faults that an adopted base already has, so that the self-test can tell them from those a build adds."""
 
 import json
-from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from kiln.engine.base import Engine, Image
 from kiln.engine.container import Container
 from kiln.formats.reports import WHOLE_RUN, Report
 from kiln.selftest import payload, runner
-from kiln.stack.schema import Settings
-from kiln.util import home, toml
+from kiln.stack.manifest import Manifest
+from kiln.util import home
 from kiln.util.digests import fingerprint
 from kiln.util.errors import Refused
 from kiln.util.files import Files, write_atomically
@@ -16,10 +18,10 @@ from kiln.util.files import Files, write_atomically
 _FOLDER = "/opt/kiln-baseline"  # not /opt/kiln: the base may be one of kiln's own images
 
 
-def of(engine: Engine, base: Image, image_manifest: dict[str, Any]) -> bytes:
+def of(engine: Engine, base: Image, manifest: Manifest) -> bytes:
     """The base's report, for the image that will lie on it. The image tier reads every file, so it is cached."""
-    env = image_manifest["base"].get("env", {})
-    files: Files = {**payload.own_files(base.platform), "manifest.json": _manifest(image_manifest, env)}
+    env = manifest.base.env
+    files: Files = {**payload.own_files(base.platform), "manifest.json": _manifest(manifest)}
     key = fingerprint(files, base.id)[:16]
     path = home.folder("cache", "baselines") / f"{key}.json"
     with home.mutex(f"baseline-{key}", waiting_for="another kiln to test the same base"):
@@ -31,17 +33,12 @@ def of(engine: Engine, base: Image, image_manifest: dict[str, Any]) -> bytes:
     return path.read_bytes()
 
 
-def _manifest(whole: dict[str, Any], env: dict[str, str]) -> bytes:
+def _manifest(whole: Manifest) -> bytes:
     """The image's own, less what the build will add. So a change of requirements does not test the base again."""
-    kept = {key: table[key] for table, key, _ in toml.places(whole["stack"], Settings, "of_base")}
-    stack = kept | {"vendor": whole["stack"]["vendor"], "env": env}
-    return json.dumps(
-        {
-            "format": whole["format"],
-            "stack": stack,
-            "selftest": whole["selftest"] | {"waive": {}, "kernels": [], "tests": [], "asked_for": []},
-        }
-    ).encode()
+    of_base = ("vendor", "adopt", "python", "pins", "provides", "overlays", "overrides")
+    stack = {key: getattr(whole.stack, key) for key in of_base} | {"env": whole.base.env}
+    selftest = replace(whole.selftest, waive={}, kernels=[], tests=[], asked_for=[])
+    return msgspec.json.encode({"format": whole.format, "stack": stack, "selftest": selftest})
 
 
 def _without_timings(report: Report) -> bytes:

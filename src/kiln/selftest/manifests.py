@@ -17,8 +17,8 @@ from kiln.util.platforms import Platform
 def of_foreign(needs: Needs, findings: list[Finding] | None) -> dict[str, Any]:
     """`findings` are those of the rules, if they were applied."""
     stack = load.load(needs.vendor, chip=needs.chip, platform=platforms.parse(needs.platform or ""))
-    declared = msgspec.to_builtins(stack.settings.selftest)
-    capabilities = stack.settings.selftest.capabilities
+    declared = msgspec.to_builtins(stack.checks.selftest)
+    capabilities = stack.checks.selftest.capabilities
 
     def texts(severity: str) -> list[str]:
         return [
@@ -28,7 +28,11 @@ def of_foreign(needs: Needs, findings: list[Finding] | None) -> dict[str, Any]:
     return {
         "format": MANIFEST_FORMAT,
         "foreign": True,
-        "stack": {"vendor": needs.vendor, "overlays": stack.overlays, "provides": stack.provides},
+        "stack": {
+            "vendor": needs.vendor,
+            "overlays": stack.dependencies.overlays,
+            "provides": stack.dependencies.provides,
+        },
         "selftest": {
             **{key: declared[key] for _, key, _ in toml.places(declared, Selftest, "of_vendor")},
             # It is no stack of ours, so only what the chip is known to lack carries over.

@@ -24,28 +24,28 @@ _OF_CUDA_TORCH = re.compile(r"nvidia-(?!ml-py).*|cuda-(toolkit|bindings|pathfind
 
 def companions(stack: Stack) -> dict[str, str]:
     """torchvision and its like, in the releases that go with the pinned torch. They are pins once something asks."""
-    if stack.settings.adopt:
+    if stack.base.adopt:
         return {}
     rules = RuleSet.of(stack.vendor)
-    subjects = stack.pins | {"sdk": stack.settings.sdk or "", "python": stack.python}
+    subjects = stack.dependencies.pins | {"sdk": stack.base.sdk or "", "python": stack.base.python}
     found = {each.package: rules.version_beside(subjects, each.package) for each in rules.pairings}
-    return {name: version for name, version in found.items() if version and name not in stack.pins}
+    return {name: version for name, version in found.items() if version and name not in stack.dependencies.pins}
 
 
 def giving_way(stack: Stack) -> dict[str, str | None]:
     """The entries of the user's own lock that the vendor's wheels replace, each with what is asked for instead."""
-    if not stack.details.their_lock:
+    if not stack.dependencies.parsed.their_lock:
         return {}
     fixed = {
-        *stack.pins,
+        *stack.dependencies.pins,
         *companions(stack),
         *map(canonicalize_name, stack.vendor.never_public),
-        *stack.provides.values(),
+        *stack.dependencies.provides.values(),
     }
     replaced: dict[str, str | None] = {}
-    for line in stack.details.their_lock:
+    for line in stack.dependencies.parsed.their_lock:
         for entry in stack.asks_for([line]):
-            if _OF_CUDA_TORCH.fullmatch(entry.name) and entry.name not in stack.pins:
+            if _OF_CUDA_TORCH.fullmatch(entry.name) and entry.name not in stack.dependencies.pins:
                 replaced[line] = None  # it comes back if something still requires it
             elif entry.name in fixed:
                 replaced[line] = entry.name
@@ -55,13 +55,13 @@ def giving_way(stack: Stack) -> dict[str, str | None]:
 def lines_within(stack: Stack, bounds: list[Requirement]) -> list[str]:
     """The stack's requirements, where the user's own lock has given way to the pins and to these bounds."""
     replaced = giving_way(stack)
-    for line in (each for each in stack.details.their_lock if each not in replaced):
+    for line in (each for each in stack.dependencies.parsed.their_lock if each not in replaced):
         for entry in stack.asks_for([line]):
             if bound := _ruling_out(entry, bounds):
                 message = f"{entry.name}{entry.specifier} gives way: this stack needs {bound.name}{bound.specifier}"
                 progress.report(Finding("note", "stack.their-lock", message))
                 replaced[line] = entry.name
-    every = (replaced.get(line, line) for layer in stack.requirements.values() for line in layer)
+    every = (replaced.get(line, line) for layer in stack.dependencies.requirements.values() for line in layer)
     return [line for line in every if line]
 
 
@@ -74,7 +74,7 @@ def _ruling_out(entry: Requirement, bounds: list[Requirement]) -> Requirement | 
 
 def with_their_indexes(stack: Stack, site: Site) -> Site:
     """With those that its files name and the site lists. No namesake elsewhere outbids a main index's package."""
-    theirs = [index for index in stack.details.indexes if not _is_of_pins(index, stack)]
+    theirs = [index for index in stack.dependencies.parsed.indexes if not _is_of_pins(index, stack)]
     listed = (_as_listed(index, stack, site) for index in sorted(theirs, key=lambda index: not index.is_main))
     has_main = any(index.is_main and not _is_default(index) for index in theirs)
     return site.with_indexes(list(dict.fromkeys(filter(None, listed))), merged=not has_main)
@@ -94,19 +94,21 @@ def exact_versions(stack: Stack) -> dict[str, str]:
         for bound in each.specifier
         if bound.operator == "==" and not bound.version.endswith("*")
     }
-    settled = {*companions(stack), *stack.provides.values()} if exact else set()
+    settled = {*companions(stack), *stack.dependencies.provides.values()} if exact else set()
     return {name: version for name, version in exact.items() if name not in settled}
 
 
 def _binding(stack: Stack) -> list[Requirement]:
-    overridden = {each.name for each in stack.asks_for(stack.settings.overrides)}
-    lines = [line for line in stack.requirements["user"] if line not in stack.details.their_lock]
+    overridden = {each.name for each in stack.asks_for(stack.dependencies.overrides)}
+    lines = [
+        line for line in stack.dependencies.requirements["user"] if line not in stack.dependencies.parsed.their_lock
+    ]
     return [each for each in stack.asks_for(lines) if each.name not in overridden and each.specifier]
 
 
 def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
     asked = _binding(stack)
-    fixed = (companions(stack) if asked else {}) | stack.pins
+    fixed = (companions(stack) if asked else {}) | stack.dependencies.pins
     if clashing := [each for each in asked if each.name in fixed and not _may_allow(each, fixed[each.name])]:
         clashes = (
             f"{each.name}{each.specifier} is required, and {each.name} is {fixed[each.name]} here" for each in clashing
@@ -124,18 +126,18 @@ def _may_allow(requirement: Requirement, pin: str) -> bool:
 
 
 def _about_their_locks(stack: Stack) -> Iterator[Finding]:
-    used = stack.details.lock_files
+    used = stack.dependencies.parsed.lock_files
     if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))}):
         message = f"{used[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
         yield Finding("note", "stack.their-lock", message)
-    for lock in (Path(project, "uv.lock") for project in stack.settings.projects):
+    for lock in (Path(project, "uv.lock") for project in stack.dependencies.projects):
         if lock.is_file() and lock not in used:
             fix = f'To keep its versions, add requirement_files = ["{os.path.relpath(lock, stack.path.parent)}"].'
             yield Finding("note", "stack.their-lock", f"{lock} is not used", fix)
 
 
 def _about_indexes(stack: Stack) -> Iterator[Finding]:
-    for index in (each for each in stack.details.indexes if each.needed and not _is_default(each)):
+    for index in (each for each in stack.dependencies.parsed.indexes if each.needed and not _is_default(each)):
         if _is_of_pins(index, stack):
             message = f"{index.where}: {index.url} is set aside, since the pins decide torch"
             yield Finding("note", "stack.index", message)

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import msgspec
 from packaging.markers import Marker
 
 from kiln.stack import bootstrap, chain
 from kiln.stack import vendor as vendors
 from kiln.stack.chain import Link
-from kiln.stack.model import Stack
+from kiln.stack.model import BaseSystem, Checks, Dependencies, Hardware, Identity, Service, Stack
 from kiln.stack.requirements import Details
 from kiln.stack.schema import Settings
 from kiln.stack.service import MODELS, Model
@@ -19,6 +18,8 @@ from kiln.stack.vendor import Vendor
 from kiln.util import platforms, toml
 from kiln.util.errors import BadInput, nearest
 from kiln.util.platforms import Platform
+
+T = TypeVar("T")
 
 _REPLACED = {path[-1] for path in toml.marked(Settings, "replaces")}
 
@@ -62,54 +63,68 @@ def load(
         raise BadInput("stack.incomplete", f"{own.path}: `base` and `python` must be set", "Add them.")
     if "{sdk}" in settings.base and settings.sdk is None:
         raise BadInput("stack.incomplete", f"{own.path}: `base` has {{sdk}}, and no `sdk` is set", 'Add sdk = "...".')
-    env, models = (
-        _texts(settings.env),
-        {name: each for name, each in settings.models.items() if isinstance(each, Model)},
-    )
-    markers = platform.markers(settings.python)
+    env, pins, markers = _texts(settings.env), _texts(settings.pins), platform.markers(settings.python)
+    models = {name: each for name, each in settings.models.items() if isinstance(each, Model)}
+    sdk_apt = _sdk_apt(settings, vendor)
     _drop_unmet_markers(details, markers)
     _check_service(settings, models, own.path)
-    return Stack(
-        path=own.path,
-        lineage=[link.path for link in reversed(links[:-1]) if not link.is_defaults],
-        shipped=own.shipped,
+    identity = Identity(
         name=own.data.get("name", own.path.stem),
         description=own.data.get("description", ""),
         tested=own.data.get("tested", "untested"),
-        vendor=vendor,
-        moved=moved,
-        chip=chip,
-        chip_origin=chip_origin,
+        lineage=[link.path for link in reversed(links[:-1]) if not link.is_defaults],
+        shipped=own.shipped,
+    )
+    hardware = Hardware(
         chips=chips,
+        platforms=[str(platforms.parse(each)) for each in _last(links, "platforms") or ["amd64", "arm64"]],
         varies_by_chip="{chip}" in settings.base
         or any(_is_for_some_chips(table) for link in links for table in _of_vendor(link, vendor)),
-        platform=platform,
-        platforms=[str(platforms.parse(each)) for each in _last(links, "platforms") or ["amd64", "arm64"]],
-        base=settings.base.format(sdk=settings.sdk, python=settings.python, chip=vendor.chips[chip].base_word or chip),
-        bootstrap=bootstrap.named(settings.bootstrap, own.path) if settings.bootstrap else None,
-        python=settings.python,
-        pins=_texts(settings.pins),
-        user_pins=[name for name in _texts(settings.pins) if name not in shipped_pins],
-        pin_index=_texts(settings.pin_index),
-        provides=_texts(settings.provides),
-        overlays=_texts(settings.overlays),
-        requirements={layer: list(dict.fromkeys(lines)) for layer, lines in requirements.items()},
-        sdk_env={name: value for name, value in env.items() if name in sdk_variables},
-        user_env={name: value for name, value in env.items() if name not in sdk_variables},
-        files=_texts(settings.files),
-        models=models,
-        settings=_without_unmet_markers(settings, details, markers),
-        details=details,
+        chip_origin=chip_origin,
+        vendor_overridden=moved,
     )
+    base = _part(
+        BaseSystem,
+        settings,
+        image=settings.base.format(sdk=settings.sdk, python=settings.python, chip=vendor.chips[chip].base_word or chip),
+        bootstrap=bootstrap.named(settings.bootstrap, own.path) if settings.bootstrap else None,
+        apt=[*settings.apt, *sdk_apt],
+        sdk_apt=sdk_apt,
+        env={name: value for name, value in env.items() if name in sdk_variables},
+    )
+    dependencies = _part(
+        Dependencies,
+        settings,
+        **{key: _texts(getattr(settings, key)) for key in ("pins", "pin_index", "provides", "overlays")},
+        user_pins=[name for name in pins if name not in shipped_pins],
+        requirements={layer: list(dict.fromkeys(lines)) for layer, lines in requirements.items()},
+        parsed=details,
+        projects=_projects(settings, details, markers),
+        builds=settings.build,
+    )
+    own_env = {name: value for name, value in env.items() if name not in sdk_variables}
+    service = _part(Service, settings, env=own_env, files=_texts(settings.files), models=models)
+    checks = _part(Checks, settings)
+    return Stack(own.path, vendor, chip, platform, identity, hardware, base, dependencies, service, checks)
 
 
-def _without_unmet_markers(settings: Settings, details: Details, markers: dict[str, str]) -> Settings:
+def _part(kind: type[T], settings: Settings, **computed: Any) -> T:
+    """Each field that is not computed is the key of the same name."""
+    return kind(**{name: getattr(settings, name) for name in kind.__annotations__ if name not in computed}, **computed)
+
+
+def _sdk_apt(settings: Settings, vendor: Vendor) -> list[str]:
+    """But for those of which the stack names a version itself."""
+    packages = [] if settings.adopt else vendor.sdk_apt.get(settings.sdk or "", [])
+    named = {package.partition("=")[0] for package in settings.apt}
+    return [package for package in packages if package.partition("=")[0] not in named]
+
+
+def _projects(settings: Settings, details: Details, markers: dict[str, str]) -> list[str]:
     """A local project's line may carry a marker, which only now can be evaluated."""
     met = {path for path, marker in details.marked_projects if marker.evaluate(markers)}
     unmet = {path for path, _ in details.marked_projects} - met
-    return msgspec.structs.replace(
-        settings, projects=[path for path in dict.fromkeys(settings.projects) if path not in unmet]
-    )
+    return [path for path in dict.fromkeys(settings.projects) if path not in unmet]
 
 
 def _drop_unmet_markers(details: Details, markers: dict[str, str]) -> None:

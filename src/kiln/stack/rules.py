@@ -21,11 +21,11 @@ _COHERENCE_RULES = ("stack.chip", "stack.platform", "stack.python", "stack.name"
 
 def check(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
     """The stack's findings. With a lock's `resolved` versions, the rules see unpinned packages too."""
-    book = RuleSet.of(stack.vendor, stack.settings.rules)
+    book = RuleSet.of(stack.vendor, stack.checks.rules)
     findings = book.findings(_subjects(stack, resolved))
-    if stack.settings.adopt:
+    if stack.base.adopt:
         # What the pins alone do not break came with the base, where nothing can be moved.
-        binding = {each.rule for each in book.findings(_subjects(stack, {}))} | {r.id for r in stack.settings.rules}
+        binding = {each.rule for each in book.findings(_subjects(stack, {}))} | {r.id for r in stack.checks.rules}
         findings = [each if each.rule in binding else replace(each, severity="warning") for each in findings]
     findings = [
         *_coherence(stack),
@@ -35,7 +35,7 @@ def check(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
         *findings,
         *_idle_waivers(stack, book),
     ]
-    return [_waived(finding, stack.settings.waive) for finding in findings]
+    return [_waived(finding, stack.checks.waive) for finding in findings]
 
 
 def require_valid(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
@@ -54,47 +54,47 @@ def apply(vendor: Vendor, subjects: Subjects) -> list[Finding]:
 def _subjects(stack: Stack, resolved: Mapping[str, str]) -> dict[str, str]:
     subjects = {
         **demands.exact_versions(stack),
-        **stack.pins,
+        **stack.dependencies.pins,
         **resolved,
-        "sdk": stack.settings.sdk,
-        "python": stack.python,
+        "sdk": stack.base.sdk,
+        "python": stack.base.python,
         "chip": stack.chip,
         "platform": stack.platform.name,
-        "triton-backend": stack.settings.selftest.triton_backend,
+        "triton-backend": stack.checks.selftest.triton_backend,
     }
     return {name: value for name, value in subjects.items() if value}
 
 
 def _coherence(stack: Stack) -> Iterator[Finding]:
-    if stack.chip not in stack.chips:
+    if stack.chip not in stack.hardware.chips:
         shipped = (load(str(path)) for path in stack.vendor.stacks().values())
-        others = " or ".join(each.id for each in shipped if stack.chip in each.chips)
+        others = " or ".join(each.id for each in shipped if stack.chip in each.hardware.chips)
         yield Finding(
             "error",
             "stack.chip",
-            f"{stack.id} does not support the chip {stack.chip}, only {', '.join(stack.chips)}",
+            f"{stack.id} does not support the chip {stack.chip}, only {', '.join(stack.hardware.chips)}",
             f"Use {others}."
             if others
             else f'No shipped stack does. Write one with chips = ["{stack.chip}"], and a base and pins for that chip.',
         )
-    if stack.platform.name not in stack.platforms:
+    if stack.platform.name not in stack.hardware.platforms:
         yield Finding(
             "error",
             "stack.platform",
             f"{stack.id} does not support the platform {stack.platform}",
-            f"Choose from {', '.join(stack.platforms)}, or see `kiln list` for another stack.",
+            f"Choose from {', '.join(stack.hardware.platforms)}, or see `kiln list` for another stack.",
         )
 
 
 def _name(stack: Stack) -> Iterator[Finding]:
-    if stack.shipped:
+    if stack.identity.shipped:
         return
     fix = 'Give it another with name = "...".'
-    if stack.slug in stack.vendor.stacks() and not stack.settings.image.repository:
+    if stack.slug in stack.vendor.stacks() and not stack.service.image.repository:
         message = f"{stack.path.name} has the name of the shipped stack {stack.id}, and takes over its tags"
         yield Finding("warning", "stack.name", message, fix)
-    if re.search("[/:@]", stack.name):
-        message = f"`name` is only the start of a tag, so `{stack.name}` becomes `{stack.slug}`"
+    if re.search("[/:@]", stack.identity.name):
+        message = f"`name` is only the start of a tag, so `{stack.identity.name}` becomes `{stack.slug}`"
         yield Finding("warning", "stack.name", message, "An image's name goes in [image] repository.")
     if stack.path.name == "kiln.toml":
         message = "kiln.toml is the name of the site file: kiln would read this stack as one, if run in its folder"
@@ -108,25 +108,25 @@ def _secrets(stack: Stack) -> Iterator[Finding]:
             message = f"`{key}` looks as if it holds a secret, which anyone who has the stack or its image could read"
             waiver = f"stack.secret[{key}]"
             finding = Finding("error", "stack.secret", message, f'{advice} If it is none, waive "{waiver}".')
-            yield _waived(finding, stack.settings.waive, waiver)
+            yield _waived(finding, stack.checks.waive, waiver)
 
 
 def _published_texts(stack: Stack) -> Iterator[tuple[str, str, str, str]]:
     """The key, the name that its value goes by, the value, and how else to give a secret there."""
-    settings, image = stack.settings, stack.settings.image
-    for name, value in (stack.sdk_env | stack.user_env).items():
+    service, image = stack.service, stack.service.image
+    for name, value in (stack.base.env | stack.service.env).items():
         yield f"env.{name}", name, value, f"Pass it when the image runs, with -e {name}."
-    for package, build in settings.build.items():
+    for package, build in stack.dependencies.builds.items():
         for name, value in build.env.items():
             yield f"build.{package}.env.{name}", name, value, "Remove it."
     for name, value in image.labels.items():
         yield f"image.labels.{name}", name, value, "Remove it."
-    for number, step in enumerate(settings.steps, start=1):
+    for number, step in enumerate(service.steps, start=1):
         script = step.run if isinstance(step.run, str) else shlex.join(step.run)
         yield f"steps.{number}", "", script, 'Write $NAME in its place, and give the step secrets = ["NAME"].'
     commands = {"image.command": image.command, "image.entrypoint": image.entrypoint}
-    commands |= {"warm.command": settings.warm.command} if settings.warm else {}
-    if serve := settings.serve:
+    commands |= {"warm.command": service.warm.command} if service.warm else {}
+    if serve := service.serve:
         commands |= {"serve.command": serve.command, "serve.health": [f"http://host{serve.health}"]}
     for key, words in commands.items():
         yield key, "", " ".join(words or []), "Have the program read a variable, and pass that when the image runs."
@@ -134,7 +134,7 @@ def _published_texts(stack: Stack) -> Iterator[tuple[str, str, str, str]]:
 
 def _idle_waivers(stack: Stack, book: RuleSet) -> Iterator[Finding]:
     ids = sorted({*book.ids, *_COHERENCE_RULES, *demands.RULES})
-    for waived in stack.settings.waive:
+    for waived in stack.checks.waive:
         if waived not in ids and not waived.startswith((*CHECK_PREFIXES, "stack.secret[")):
             fix = did_you_mean(waived, ids) or "Remove it."
             yield Finding("warning", "stack.waiver", f"`{waived}` is waived, and no rule has that id", fix)

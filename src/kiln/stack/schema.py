@@ -1,10 +1,8 @@
 """The keys of a stack file. What else kiln does with a key is said here too, by its traits:
 
-path      its values are paths on the host: checked, made absolute, and kept out of the image's manifest
+path      its values are paths on the host: checked and made absolute
 packages  its names are those of packages, and are put in their standard form
 replaces  the list replaces the parent's, where others add to it
-lock      a change makes the lock stale; the value is its name among the lock's `inputs`
-of_base   it describes an adopted base as well as the finished image
 of_vendor it holds for any image of the vendor, kiln's or not
 """
 
@@ -29,7 +27,7 @@ Entries = dict[str, str | bool]  # `false` removes the parent's entry
 
 class Ops(Table):
     gpu: Annotated[Literal["required", "optional", "off"], key("Whether to compile the GPU kernels.")] = "off"
-    requirements: Annotated[Lines, key("Build tools for the ops stage only.", lock="ops tools")] = []
+    requirements: Annotated[Lines, key("Build tools for the ops stage only.")] = []
 
 
 class Selftest(Table):
@@ -64,31 +62,27 @@ class Settings(Table):
     """What a file, or one of its [[when]] tables, can set."""
 
     base: Annotated[str | None, key("The base image. {sdk}, {python} and {chip} are filled in.")] = None
-    adopt: Annotated[bool, key("The base is a finished image, whose packages stay as they are.", of_base=True)] = False
+    adopt: Annotated[bool, key("The base is a finished image, whose packages stay as they are.")] = False
     bootstrap: Annotated[str | None, key("The Debian release to build where no registry has the base.")] = None
     sdk: Annotated[str | None, key("The version of the vendor's SDK.")] = None
-    python: Annotated[
-        str | None, key('The Python release, as in "3.12". kiln adds it if the base lacks it.', of_base=True)
-    ] = None
+    python: Annotated[str | None, key('The Python release, as in "3.12". kiln adds it if the base lacks it.')] = None
     env_scripts: Annotated[Lines, key("Scripts in the base whose variables become ENV.")] = []
     apt: Annotated[Lines, key("Debian packages, as name or name=version.")] = []
     requirements: Annotated[Lines, key("Python requirements, as pip takes them: git and URLs too.")] = []
     requirement_files: Annotated[
         Lines, key("requirements.txt, uv.lock or pylock.toml files.", path="file or folder")
     ] = []
-    constraints: Annotated[Lines, key("Bounds that apply if something requires the package.", lock="constraints")] = []
-    overrides: Annotated[Lines, key("Replace what packages ask for.", lock="overrides", of_base=True)] = []
+    constraints: Annotated[Lines, key("Bounds that apply if something requires the package.")] = []
+    overrides: Annotated[Lines, key("Replace what packages ask for.")] = []
     wheels: Annotated[Lines, key("Folders of wheels or sdists, used before any index.", path="folder")] = []
     projects: Annotated[Lines, key("Project folders or sdists to build and install.", path="file or folder")] = []
     tests: Annotated[Lines, key("pytest files or folders that must pass in the image.", path="file or folder")] = []
     kernels: Annotated[Lines, key("Triton kernels to plan for the chip.", path="file or folder")] = []
     skip_bytecode: Annotated[Lines, key("Patterns of modules that get no bytecode; !pattern takes some back.")] = []
-    pins: Annotated[Entries, key("Exact versions that nothing can displace.", packages=True, of_base=True)] = {}
+    pins: Annotated[Entries, key("Exact versions that nothing can displace.", packages=True)] = {}
     pin_index: Annotated[Entries, key("The logical index of each pin. Default: public.", packages=True)] = {}
-    provides: Annotated[
-        Entries, key('a = "b": a stands in for b, which is left out.', packages=True, of_base=True)
-    ] = {}
-    overlays: Annotated[Entries, key('a = "b": a may replace the files of b.', packages=True, of_base=True)] = {}
+    provides: Annotated[Entries, key('a = "b": a stands in for b, which is left out.', packages=True)] = {}
+    overlays: Annotated[Entries, key('a = "b": a may replace the files of b.', packages=True)] = {}
     env: Annotated[Entries, key("Environment variables, taken literally.")] = {}
     paths: Annotated[dict[str, Lines], key("Folders to put in front of a search path, such as PATH.")] = {}
     waive: Annotated[dict[str, str], key("The id of a rule or check, with the reason why it may fail.")] = {}

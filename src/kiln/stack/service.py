@@ -96,7 +96,7 @@ class Step(Table):
             raise ValueError("`secrets` lists the names of variables, never their values")
 
 
-class Warm(Table):
+class Warm(Table, omit_defaults=False):
     command: Annotated[
         list[str], key("It runs as root, offline. Default: start the default server, and run its tests.", replaces=True)
     ] = []

@@ -37,6 +37,6 @@ def fetch(package: Package, stack: Stack, site: Site) -> Path:
 
 
 def _named_by(stack: Stack) -> Iterator[Remote]:
-    yield from stack.details.remotes
-    for name in stack.settings.build:
-        yield from stack.inputs_of(name).values()
+    yield from stack.dependencies.parsed.remotes
+    for name in stack.dependencies.builds:
+        yield from stack.dependencies.inputs_of(name).values()

@@ -37,7 +37,7 @@ class Sources:
         return tools.channel_url(self.site)
 
     def in_stack_folders(self, name: str) -> list[Source]:
-        return [each for folder in self.stack.settings.wheels for each in self._offers(Path(folder).as_uri(), name)]
+        return [each for folder in self.stack.dependencies.wheels for each in self._offers(Path(folder).as_uri(), name)]
 
     def in_local_folders(self, name: str) -> list[Source]:
         """The stack's wheel folders, then the site's."""

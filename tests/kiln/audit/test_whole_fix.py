@@ -26,7 +26,7 @@ def lock_with_an_old_libssl3(kiln, stack):
     """Returns that version, which is the last point release's, and the security archive's."""
     kiln("lock", toys.write(stack, 'extends = "cpu"')).ok()
     new, site, loaded = libssl3_of(stack), Site(), load(str(stack))
-    archive = debian.Archive(apt.at_site(site, "debian"), loaded.bootstrap, loaded.platform, site)
+    archive = debian.Archive(apt.at_site(site, "debian"), loaded.base.bootstrap, loaded.platform, site)
     if (old := archive.deb("libssl3").version) == new:
         pytest.skip("Debian has had no fix to libssl3 since its last point release")
     for more in (f'apt = ["libssl3={old}"]', ""):
@@ -73,7 +73,7 @@ def test_a_fix_is_found_taken_pushed_and_rebuilt_with_no_network(embedded_lab, p
     far = Kiln.at(tmp_path / "gap", tmp_path, KILN_ENGINE="embedded")
     far = Kiln(far.env, far.cwd, ("unshare", "--net", *far.program))
     far("load", bundle).ok()
-    copy = shutil.copytree(stack.parent, tmp_path / "theirs") / stack.name
+    copy = shutil.copytree(stack.parent, tmp_path / "theirs") / stack.identity.name
     rebuilt = far.json("build", copy, "--offline", "--locked", "--no-cache").ok().json
     assert layers_of(far, rebuilt) == layers_of(kiln, after)
     assert rebuilt["image"] == after["image"]
@@ -82,6 +82,10 @@ def test_a_fix_is_found_taken_pushed_and_rebuilt_with_no_network(embedded_lab, p
 def test_two_dockers_that_start_from_nothing_build_one_image(lab, node, tmp_path):
     stack = toys.write(tmp_path / "mine/twice.toml", 'extends = "cpu"')
     first = lab.json("build", stack).ok().json
-    second = node.json("build", shutil.copytree(stack.parent, tmp_path / "theirs") / stack.name, "--locked").ok().json
+    second = (
+        node.json("build", shutil.copytree(stack.parent, tmp_path / "theirs") / stack.identity.name, "--locked")
+        .ok()
+        .json
+    )
     assert layers_of(node, second) == layers_of(lab, first)
     assert second["image"] == first["image"]

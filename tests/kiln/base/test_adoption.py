@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from kiln.build import locking
+from kiln.build import manifest as manifests
 from kiln.build.plan import Plan
 from kiln.formats import lockfile
 from kiln.selftest import baseline
@@ -61,7 +62,7 @@ def test_the_faults_of_an_untouched_base_are_recorded_once(lab, os_stage, tmp_pa
     stack = load(str(toys.write(folder / "mine.toml", f'extends = "cpu"\nbase = "{base}"\nadopt = true')))
     with session_of(lab) as session:
         target = locking.ensure(stack, session)
-        manifest, image = Plan(stack, target.base).manifest(target, []), session.engine().require_image(base)
+        manifest, image = manifests.of(Plan(stack, target.base), target, []), session.engine().require_image(base)
         report = baseline.of(session.engine(), image, manifest)
         assert baseline.of(None, image, manifest) == report  # no engine is needed again
     assert target.packages == [] and target.base.installed["careless"] == "1.0"

@@ -17,7 +17,7 @@ from support.runner import CLOSED
 @pytest.mark.slow
 def test_an_archive_is_trusted_only_as_debian_signed_it(tmp_path, monkeypatch):
     monkeypatch.setenv("KILN_HOME", str(tmp_path / "home"))
-    bookworm, platform = load("cpu").bootstrap, platforms.native()
+    bookworm, platform = load("cpu").base.bootstrap, platforms.native()
     with DebianMirror(tmp_path / "mirror", login="me:hunter2") as mirror:
         url = f"http://me:hunter2@{mirror.address}/debian"
         assert {"apt", "dpkg", "libc6"} <= {*debian.Archive(url, bookworm, platform, Site()).minimal_system()}

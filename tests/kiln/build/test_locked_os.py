@@ -44,7 +44,7 @@ class Site:
 
     def copy(self, folder):
         """Its stack and lock, as a colleague would have them."""
-        return shutil.copytree(self.folder, folder / "checkout") / self.stack.name
+        return shutil.copytree(self.folder, folder / "checkout") / self.stack.identity.name
 
     def layers(self, run):
         with engine_of(self.kiln) as engine:

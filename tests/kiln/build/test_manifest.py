@@ -29,3 +29,9 @@ def test_every_tests_entry_is_listed_and_no_test_is_dropped(tmp_path):
     assert selftest["tests"] == ["0-empty", "1-smoke"]
     sent = {name.removeprefix("record/tests/") for name in files if name.startswith("record/tests/")}
     assert sent == {"1-smoke/build/test_a.py", "1-smoke/linked/deep/test_b.py"}
+
+
+def test_the_variables_of_a_source_build_are_not_published(tmp_path):
+    files = record(tmp_path, 'build.lib.env.FLAVOUR = "for-the-build-alone"\nenv.MODE = "for-the-image"')[1]
+    assert b"for-the-image" in files["record/manifest.json"]
+    assert b"for-the-build-alone" not in files["record/manifest.json"]

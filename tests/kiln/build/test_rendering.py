@@ -30,8 +30,10 @@ STACKS = list(vendor.all_stacks())
 def variants(name):
     """The default chip on amd64 first."""
     first = load(name, platform=platforms.parse("amd64"))
-    chips = sorted(first.chips, key=lambda chip: chip != first.chip)
-    return [load(name, chip=chip, platform=platforms.parse(each)) for each in first.platforms for chip in chips]
+    chips = sorted(first.hardware.chips, key=lambda chip: chip != first.chip)
+    return [
+        load(name, chip=chip, platform=platforms.parse(each)) for each in first.hardware.platforms for chip in chips
+    ]
 
 
 def dockerfile(stack, base=None):
@@ -111,4 +113,4 @@ def test_a_stack_may_choose_its_own_version_of_an_sdk_package(tmp_path):
 def test_rendering_needs_no_network_engine_or_lock(kiln, name):
     proxy = f"http://{CLOSED}"
     result = kiln("render", name, "--platform=amd64", env={"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy}).ok()
-    assert f"ARG BASE={load(name).base}\n" in result.stdout
+    assert f"ARG BASE={load(name).base.image}\n" in result.stdout

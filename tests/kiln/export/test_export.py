@@ -15,7 +15,7 @@ from kiln.host.fit import Needs
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.stack import vendor as vendors
-from support import hosts
+from support import hosts, toys
 from support.runner import CACHE, CHECKOUT
 from support.small_images import labels
 from support.toys import write
@@ -103,8 +103,8 @@ def test_a_foreign_image_gets_the_self_test_under_compose_and_in_a_job(
 
 @pytest.mark.slow
 def test_an_images_own_server_and_this_hosts_route_are_exported(lab, shelf, services, tmp_path):
-    manifest = {"stack": {"serve": {"command": ["serve", "{model}", "$HOME", "{}", "1e3", "no"], "port": 9000}}}
-    image = shelf.shell(*labels("ascend", "a2"), files={"/opt/kiln/manifest.json": json.dumps(manifest)})
+    manifest = toys.manifest(serve={"command": ["serve", "{model}", "$HOME", "{}", "1e3", "no"], "port": 9000})
+    image = shelf.shell(*labels("ascend", "a2"), files={"/opt/kiln/manifest.json": manifest})
     site = write(tmp_path / "kiln.toml", '[images]\n"docker.io" = "mirror.example/hub"\n')
     env = {"KILN_HOST_ROOT": hosts.ascend(tmp_path, busy=[0]), "KILN_CONFIG": site}
     lab("export", "compose", image, "-o", tmp_path / "c.yaml", env=env).ok()

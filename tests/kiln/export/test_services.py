@@ -1,12 +1,12 @@
 """`kiln export` for an image that starts its own server, and for clusters that differ from the default."""
 
-import json
 import os
 
 import kubernetes_validate
 import pytest
 import yaml
 
+from support import toys
 from support.small_images import engine_of, labels
 
 SERVE = {"default": True, "command": ["serve", "{model}"], "port": 9000, "health": "/up", "timeout": 62}
@@ -28,7 +28,7 @@ def objects(runner, *words):
 @pytest.fixture
 def service(shelf):
     def make(*changes, serve=SERVE, models=("toy",), vendor=("ascend", "a2")):
-        manifest = json.dumps({"stack": {"serve": serve, "models": dict.fromkeys(models)}})
+        manifest = toys.manifest(serve=serve, models={name: f"/models/{name}" for name in models})
         return shelf.shell(*labels(*vendor), *changes, files=ACCOUNTS | {"/opt/kiln/manifest.json": manifest})
 
     return make

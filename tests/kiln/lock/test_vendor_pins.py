@@ -32,7 +32,13 @@ class Indexes:
     def __init__(self, folder, vendor, public):
         self.folder, self.vendor, self.public = folder, vendor, public
         self.addresses = dict.fromkeys(["musa", "ascend", "pytorch-cpu"], vendor.url) | {"public": public.url}
-        for name in {"uv", "cmake", "pandas", *load("musa").requirements["pins"], *load("ascend").requirements["pins"]}:
+        for name in {
+            "uv",
+            "cmake",
+            "pandas",
+            *load("musa").dependencies.requirements["pins"],
+            *load("ascend").dependencies.requirements["pins"],
+        }:
             toys.wheel(public.folder, name, "1.26.4" if name == "numpy" else "99")
         toys.wheel(public.folder, "numpy", "2.3.0")
         toys.wheel(public.folder, "setuptools", "80.9.0")
@@ -45,8 +51,8 @@ class Indexes:
         return load(str(toys.write(self.folder / "mine.toml", text)), platform=platforms.parse(platform))
 
     def offer_pins(self, stack, **requires):
-        for name, version in stack.pins.items():
-            index = self.public if stack.index_of(name) == "public" else self.vendor
+        for name, version in stack.dependencies.pins.items():
+            index = self.public if stack.dependencies.index_of(name) == "public" else self.vendor
             files = {"triton/backends/mtgpu/compiler.py": ""} if name == "triton" else None
             toys.wheel(index.folder, name, version, files, requires.get(name.replace("-", "_"), ()))
 
@@ -79,7 +85,7 @@ def test_of_two_tritons_with_one_version_the_vendors_is_locked(indexes):
     with zipfile.ZipFile(layout.path_of(triton.sha256, triton.file)) as wheel:
         assert "triton/backends/mtgpu/compiler.py" in wheel.namelist()
     assert not indexes.public.downloads("triton")
-    assert stack.settings.selftest.triton_backend == "mtgpu"
+    assert stack.checks.selftest.triton_backend == "mtgpu"
     assert locked["numpy"].version == "1.26.4"
 
 
@@ -100,7 +106,7 @@ def test_a_companion_is_the_vendors_build_for_the_pinned_torch(indexes, parent, 
     toys.wheel(indexes.vendor.folder, "torchaudio", version)
     assert "torchaudio" not in indexes.lock(indexes.stack(f'extends = "{parent}"'))
     locked = indexes.lock(indexes.stack(f'extends = "{parent}"\nrequirements = ["torchaudio"]'))["torchaudio"]
-    assert (locked.version, locked.index) == (version, load(parent).index_of("torchaudio"))
+    assert (locked.version, locked.index) == (version, load(parent).dependencies.index_of("torchaudio"))
 
 
 @pytest.mark.parametrize(("platform", "underneath"), [("amd64", "3.2.0"), ("arm64", "3.5.0")])
@@ -110,7 +116,7 @@ def test_triton_ascend_lies_on_the_triton_that_it_requires(indexes, platform, un
     locked = indexes.lock(stack)
     assert locked["triton"].version == underneath
     assert locked["triton"].layer == locked["triton-ascend"].layer == "pins"
-    assert stack.overlays == {"triton-ascend": "triton"}
+    assert stack.dependencies.overlays == {"triton-ascend": "triton"}
 
 
 def test_a_framework_cannot_slip_a_triton_under_a_whole_triton_ascend(indexes):
@@ -170,7 +176,7 @@ def test_the_310p_gets_no_triton_at_all(indexes):
     stack = indexes.stack('extends = "ascend/torch2.10-post4"\nchip = "310p"\nrequirements = ["framework"]')
     indexes.offer_pins(stack)
     assert not {"triton", "triton-ascend"} & set(indexes.lock(stack))
-    assert stack.settings.selftest.triton_backend is None
+    assert stack.checks.selftest.triton_backend is None
 
 
 def test_a_pure_fallback_in_a_folder_loses_to_the_platforms_wheel(indexes, monkeypatch, tmp_path):

@@ -15,7 +15,7 @@ from support import shipping, toys
 from support.runner import CLOSED
 
 pytestmark = pytest.mark.slow
-BASES = {stack.base for platform in platforms.PLATFORMS for stack in matrix.stacks(None, None, platform)}
+BASES = {stack.base.image for platform in platforms.PLATFORMS for stack in matrix.stacks(None, None, platform)}
 REGISTRIES = {Reference.parse(image).registry for image in (*BASES, compose.REGISTRY_IMAGE)}
 
 
@@ -64,7 +64,7 @@ def test_a_build_asks_the_mirror_for_its_base(node, plain, tmp_path, vendor):
     user = shipping.at_site(node, plain, tmp_path / "site.toml", f"{mirroring(plain.host)}[indexes]\n{folders}")
     run = user.json("build", stack.id, "--chip", stack.chip, env={"PIP_CONFIG_FILE": "/dev/null"})
     assert "base.unreachable" in run.rules
-    base = Reference.parse(stack.base)
+    base = Reference.parse(stack.base.image)
     assert f"/v2/{base.name}/manifests/{base.tag}" in {path for _, path in plain.requests()}
 
 

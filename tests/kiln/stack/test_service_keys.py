@@ -53,13 +53,13 @@ def test_one_file_serves_every_vendor(tmp_path):
     when = [{ vendors = ["musa", "Ascend"], env.KIND = "plugin" }, { chips = ["sm80"], env.KIND = "ampere" }]
     """
     stacks = [stack(tmp_path, text, on_vendor=vendor) for vendor in ("cpu", "cuda", "musa", "ascend")]
-    assert [(each.names.alias("verified"), each.user_env.get("KIND")) for each in stacks] == [
+    assert [(each.names.alias("verified"), each.service.env.get("KIND")) for each in stacks] == [
         ("cpu-mine-generic", None),
         ("cuda-mine-sm90", None),
         ("musa-mine-s5000", "plugin"),
         ("ascend-mine-a2", "plugin"),
     ]
-    assert stack(tmp_path, text, on_vendor="cuda", chip="sm80").user_env["KIND"] == "ampere"
+    assert stack(tmp_path, text, on_vendor="cuda", chip="sm80").service.env["KIND"] == "ampere"
     assert load("cuda/vllm", on_vendor="musa").id == "musa/vllm"
     with pytest.raises(BadInput, match="cpu has no stack like cuda/sglang"):
         load("cuda/sglang", on_vendor="cpu")

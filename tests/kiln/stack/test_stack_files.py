@@ -91,7 +91,7 @@ def test_a_file_as_editors_save_it_reads_as_the_clean_one(tmp_path, encoding, li
 def test_names_are_taken_in_any_spelling(tmp_path):
     path = write(tmp_path / "mine.toml", 'extends = "CUDA"\nchip = "H100"\n[pins]\nTorch_Vision = "==0.26.0"')
     stack = load(str(path))
-    assert (stack.vendor.name, stack.chip, stack.pins["torch-vision"]) == ("cuda", "sm90", "0.26.0")
+    assert (stack.vendor.name, stack.chip, stack.dependencies.pins["torch-vision"]) == ("cuda", "sm90", "0.26.0")
 
 
 def test_tables_merge_lists_add_and_false_removes(tmp_path):
@@ -99,18 +99,18 @@ def test_tables_merge_lists_add_and_false_removes(tmp_path):
     write(tmp_path / "team/base.toml", 'extends = "cuda"\napt = ["git"]\nwheels = ["dist"]\nenv = {A = "1", B = "2"}')
     child = 'extends = "team/base.toml"\napt = ["ffmpeg", "git"]\nenv = {A = false, C = "3"}\npins = {triton = false}'
     stack = load(str(write(tmp_path / "mine.toml", child)))
-    assert stack.settings.apt == [*load("cuda").settings.apt, "git", "ffmpeg"]
-    assert stack.settings.wheels == [str(tmp_path / "team/dist")]
-    assert stack.user_env == {"B": "2", "C": "3"}
-    assert stack.pins == {"torch": "2.11.0"}
-    assert stack.name == "mine"
+    assert stack.base.apt == [*load("cuda").base.apt, "git", "ffmpeg"]
+    assert stack.dependencies.wheels == [str(tmp_path / "team/dist")]
+    assert stack.service.env == {"B": "2", "C": "3"}
+    assert stack.dependencies.pins == {"torch": "2.11.0"}
+    assert stack.identity.name == "mine"
 
 
 def test_when_applies_to_its_chips_and_platforms_only(tmp_path):
     text = 'extends = "cuda"\n[[when]]\nchips = ["sm80"]\nplatforms = ["arm64"]\napt = ["extra"]'
     path = str(write(tmp_path / "mine.toml", text))
     applies = {
-        (chip, arch): "extra" in load(path, chip=chip, platform=platforms.parse(arch)).settings.apt
+        (chip, arch): "extra" in load(path, chip=chip, platform=platforms.parse(arch)).base.apt
         for chip in ("sm80", "sm90")
         for arch in ("amd64", "arm64")
     }
@@ -121,13 +121,13 @@ def test_the_chip_is_the_asked_one_then_the_files_then_the_hosts_then_the_defaul
     path = str(write(tmp_path / "mine.toml", 'extends = "cuda"\nchip = "sm86"'))
     assert load(path, chip="sm75", host_chip=lambda _: "sm80").chip == "sm75"
     assert load(path, host_chip=lambda _: "sm80").chip == "sm86"
-    assert load("cuda", host_chip=lambda _: "sm80").chip_origin == "this host's"
-    assert (load("cuda").chip, load("cuda").chip_origin) == ("sm90", "the stack's default")
+    assert load("cuda", host_chip=lambda _: "sm80").hardware.chip_origin == "this host's"
+    assert (load("cuda").chip, load("cuda").hardware.chip_origin) == ("sm90", "the stack's default")
 
 
 def test_another_base_is_never_replaced_by_the_parents_bootstrap(tmp_path):
-    assert load("cpu").bootstrap.suite == "bookworm"
-    assert load(str(write(tmp_path / "mine.toml", 'extends = "cpu"\nbase = "my/base:1"'))).bootstrap is None
+    assert load("cpu").base.bootstrap.suite == "bookworm"
+    assert load(str(write(tmp_path / "mine.toml", 'extends = "cpu"\nbase = "my/base:1"'))).base.bootstrap is None
 
 
 def test_names_that_a_tag_cannot_hold_stay_apart(tmp_path):
@@ -158,15 +158,15 @@ def test_a_requirements_file_is_read_as_pip_would(tmp_path):
     ]
     write(tmp_path / "reqs/main.txt", "\n".join(lines))
     stack = load(str(write(tmp_path / "mine.toml", 'extends = "cpu"\nrequirement_files = ["reqs/main.txt"]')))
-    assert stack.requirements["user"] == [
+    assert stack.dependencies.requirements["user"] == [
         "uvicorn[standard]>=0.3",
         'colorama; sys_platform == "win32"',
         "six==1.16.0",
         "tqdm",
         "my-app[gpu]",
     ]
-    assert stack.settings.constraints == ["numpy<2"]
-    assert set(stack.settings.projects) == {str(tmp_path / "reqs/app")}
+    assert stack.dependencies.constraints == ["numpy<2"]
+    assert set(stack.dependencies.projects) == {str(tmp_path / "reqs/app")}
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_a_local_project_may_carry_a_marker(tmp_path, marker, kept):
     (tmp_path / "app").mkdir()
     toys.write(tmp_path / "requirements.txt", f"./app ; {marker}")
     stack = load(str(toys.write(tmp_path / "mine.toml", 'extends = "cpu"\nrequirement_files = ["requirements.txt"]')))
-    assert stack.settings.projects == [str(tmp_path / "app")] * kept
+    assert stack.dependencies.projects == [str(tmp_path / "app")] * kept
 
 
 def test_a_requirements_file_that_many_include_is_read_once(tmp_path):
@@ -201,7 +201,7 @@ def test_a_requirements_file_that_many_include_is_read_once(tmp_path):
     for number in range(1, 16):
         toys.write(tmp_path / f"{number}.txt", f"-r {number - 1}.txt\n" * 3)
     stack = load(str(toys.write(tmp_path / "mine.toml", 'extends = "cpu"\nrequirement_files = ["15.txt"]')))
-    assert stack.requirements["user"] == ["six"]
+    assert stack.dependencies.requirements["user"] == ["six"]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_it_passes_the_serve_tier_with_no_network(lab, tmp_path):
     site = toys.write(tmp_path / "kiln.toml", SITE.format(releases=remote.url.removesuffix(remote.file)))
     fetch_wheels(lab)  # torch
     toys.write(tmp_path / "test_alone.py", ALONE)
-    text = STACK.format(command=[*shipped.settings.serve.command, *SMALL])
+    text = STACK.format(command=[*shipped.service.serve.command, *SMALL])
     run = lab.json("build", toys.write(tmp_path / "real-vllm.toml", text), env={"KILN_CONFIG": site}, timeout=7200)
     print(run.stderr)
     assert run.ok().json["verdict"] == "verified"

@@ -1,0 +1,80 @@
+"""/opt/kiln/manifest.json: what an image was built from. Anyone who has the image or its evidence can read it.
+
+A key of a stack is published only if it is a field here. Fields have defaults, so that earlier images open.
+"""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from kiln.formats.lockfile import Base, Target
+from kiln.formats.manifest import MANIFEST_FORMAT
+from kiln.stack.audit import Policy
+from kiln.stack.schema import Selftest
+from kiln.stack.service import ImageConfig, Serve, Step, Warm
+from kiln.util import toml
+
+
+class StackRecord(Struct, frozen=True):
+    id: str = ""
+    vendor: str = ""
+    name: str = ""
+    description: str = ""
+    chip: str = ""
+    base: str = ""
+    adopt: bool = False
+    sdk: str | None = None
+    python: str | None = None
+    apt: list[str] = []
+    env: dict[str, str] = {}  # every variable whose value is known before the build
+    paths: dict[str, list[str]] = {}
+    pins: dict[str, str] = {}
+    overlays: dict[str, str] = {}
+    provides: dict[str, str] = {}
+    overrides: list[str] = []
+    skip_bytecode: list[str] = []
+    gpu_ops: str = "off"
+    patches: dict[str, dict[str, str]] = {}  # by package and file, a hash
+    files: dict[str, str] = {}  # a hash of each entry of [files]
+    sources: dict[str, str] = {}  # and of each project, test and kernel
+    models: dict[str, str] = {}  # their paths
+    steps: list[Step] = []
+    image: ImageConfig = ImageConfig()
+    starts: list[str] = []  # the entrypoint and command
+    serve: Serve | None = None
+    warm: Warm | None = None
+    audit: Policy = Policy()
+    waive: dict[str, str] = {}
+
+
+class SelftestConfig(Selftest, forbid_unknown_fields=False):
+    chip: dict[str, str] = {}
+    device_variable: str | None = None  # chooses the cards of a container
+    asked_for: list[str] | None = None  # the packages that the stack names itself
+    tests: list[str] = []
+    serve_tests: list[str] = []
+    kernels: list[str] = []
+    waive: dict[str, str] = {}
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = MANIFEST_FORMAT
+    kiln: str
+    platform: str
+    stack: StackRecord
+    lock: Target
+    base: Base
+    selftest: SelftestConfig = SelftestConfig()
+
+    def encode(self) -> bytes:
+        document = msgspec.to_builtins(self)
+        document["lock"] = {"packages": [], "projects": [], **document["lock"]}
+        return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def parse(data: bytes, origin: str) -> Manifest:
+    document: dict[str, Any] = json.loads(data)
+    toml.require_format(document, MANIFEST_FORMAT, origin)
+    return toml.convert(document, Manifest, origin)
