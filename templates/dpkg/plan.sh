@@ -48,5 +48,6 @@ apt-get install --simulate --autoremove --allow-downgrades "$@" >/tmp/apt/steps 
 sed -n 's/^Remv \([^ ]*\).*/\1/p' /tmp/apt/steps >/plan/removed
 sed -n 's/^Inst \([^ ]*\) \(\[[^]]*\] \)\{0,1\}(\([^ ]*\) .*/\1=\3/p' /tmp/apt/steps >/tmp/apt/added
 xargs -r apt-cache show </tmp/apt/added >/plan/added
-(cd /tmp/apt && xargs -r apt-get download --print-uris <added) >/plan/uris
+# Unless told, apt prints the strongest hash that the index has, and Ubuntu's has SHA512.
+(cd /tmp/apt && xargs -r apt-get download -o Acquire::ForceHash=SHA256 --print-uris <added) >/plan/uris
 rm -rf /tmp/apt /var/cache/apt/*.bin
