@@ -3,16 +3,15 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from packageurl.contrib import purl2url
 
 from kiln.site.config import Site
 from kiln.site.urls import split_credentials
 
-# By their names under [apt]. Debian's are plain HTTP, since a new base has no CAs; their signature is checked.
-DEFAULTS = {
-    "ubuntu-snapshot": "https://snapshot.ubuntu.com",
-    "launchpad": "https://launchpad.net",
-}
 HOST_SOURCES = Path("/etc/apt")
+_UBUNTU_SERVICES = {"ubuntu-snapshot": "https://snapshot.ubuntu.com", "launchpad": "https://launchpad.net"}
 
 # Other publishers end their paths in these names too, as in deadsnakes/ppa/ubuntu and Docker's linux/debian.
 # A distribution's own archive lies at the top of its host, or where Nexus, Artifactory and FTP sites put a mirror.
@@ -27,7 +26,14 @@ def archive(site: Site, name: str) -> str | None:
         return site.location(site.settings.apt[name]).rstrip("/")
     files = [HOST_SOURCES / "sources.list", *sorted(HOST_SOURCES.glob("sources.list.d/debian*"))]
     sources = "\n".join(path.read_text(errors="replace") for path in files if os.access(path, os.R_OK))
-    return listed_in(sources, name) or DEFAULTS.get(name)
+    return listed_in(sources, name) or _public(name)
+
+
+def _public(name: str) -> str | None:
+    if name not in ("debian", "debian-security"):
+        return _UBUNTU_SERVICES.get(name)
+    # The package-URL library knows Debian's archive. Plain HTTP, since a new base has no CAs: the signature is checked.
+    return f"http://{urlsplit(purl2url.get_download_url('pkg:deb/debian/apt@1')).netloc}/{name}"
 
 
 def listed_in(sources: str, name: str) -> str | None:

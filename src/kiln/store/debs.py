@@ -19,6 +19,7 @@ from kiln.util.parallel import in_parallel
 
 # A file of the base image, which may hold an archive of its own.
 ReadInBase = Callable[[str], bytes | None]
+_DEBIAN = ("debian", "debian-security")
 
 
 class Dropped(Unavailable):
@@ -63,6 +64,8 @@ def _from_archive(deb: Deb, site: Site, read_in_base: ReadInBase) -> Path | None
 
 def _from_snapshots(deb: Deb, site: Site, date: str) -> str | None:
     """Returns the cause if it failed. The lock's hash makes any source safe."""
+    if apt.name_of(deb.archive) in _DEBIAN and not apt.archive(site, "debian-snapshot"):
+        return f"to fetch it from Debian's snapshot service, set `debian-snapshot` under [apt] in {site.file_name}"
     cause = "no snapshot service has it"
     try:
         for url in _snapshot_urls(deb, site, date):
@@ -85,8 +88,7 @@ def _snapshot_urls(deb: Deb, site: Site, date: str) -> Iterator[str]:
         if date:
             yield f"{apt.archive(site, 'ubuntu-snapshot')}/ubuntu/{dated}"
         yield f"{apt.archive(site, 'launchpad')}/ubuntu/+archive/primary/+files/{quote(deb.file)}"
-    elif archive in ("debian", "debian-security"):
-        service = apt.archive(site, "debian-snapshot") or ""
+    elif archive in _DEBIAN and (service := apt.archive(site, "debian-snapshot")):
         if date:
             yield f"{service}/archive/{archive}/{dated}"
         if local_path(service) or site.offline:

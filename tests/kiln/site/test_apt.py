@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from packageurl.contrib import purl2url
 
 from kiln.site import apt
 from kiln.site.config import Site
@@ -21,8 +22,10 @@ def host_sources(tmp_path, monkeypatch):
 
 def test_a_host_that_is_not_debian_takes_debians_public_archives(host_sources):
     host_sources.write_text("deb http://origin.invalid/ubuntu noble main\n")
-    for name in ("debian", "debian-security"):
-        assert apt.at_site(Site(), name) == apt.DEFAULTS[name]
+    main, security = (apt.at_site(Site(), name) for name in ("debian", "debian-security"))
+    bash = purl2url.get_download_url("pkg:deb/debian/bash@5.2-1?arch=amd64")
+    assert bash.replace("https:", "http:") == f"{main}/pool/main/b/bash/bash_5.2-1_amd64.deb"
+    assert security == f"{main}-security"
 
 
 def test_the_hosts_mirror_comes_before_the_public_archive_and_the_sites_before_both(host_sources):

@@ -80,3 +80,9 @@ def test_a_snapshot_service_that_refuses_is_named_with_the_way_on(fetch, snapsho
     with pytest.raises(debs.Dropped, match="HTTP 403") as caught:
         fetch(archive)
     assert "--upgrade-package tool" in caught.value.findings[0].fix
+
+
+def test_a_site_that_names_no_snapshot_service_for_debian_is_told_to(snapshots, live):
+    deb = Deb("tool", "1.2+u3", "tool", "debian", f"pool/t/{FILE}", hashlib.sha256(b"locked").hexdigest())
+    with pytest.raises(debs.Dropped, match=r"set `debian-snapshot` under \[apt\]"):
+        debs.fetch([deb], Site(SiteFile(apt={"debian": f"http://{live.address}"})), date=DATE)
