@@ -35,7 +35,7 @@ _VARIABLES = "PORT and REGISTRY_PORT move the published ports."
 
 
 def of_shipped_stacks(registry_image: str = REGISTRY_IMAGE) -> str:
-    """The project's compose.yaml. It does not depend on this host's cards."""
+    """The file for every shipped stack. It does not depend on this host's cards."""
     services = {}
     for vendor in vendors.names():
         stacks = list(workloads.shipped(vendor))
@@ -44,7 +44,7 @@ def of_shipped_stacks(registry_image: str = REGISTRY_IMAGE) -> str:
             services[_server_name(each)] = _server(each, None, f"${{IMAGE:-{each.image}}}")
     variables = f"IMAGE names another image that the engine has. DEVICES chooses cards (0).\n{_VARIABLES}"
     usage = _USAGE.format(vendor="cpu", server="serve-cpu-transformers", variables=variables)
-    comment = f"Written by `kiln export compose -o compose.yaml`. Edit images/, not this file.\n\n{usage}"
+    comment = f"Written by `kiln export compose`.\n\n{usage}"
     return _file(comment, services, f"${{REGISTRY_IMAGE:-{registry_image}}}")
 
 

@@ -16,7 +16,7 @@ from kiln.site import tools
 from kiln.site.config import Site
 from kiln.stack import vendor as vendors
 from support import hosts, toys
-from support.runner import CACHE, CHECKOUT
+from support.runner import CACHE
 from support.small_images import labels
 from support.toys import write
 
@@ -60,13 +60,15 @@ def job(runner, *words):
     return document["spec"]["template"]["spec"]
 
 
-def test_the_committed_file_has_not_drifted():
-    assert (CHECKOUT / "compose.yaml").read_text() == compose.of_shipped_stacks(), "kiln export compose -o compose.yaml"
+@pytest.fixture
+def shipped_file(kiln, tmp_path):
+    kiln("export", "compose", "-o", tmp_path / "compose.yaml").ok()
+    return tmp_path / "compose.yaml"
 
 
 @pytest.mark.slow
-def test_compose_reads_the_committed_file(kiln, services):
-    read = services(kiln.using(DEVICES="2,3"), CHECKOUT / "compose.yaml")
+def test_compose_reads_the_file_of_the_shipped_stacks(kiln, services, shipped_file):
+    read = services(kiln.using(DEVICES="2,3"), shipped_file)
     assert all(read[f"selftest-{vendor}"]["profiles"] == [vendor] for vendor in vendors.names())
     assert read["selftest-ascend"]["environment"] == {"ASCEND_VISIBLE_DEVICES": "2,3"}
     assert read["selftest-musa"]["runtime"] == "mthreads"
@@ -76,9 +78,9 @@ def test_compose_reads_the_committed_file(kiln, services):
 
 
 @pytest.mark.slow
-def test_the_cpu_profile_runs_under_compose(daemon, cpu_image, docker_compose):
+def test_the_cpu_profile_runs_under_compose(daemon, cpu_image, docker_compose, shipped_file):
     words = ["--profile", "cpu", "run", "--rm", "selftest-cpu", "--json", "--tier=image", "-k=pins"]
-    done = docker_compose(daemon, CHECKOUT / "compose.yaml", *words)
+    done = docker_compose(daemon, shipped_file, *words)
     assert done.returncode == 0, done.stderr
     assert [(check["id"], check["outcome"]) for check in json.loads(done.stdout)["checks"]] == [
         ("image.pins", "passed")
