@@ -88,7 +88,7 @@ def dated(image: Image, target: Target, engine: Engine) -> Image:
     if target.os is None:
         return image
     image_cache.record(engine, image)
-    return dating.dated(engine, image, target.os.date)
+    return dating.set_created(engine, image, target.os.date)
 
 
 def _build_stages(plan: Plan, whole: BuildRequest, engine: Engine) -> Image:

@@ -95,7 +95,7 @@ def _unpack_wheels(reader: tar.Reader) -> None:
                     sink.write(block)
             if checksum.hexdigest() != sha256:
                 raise tar.damaged(reader.path, f"{name} does not have that hash")
-            download.seal(scratch, sha256)
+            download.mark_verified(scratch, sha256)
 
 
 def _unpack_channel(reader: tar.Reader) -> None:

@@ -29,7 +29,8 @@ def seconds(date: str) -> int:
     return calendar.timegm(datetime.date.fromisoformat(date).timetuple())
 
 
-def dated(engine: Engine, image: Image, date: str) -> Image:
+def set_created(engine: Engine, image: Image, date: str) -> Image:
+    """Docker 20.10's BuildKit knows no SOURCE_DATE_EPOCH, and Podman's image names the home that built it."""
     if engine.config_digest(image) != image.id:  # Docker's containerd store, whose BuildKit has taken the date
         return image
     created, steps = f"{date}T00:00:00Z", engine.history(image)

@@ -36,13 +36,13 @@ class Absent(Unavailable):
     """The source answers, and has no such file."""
 
 
-def seal(path: Path, sha256: str) -> None:
+def mark_verified(path: Path, sha256: str) -> None:
     """Mark a file whose hash has been checked. A write takes the mark off, so gigabytes need not be read each time."""
     path.chmod(0o644)
-    os.utime(path, (_mark(sha256), _mark(sha256)))
+    os.utime(path, (_verified_mtime(sha256), _verified_mtime(sha256)))
 
 
-def _mark(sha256: str) -> int:
+def _verified_mtime(sha256: str) -> int:
     """A time that follows the contents: BuildKit takes two files of one name, size and time for the same."""
     return EPOCH + int(sha256[:7], 16)
 
@@ -51,7 +51,7 @@ def keep(partial: Path, file: str, sha256: str | None = None) -> Path:
     """Move a whole file into the store."""
     path = layout.path_of(sha256 or sha256_file(partial), file)
     path.parent.mkdir(parents=True, exist_ok=True)
-    seal(partial, path.parent.name)
+    mark_verified(partial, path.parent.name)
     return partial.replace(path)
 
 
@@ -60,10 +60,10 @@ def is_stored(sha256: str, file: str) -> bool:
     path = layout.path_of(sha256, file)
     if not path.exists():
         return False
-    if path.stat().st_mtime == _mark(sha256):
+    if path.stat().st_mtime == _verified_mtime(sha256):
         return True
     if sha256_file(path) == sha256:
-        seal(path, sha256)
+        mark_verified(path, sha256)
         return True
     progress.warn("store.damaged", f"{file} is damaged in the store; fetching it again")
     path.unlink(missing_ok=True)
