@@ -57,6 +57,8 @@ def _run(options: argparse.Namespace) -> Report:
     progress = output.Progress(sys.stderr if options.json else sys.stdout)
     try:
         stack = manifest.load(options.manifest)
+        for name, value in stack.serve.get("test_env", {}).items():  # for a run that kiln did not start
+            os.environ.setdefault(name, value)
         serve = serve_options.configure(options, stack, tiers)
         selection = Selection(tiers, options.keyword, options.require_device, options.fragile, serve)
         _check_usage(selection, options.junit)

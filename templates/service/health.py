@@ -1,4 +1,4 @@
-"""The image's HEALTHCHECK: kiln-health PORT PATH. It needs no curl, and asks no proxy."""
+"""The image's HEALTHCHECK: kiln-health PORT PATH, or PORT tcp. It needs no curl, and asks no proxy."""
 
 import sys
 from http.client import HTTPConnection, HTTPException
@@ -7,6 +7,9 @@ from http.client import HTTPConnection, HTTPException
 def main(port: str, path: str) -> str | None:
     connection = HTTPConnection("127.0.0.1", int(port))
     try:
+        if path == "tcp":
+            connection.connect()
+            return None
         connection.request("GET", path)
         response = connection.getresponse()
         response.read()  # or the server would log a broken pipe

@@ -12,7 +12,7 @@ from kiln.engine.session import Session
 from kiln.formats.lockfile import Target
 from kiln.formats.reports import Report
 from kiln.release import tags
-from kiln.selftest import runner
+from kiln.selftest import configuration, runner
 from kiln.stack.model import Stack
 from kiln.util import home, progress
 from kiln.util.errors import Finding, Unavailable
@@ -42,6 +42,7 @@ class Built:
 
 def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.say(f"stack: {stack.id} for {stack.chip} ({stack.hardware.chip_origin}) on {stack.platform}")
+    configuration.secrets(stack.service.serve)  # a missing one is told before anything is built
     try:
         target = locking.ensure(stack, session, locked=options.locked)
         engine = session.engine()

@@ -12,9 +12,9 @@ from kiln.build import foundation, image_cache
 from kiln.engine import build, container
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.names import CACHE_REPOSITORY
-from kiln.host import probe
+from kiln.host import image_needs, probe
 from kiln.host.allocate import Allocation
-from kiln.selftest import entry, runner
+from kiln.selftest import configuration, entry, runner
 from kiln.stack import devices
 from kiln.stack.model import Stack
 from kiln.util import home, progress
@@ -54,14 +54,16 @@ def _left_cold(cold: Image, reason: str) -> Image:
 
 def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocation, folder: Path) -> None:
     """Leaves the layer in `folder`. It runs as root, which can write bytecode beside any module."""
+    serve = image_needs.serve_table(engine, cold)
     spec = container.Container(
         cold.id,
         [*selftest, "--as-warm", _LAYER],
-        env={**allocation.env, **runner.PARENT_WATCHDOG},
+        env={**configuration.variables(serve), **allocation.env, **runner.PARENT_WATCHDOG},
         user="0",
         host_config=allocation.host_config,
         exit_on_stdin_close=True,
     )
+    spec = runner.with_host_name(spec)
     last_lines = deque[str](maxlen=40)
 
     def on_output(data: bytes) -> None:
@@ -72,7 +74,8 @@ def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocatio
     title = f"warm on card {', '.join(map(str, allocation.cards))}" if allocation.cards else "warm"
     with progress.step(title) as show, container.created(engine, spec) as name:
         if container.attend(engine, name, spec, on_output, on_output):
-            excerpt = "".join(f"\n  | {line[:300]}" for line in last_lines)
+            excerpt = "".join(f"\n  | {progress.redact(line)[:300]}" for line in last_lines)
             fix = f"It runs as root, with no network. To try it by hand: kiln run {cold.id[7:19]} -- bash"
             raise Refused("warm.failed", f"warming the image failed{excerpt}", fix)
         container.copy_from(engine, name, _LAYER, folder)
+    configuration.require_no_secret(folder / Path(_LAYER).name, serve)

@@ -46,6 +46,8 @@ class Container:
     stdin: int | None = None  # a descriptor to feed it from
     tty: bool = False
     exit_on_stdin_close: bool = False  # its input stays open and silent for as long as kiln lives
+    hostname: str | None = None
+    stop_grace: int = 10  # seconds between the signal to end and the kill
 
     @property
     def has_input(self) -> bool:
@@ -127,6 +129,7 @@ def created(engine: Engine, container: Container) -> Iterator[str]:
             entrypoint=list(container.command[:1]),
             command=list(container.command[1:]),
             environment=dict(container.env),
+            hostname=container.hostname,
             user=container.user,
             working_dir=container.workdir,
             ports=[tuple(port.split("/")) for port in container.host_config.get("port_bindings", ())],

@@ -12,7 +12,7 @@ from kiln.host import allocate
 from kiln.host.allocate import Allocation
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
-from kiln.stack.service import MODELS, Serve
+from kiln.stack.service import MODELS, TCP, Serve
 
 REGISTRY_IMAGE = "docker.io/library/registry:2"
 
@@ -111,6 +111,8 @@ def _whole_service(workload: Workload, server: Serve, allocation: Allocation | N
 def _port_and_health(server: Serve) -> Service:
     url = f"http://127.0.0.1:{server.port}{server.health}"
     script = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({json.dumps(url)})"
+    if server.health == TCP:
+        script = f"import socket; socket.create_connection(('127.0.0.1', {server.port}))"
     probe = [HEALTH_CHECK, str(server.port), server.health] if server.default else ["python3", "-c", script]
     return {
         "ports": [f"127.0.0.1:${{PORT:-{server.port}}}:{server.port}"],

@@ -11,7 +11,7 @@ from kiln.export.workloads import Workload
 from kiln.formats.manifest import PAYLOAD
 from kiln.host.allocate import SHARED_MEMORY
 from kiln.stack import devices
-from kiln.stack.service import Serve
+from kiln.stack.service import TCP, Serve
 from kiln.util import platforms
 from kiln.util.errors import BadInput, Finding
 
@@ -123,7 +123,8 @@ def _server_of(workload: Workload) -> Serve:
 
 def _port_and_probes(server: Serve) -> Spec:
     """A server that is busy with a long request is out of the Service soon, and is restarted only after minutes."""
-    get = {"httpGet": {"path": server.health, "port": server.port}}
+    port = {"port": server.port}
+    get: Spec = {"tcpSocket": port} if server.health == TCP else {"httpGet": {"path": server.health, **port}}
     often = get | {"periodSeconds": _PROBE_SECONDS, "timeoutSeconds": _PROBE_SECONDS}
     return {
         "ports": [{"name": "http", "containerPort": server.port}],

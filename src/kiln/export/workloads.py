@@ -3,26 +3,21 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
-from kiln.engine import container
 from kiln.engine.base import Engine, Image
 from kiln.formats.names import LABEL, NAMESPACE
 from kiln.formats.references import Reference
 from kiln.host import image_needs
 from kiln.host.fit import Needs
+from kiln.host.service_runtime import Account, account_of
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.service import Serve
 from kiln.util import progress
-from kiln.util.errors import BadInput, Finding
-
-
-class Account(NamedTuple):
-    uid: int
-    gid: int
+from kiln.util.errors import Finding
 
 
 @dataclass(frozen=True)
@@ -67,34 +62,17 @@ def of_image(engine: Engine, image: Image, name: str) -> Workload:
     if not image_needs.is_ours(image):
         python = image_needs.require_python(engine, image, name)
         needs = image_needs.needs_of(image, python)
-        return Workload(name, needs, None, python=python.python, env=image.env, account=_account(engine, image, name))
+        return Workload(name, needs, None, python=python.python, env=image.env, account=account_of(engine, image, name))
     return Workload(
         name,
         image_needs.needs_of(image, None),
         image.names.name,
         image_needs.server_of(engine, image),
         env=image.env,
-        account=_account(engine, image, name),
+        account=account_of(engine, image, name),
         model=image_needs.baked_model(engine, image),
         repository=image.labels.get(f"{LABEL}.repository"),
     )
-
-
-def _account(engine: Engine, image: Image, name: str) -> Account:
-    """Its USER in numbers, as an engine looks it up. Kubernetes cannot tell from a name that it is not root."""
-
-    def row(file: str, word: str) -> list[str]:
-        text = (container.read_file(engine, image, file) or b"").decode(errors="replace")
-        rows = (line.split(":") for line in text.splitlines() if re.match(r"[^:]*:[^:]*:\d+:", line))
-        if found := next((row for row in rows if word in (row[0], row[2])), None):
-            return found
-        if word.isdigit():
-            return ["", "", word, "0"]
-        raise BadInput("image.user", f"{name} runs as `{word}`, which its {file} lacks", "Give its USER as a number.")
-
-    user, _, group = (image.config.get("User") or "").partition(":")
-    uid, gid = ("0", "0") if user in ("", "root") else row("/etc/passwd", user)[2:4]
-    return Account(int(uid), int(row("/etc/group", group)[2] if group else gid))
 
 
 def of_name(name: str) -> Workload | None:

@@ -121,10 +121,13 @@ def manifest_of(engine: Engine, image: Image) -> manifest.Manifest | None:
     return None if data is None else manifest.parse(data, f"{MANIFEST_PATH} in {image.id}")
 
 
+def serve_table(engine: Engine, image: Image) -> Serve:
+    """The [serve] of the image's stack. It has no command if that declares no server."""
+    return _stack_of(engine, image).serve or Serve()
+
+
 def server_of(engine: Engine, image: Image) -> Serve | None:
-    """The server that the image's stack declares."""
-    serve = _stack_of(engine, image).serve
-    return serve if serve and serve.command else None
+    return serve if (serve := serve_table(engine, image)).command else None
 
 
 def baked_model(engine: Engine, image: Image) -> str:

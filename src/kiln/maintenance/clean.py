@@ -52,7 +52,7 @@ def find(engine: Engine | None) -> Garbage:
         if image := engine.image(entry.image):
             garbage.images += [name for name in image.tags or [image.id] if name not in garbage.images]
             report = report_store.path_of(engine.config_digest(image))
-            records += [report] if report.exists() and report not in records else []
+            records += [each for each in report.parent.glob(f"{report.stem}.*") if each not in records]
     for folder in sorted(layout.root().glob("[0-9a-f]" * 64)):
         if folder.name not in wanted:
             file = min(os.listdir(folder), default="")

@@ -29,7 +29,8 @@ def of(engine: Engine, base: Image, manifest: Manifest) -> bytes:
             command = ["python3", f"{_FOLDER}/kiln_selftest/__main__.py", f"--manifest={_FOLDER}/manifest.json"]
             inside = {f"{_FOLDER}/{name}": source for name, source in (files | payload.library_files()).items()}
             spec = Container(base.id, [*command, "--tier=image"], env=env, files=inside)
-            write_atomically(path, _without_timings(runner.execute(engine, spec, "self-test the untouched base")))
+            report, _ = runner.execute(engine, spec, "self-test the untouched base")
+            write_atomically(path, _without_timings(report))
     return path.read_bytes()
 
 

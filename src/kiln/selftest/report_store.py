@@ -13,6 +13,11 @@ def path_of(digest: str) -> Path:
     return home.root() / "reports" / f"{digest.removeprefix('sha256:')}.json"
 
 
+def server_log_of(digest: str, *, is_standard: bool = True) -> Path:
+    """A narrowed run leaves the stored report alone, and so its log too."""
+    return path_of(digest).with_suffix(".server.log" if is_standard else ".partial.server.log")
+
+
 def find(digest: str) -> Report | None:
     try:
         report = reports.read(path_of(digest))

@@ -2,7 +2,7 @@
 
 import io
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +13,14 @@ from kiln.engine import container
 from kiln.engine.base import Engine, Image, emulator_fix
 from kiln.formats import reports
 from kiln.formats.reports import WHOLE_RUN, Report, TestHost
-from kiln.host import allocate, image_needs, probe
+from kiln.host import allocate, image_needs, probe, service_runtime
 from kiln.host.allocate import Allocation
 from kiln.host.cards import Card
 from kiln.host.probe import Host
-from kiln.selftest import apt_advice, entry, report_store
+from kiln.host.service_runtime import HOST_ADDRESS, HOST_NAME, TMPFS_OPTIONS, ServiceRuntime
+from kiln.selftest import apt_advice, configuration, entry, report_store, server_log
 from kiln.stack import devices
+from kiln.stack.service import Serve
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Finding, Unavailable
 
@@ -26,6 +28,7 @@ STANDARD_TIERS = ("image", "host", "device")
 _BAD_USAGE = 2
 _CARD = "device.card"
 _HAD = "KILN_SELFTEST_HAD"
+_SCRATCH = "/run/kiln-selftest"  # not under /tmp, which is the server's to clear
 PARENT_WATCHDOG = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with a kiln that is killed
 
 
@@ -81,11 +84,15 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
             progress.say("self-test: this image has passed on this host already")
             return earlier.updated(remarks=remarks)
         title = f"self-test on card {', '.join(map(str, cards))}" if cards else "self-test"
-        spec = _container(engine, image, tested, allocation, options)
+        serve = image_needs.serve_table(engine, image)
+        spec = _container(image, tested, serve, allocation, options)
+        if image_needs.is_server(image):
+            spec = _as_deployed(spec, engine, ServiceRuntime(serve, service_runtime.account_of(engine, image, name)))
         if cards and (replaced := _replaced(engine, image, digest, options)):
             spec = replace(spec, env={**spec.env, _HAD: " ".join(replaced.passed_on_device)})
-        report = execute(engine, spec, title)
+        report, log = execute(engine, spec, title)
 
+    remarks += server_log.hidden_files(engine, image, report, log or "")
     if image.platform.name != host.platform:
         report = _as_emulated(report, image.platform.name)
     report = apt_advice.add_to(report, engine, image)
@@ -94,7 +101,9 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
             raise Unavailable(unseen.rule, unseen.message, unseen.fix)
         remarks.append(unseen)
     about = {"platform": image.platform.name, "vendor": tested.needs.vendor, "sdk": tested.needs.sdk}
-    report = report.updated(image=digest, **about, host=where, remarks=remarks)
+    report = configuration.recorded_in(report, serve).updated(image=digest, **about, host=where, remarks=remarks)
+    if log is not None:
+        server_log.keep(log, report, is_standard=options.is_standard)
     if options.is_standard:
         report_store.keep(report)
     return report
@@ -111,8 +120,8 @@ def claim_cards(
     return allocate.decide(host, tested.needs, options.request, image.env, options.extras.env, claim)
 
 
-def execute(engine: Engine, spec: container.Container, title: str) -> Report:
-    """Start a self-test, and read its report. One that gives none has failed."""
+def execute(engine: Engine, spec: container.Container, title: str) -> tuple[Report, str | None]:
+    """Start a self-test, and read its report and its server's log. One that gives no report has failed."""
     stdout, last_lines = io.BytesIO(), deque[str](maxlen=20)
     spec = replace(
         spec, command=[*spec.command, "--json"], env={**spec.env, **PARENT_WATCHDOG}, exit_on_stdin_close=True
@@ -127,6 +136,11 @@ def execute(engine: Engine, spec: container.Container, title: str) -> Report:
         status = container.run(engine, spec, stdout.write, on_stderr)
     output = stdout.getvalue()
     document = output[output.rfind(b"\n{") + 1 :]  # an image's start-up hooks may print before the self-test does
+    document, log = server_log.taken_from(document)
+    return _report_in(document, status, last_lines), log
+
+
+def _report_in(document: bytes, status: int, last_lines: Iterable[str]) -> Report:
     if status == _BAD_USAGE:
         with suppress(msgspec.MsgspecError, KeyError):
             raise BadInput.of(msgspec.json.decode(document, type=dict[str, list[Finding]])["findings"])
@@ -169,22 +183,37 @@ def _as_emulated(report: Report, platform: str) -> Report:
 
 
 def _container(
-    engine: Engine, image: Image, tested: entry.ImageUnderTest, allocation: Allocation, options: Options
+    image: Image, tested: entry.ImageUnderTest, serve: Serve, allocation: Allocation, options: Options
 ) -> container.Container:
     extras = options.extras
-    files = {**tested.files, **extras.files}
     arguments = [*(f"--tier={tier}" for tier in options.tiers), *extras.arguments]
     arguments += [f"--model={extras.model}"] if extras.model else []
-    # A server is tested as it is deployed. But an engine copies no file into a read-only container.
-    server = image_needs.server_of(engine, image) if image_needs.is_server(image) and not files else None
-    return container.Container(
+    runs_user_code = set(options.tiers) != {"image"}
+    env = configuration.variables(serve, extras.env) if runs_user_code else extras.env
+    spec = container.Container(
         image.id,
         [*tested.command, *arguments],
-        env={**extras.env, **allocation.env},
+        env={**env, **allocation.env},
         workdir=extras.workdir,
-        files=files,
-        host_config=allocation.with_binds(extras.binds) | {"read_only": bool(server and server.read_only)},
+        files={**tested.files, **extras.files},
+        host_config=allocation.with_binds(extras.binds),
     )
+    return with_host_name(spec)
+
+
+def with_host_name(spec: container.Container) -> container.Container:
+    """An engine leaves the name of a container with no network out of /etc/hosts."""
+    return replace(spec, hostname=HOST_NAME, host_config={**spec.host_config, "extra_hosts": {HOST_NAME: HOST_ADDRESS}})
+
+
+def _as_deployed(spec: container.Container, engine: Engine, runtime: ServiceRuntime) -> container.Container:
+    """The limits are left to the self-test, since its other checks share the container with the server."""
+    config = runtime.confined(spec.host_config, engine.kind)
+    config["tmpfs"] = config.get("tmpfs", {}) | {_SCRATCH: TMPFS_OPTIONS}
+    if spec.files:  # an engine copies none into a read-only container
+        config["read_only"] = False
+    memory = {"KILN_SELFTEST_MEMORY": str(size)} if (size := runtime.server.memory_bytes) else {}
+    return replace(spec, env={**spec.env, "KILN_SELFTEST_SCRATCH": _SCRATCH, **memory}, host_config=config)
 
 
 def _unseen_card(report: Report, allocation: Allocation) -> Finding | None:

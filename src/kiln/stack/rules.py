@@ -128,6 +128,8 @@ def _published_texts(stack: Stack) -> Iterator[tuple[str, str, str, str]]:
     commands |= {"warm.command": service.warm.command} if service.warm else {}
     if serve := service.serve:
         commands |= {"serve.command": serve.command, "serve.health": [f"http://host{serve.health}"]}
+        for name, value in serve.test_env.items():  # by value alone, since a dummy key is what it is for
+            yield f"serve.test_env.{name}", "", value, "List its name in `test_secrets`."
     for key, words in commands.items():
         yield key, "", " ".join(words or []), "Have the program read a variable, and pass that when the image runs."
 

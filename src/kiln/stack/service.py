@@ -8,8 +8,12 @@ from kiln.formats.names import LABEL, is_repository
 from kiln.util.toml import Table, key
 
 MODELS = "/models"
+TCP = "tcp"  # for `health`
 Offer = Literal["completion", "chat", "image-chat", "transcription", "speech"]
+StopSignal = Literal["SIGTERM", "SIGINT", "SIGQUIT"]
 
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_LEAST_MEMORY = 6 * 2**20  # as for Docker
 _ACCOUNT = r"([a-z_][a-z0-9_-]{0,31}|\d{1,9})"
 
 
@@ -46,7 +50,9 @@ class Serve(Table):
     default: Annotated[bool, key("The image starts this server, and so does the self-test.")] = False
     command: Annotated[list[str], key("Its command. {model}, {host} and {port} are filled in.", replaces=True)] = []
     port: Annotated[int, key("The port that it listens on.")] = 8000
-    health: Annotated[str, key("The path that answers 2xx once it is ready.")] = "/health"
+    health: Annotated[str, key('The path that answers 2xx once it is ready, or "tcp": once its port is open.')] = (
+        "/health"
+    )
     timeout: Annotated[float, key("Seconds that it may take to get ready.")] = 900
     tests: Annotated[list[str], key("pytest files, run against $KILN_SERVE_URL.", path="file or folder")] = []
     offers: Annotated[
@@ -54,14 +60,38 @@ class Serve(Table):
     ] = None
     read_only: Annotated[bool, key("The self-test and the exports give it a read-only root.")] = True
     needs_card: Annotated[bool, key("For a vendor with cards: it cannot start without one.")] = True
+    stop_signal: Annotated[StopSignal, key("The signal on which it finishes its requests and ends.")] = "SIGTERM"
+    stop_grace: Annotated[int, key("Seconds that it has for that, before it is killed.")] = 30
+    cpus: Annotated[float | None, key("Its CPU limit, in cores, for `kiln run` and the exports.")] = None
+    memory: Annotated[str | None, key('Its memory limit, such as "4Gi", for `kiln run` and the exports.')] = None
+    test_env: Annotated[dict[str, str], key("Variables for the self-test and [warm]. Not in the image's ENV.")] = {}
+    test_secrets: Annotated[list[str], key("The same, by name, from the host's variables. Never stored.")] = []
 
     def __post_init__(self) -> None:
         if not 0 < self.port < 65536:
             raise ValueError("`port` must be from 1 to 65535")
-        if not re.fullmatch(r"/[!-~]*", self.health):
-            raise ValueError("`health` must be a URL's path that starts with /")
+        if self.health != TCP and not re.fullmatch(r"/[!-~]*", self.health):
+            raise ValueError(f'`health` must be a path that starts with /, or "{TCP}" for a server without HTTP')
         if not 0 < self.timeout < 1e6:
             raise ValueError("`timeout` must be above zero, in seconds")
+        if not 0 < self.stop_grace < 1e6:
+            raise ValueError("`stop_grace` must be above zero, in seconds")
+        if self.cpus is not None and not 0.01 <= self.cpus < 1e6:
+            raise ValueError("`cpus` is a number of cores from 0.01 up, such as 0.5 or 4")
+        if self.memory is not None and (self.memory_bytes or 0) < _LEAST_MEMORY:
+            raise ValueError('`memory` is a size from 6Mi up, such as "512Mi" or "4Gi"')
+        if not all(_VARIABLE.fullmatch(name) and "\0" not in value for name, value in self.test_env.items()):
+            raise ValueError("`test_env` takes names of letters, digits and _, and values without a NUL")
+        if not all(map(_VARIABLE.fullmatch, self.test_secrets)):
+            raise ValueError("`test_secrets` lists the names of variables, never their values")
+        if both := sorted({*self.test_env} & {*self.test_secrets}):
+            raise ValueError(f"{both[0]} is in both `test_env` and `test_secrets`, and can have one value")
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """Every unit is a power of 1024, as for Docker."""
+        size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([kmgt])i?b?", (self.memory or "").lower(), re.ASCII)
+        return round(float(size[1]) * 1024 ** " kmgt".index(size[2])) if size else None
 
     def words(self, *, model: str, host: str, port: int) -> list[str]:
         """The command with its blanks filled. Other braces are left alone, since arguments may hold JSON."""
@@ -92,7 +122,7 @@ class Step(Table):
     def __post_init__(self) -> None:
         if not "".join(self.run).strip() or "\0" in "".join(self.run):
             raise ValueError("a step's `run` must be a command")
-        if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in self.secrets):
+        if not all(map(_VARIABLE.fullmatch, self.secrets)):
             raise ValueError("`secrets` lists the names of variables, never their values")
 
 

@@ -23,11 +23,12 @@ def test_toolchain(manifest: Manifest) -> None:
 def test_environment(manifest: Manifest, image_env: dict[str, str]) -> None:
     if manifest.foreign:
         skip("a foreign image declares no environment")
+    for_the_test = {*manifest.serve.get("test_env", {}), *manifest.serve.get("test_secrets", [])}
     # Values stay out of the report: they may be secrets.
     faults = [
         f"{name} {'differs from the stack file' if name in image_env else 'is not set'}"
         for name, value in manifest.env.items()
-        if not _is_kept(name, value, image_env.get(name), manifest)
+        if name not in for_the_test and not _is_kept(name, value, image_env.get(name), manifest)
     ]
     python = shutil.which("python")
     if python is None:
