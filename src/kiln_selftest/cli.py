@@ -38,6 +38,7 @@ def main(arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no worker is left
     try:
         parent_watchdog.start()
+        tempfile.tempdir = os.environ.pop("KILN_SELFTEST_SCRATCH", None)  # leaves /tmp to a server
         report = _run(options)
     except UsageError as error:
         print(f"kiln-selftest: {error}\nFix: {error.fix}", file=sys.stderr)

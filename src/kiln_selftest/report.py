@@ -57,6 +57,7 @@ class Report:
     checks: list[Check]
     environment: dict[str, object]
     seconds: float
+    server_log: str | None = None  # kiln moves it to a file beside the report
 
     def capabilities(self, *states: str) -> list[str]:
         return [check.id for check in self.checks if check.capability in states]
@@ -73,6 +74,7 @@ class Report:
                 "accepted": self.capabilities("accepted"),
             },
             "environment": self.environment,
+            **({} if self.server_log is None else {"server_log": self.server_log}),
         }
 
 

@@ -141,14 +141,11 @@ def test_each_ending_has_its_outcome(unruly, test, outcome, words):
         ("exiting", "ended it first"),
         ("quitting", "status 0"),
         ("no-files", "holds no file"),
+        ("skipping", "every one was skipped. The first says: no microphone"),
     ],
 )
 def test_an_entry_that_yields_no_test_fails(unruly, entry, word):
     assert word in unruly[1].detail(f"host.user.{entry}", "failed")
-
-
-def test_an_entry_that_only_skips_warns(unruly):
-    assert "was skipped" in unruly[1].detail("host.user.skipping", "warned")
 
 
 def test_tests_under_build_and_dist_run_even_if_their_files_have_one_name(unruly):

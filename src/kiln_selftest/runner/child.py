@@ -17,6 +17,7 @@ from kiln_selftest import explain
 
 _POLL_SECONDS = 0.1
 _MOST_STRETCH = 4
+_LONGEST_OUTPUT = 1 << 16
 
 
 class Stopped(Exception):
@@ -38,19 +39,22 @@ class Child:
         self, command: list[str], env: dict[str, str], folder: Path, stop: threading.Event, **options: Any
     ) -> None:
         """`options` are Popen's. The process works in `folder` unless they say otherwise."""
-        self._log = folder / "output.log"
+        self._log = (folder / "output.log").open("a+b")  # and stays readable, whoever clears /tmp
         self._stop = stop
         self.hung = False
-        with self._log.open("ab") as log:
+        try:
             self._process = subprocess.Popen(
                 command,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=log,
+                stderr=self._log,
                 start_new_session=True,
                 **{"cwd": folder, **options},
             )
+        except OSError:
+            self._log.close()
+            raise
 
     def __enter__(self) -> "Child":
         return self
@@ -62,6 +66,7 @@ class Child:
             self._process.wait(timeout=5)
         assert self._process.stdout
         self._process.stdout.close()
+        self._log.close()
 
     def events(self, time_limit: Callable[[], float]) -> Iterator[dict[str, Any]]:
         """Yield until the process ends, or is silent for longer than `time_limit()` seconds."""
@@ -99,6 +104,5 @@ class Child:
         return f"The process hung: it timed out after {limit:g} s and was stopped with SIGKILL"
 
     def output(self, start: int = 0) -> str:
-        with self._log.open("rb") as log:
-            log.seek(max(start, self._log.stat().st_size - (1 << 16)))
-            return log.read().decode(errors="replace")
+        start = max(start, os.fstat(self._log.fileno()).st_size - _LONGEST_OUTPUT)
+        return os.pread(self._log.fileno(), _LONGEST_OUTPUT, start).decode(errors="replace")

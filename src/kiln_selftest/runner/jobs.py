@@ -80,14 +80,14 @@ def on_device(manifest: Manifest) -> Job:
 
 
 def from_user(manifest: Manifest) -> list[Job]:
-    return _entries(manifest, "host", "tests", manifest.tests, {})
+    return _entries(manifest, "host", "tests", manifest.tests)
 
 
-def against_server(manifest: Manifest, url: str) -> list[Job]:
-    return _entries(manifest, "serve", "serve-tests", manifest.serve_tests, {"KILN_SERVE_URL": url})
+def against_server(manifest: Manifest) -> list[Job]:
+    return _entries(manifest, "serve", "serve-tests", manifest.serve_tests)
 
 
-def _entries(manifest: Manifest, tier: str, folder_name: str, listed: list[str], env: dict[str, str]) -> list[Job]:
+def _entries(manifest: Manifest, tier: str, folder_name: str, listed: list[str]) -> list[Job]:
     """A job for each `tests` entry, named without its number unless two would then be alike."""
     if manifest.foreign or manifest.folder is None:
         return []
@@ -96,6 +96,6 @@ def _entries(manifest: Manifest, tier: str, folder_name: str, listed: list[str],
     entries = sorted({*folder.glob("[!_]*"), *(folder / name for name in listed)})
     names = [entry.name.partition("-")[2] or entry.name for entry in entries]
     return [
-        Job(tier, f"user.{name if names.count(name) == 1 else entry.name}", [str(entry)], env, user=True)
+        Job(tier, f"user.{name if names.count(name) == 1 else entry.name}", [str(entry)], user=True)
         for entry, name in zip(entries, names, strict=True)
     ]

@@ -6,10 +6,11 @@ import platform
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -17,19 +18,22 @@ from packaging.utils import canonicalize_name
 from kiln_selftest import keywords, report
 from kiln_selftest.inspection import loader
 from kiln_selftest.manifest import Manifest
+from kiln_selftest.redaction import Redactor
 from kiln_selftest.report import ALL_TIERS, CARD, TIERS, Check, Report
 from kiln_selftest.runner import card, jobs, user_tests
 from kiln_selftest.runner.imports.checks import ImportChecks
+from kiln_selftest.runner.serving import Serving
 from kiln_selftest.runner.supervisor import Collection, Supervisor
 from kiln_selftest.runner.waivers import Waivers
+from kiln_selftest.serve import command, tier
 from kiln_selftest.serve.options import ServeConfig
-from kiln_selftest.serve.tier import ServeTier
 from kiln_selftest.warm import check as warmth
 
 Lane = Callable[[], object]
 
 _MOST_WORKERS = 4  # each holds a torch of its own
 _WAKE_SECONDS = 0.5  # Python handles a signal that missed the main thread only when that thread wakes
+_CUT_SHORT = "the server failed first; to run the other tiers all the same, name one with --tier"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -65,54 +69,109 @@ class Session:
         self._placeholders = loader.placeholders(manifest.driver_libraries, self._env)
         self._environment = _environment()
         self._checks: list[Check] = []
-        self._lock = threading.Lock()
+        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._redact = Redactor(manifest, self._env)
 
     def run(self) -> Report:
-        started, stop = time.monotonic(), threading.Event()
-        workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
-        with (
-            tempfile.TemporaryDirectory(prefix="kiln-", ignore_cleanup_errors=True) as scratch,
-            ThreadPoolExecutor(workers) as pool,
-        ):
-            timeout = self._manifest.timeout
-            supervisor = Supervisor(Path(scratch), timeout, stop, self._add, self._environment.update)
-            try:
-                for future in [pool.submit(lane) for lane in self._lanes(supervisor)]:
-                    while not wait([future], _WAKE_SECONDS).done:
-                        pass
-                    future.result()
-                if self._selection.serve:  # last, as a server wants the card to itself
-                    self._run_serve_tier(self._selection.serve, supervisor)
-            finally:
-                stop.set()
-                pool.shutdown(cancel_futures=True)
+        started = time.monotonic()
+        with ExitStack() as cleanup:
+            serving = self._start_server(cleanup)
+            # Only now, as a server may clear /tmp when it starts.
+            supervisor = cleanup.enter_context(self._supervisor())
+            self._run_tiers(supervisor, serving)
         checks = sorted(self._checks, key=lambda check: (ALL_TIERS.index(check.tier), check.id))
         if not self._manifest.foreign:
             checks = self._waivers.explain_how(checks)
         verdict = report.verdict_of(checks, narrowed=self._selection.narrowed)
-        return Report(verdict, checks, self._environment, time.monotonic() - started)
+        server_log = serving.log if serving else None
+        return Report(verdict, checks, self._environment, time.monotonic() - started, server_log)
 
-    def _lanes(self, supervisor: Supervisor) -> list[Lane]:
-        """Lanes start in order and run side by side. Whatever may use an accelerator shares one lane."""
+    @contextmanager
+    def _supervisor(self) -> Iterator[Supervisor]:
+        with tempfile.TemporaryDirectory(prefix="kiln-", ignore_cleanup_errors=True) as scratch:
+            timeout = self._manifest.timeout
+            yield Supervisor(Path(scratch), timeout, self._stop, self._add, self._environment.update)
+
+    def _start_server(self, cleanup: ExitStack) -> Serving | None:
+        """First, so that it meets a new container, and so that nobody waits to hear that it has died."""
+        if (config := self._selection.serve) is None:
+            return None
+        is_only_tier = self._selection.tiers == {"serve"}
+        serving = Serving(
+            self._manifest, config, self._host_env, self._run_server_tests, self._is_selected, self._add, is_only_tier
+        )
+        if not serving.tier.is_selected:
+            return None
+        if config.needs_card and (lack := self._lack_of_card()):
+            serving.tier.leave_out(f"the server needs a card: {lack}")
+        else:
+            self._environment["serve"] = serving.facts
+            serving.start(self._redact, cleanup)
+        return serving
+
+    def _run_tiers(self, supervisor: Supervisor, serving: Serving | None) -> None:
+        tiers, is_up = self._selection.tiers, bool(serving and serving.is_up)
+        imports = ImportChecks(self._manifest, supervisor, self._host_env, self._is_selected, self._add, is_up)
+        beside_server, after_server = self._lanes(supervisor, imports, is_up)
+        if not self._has_failed(tier.START):
+            self._run_side_by_side(beside_server, until=lambda: bool(serving and self._is_lost(serving)))
+        is_cut_short = self._stop.is_set() or self._has_failed(tier.START)
+        if serving:
+            serving.finish()
+        if is_cut_short:
+            for name in filter(tiers.__contains__, TIERS):
+                self._add(Check(f"{name}.all", "not-run", _CUT_SHORT))
+            return
+        self._run_side_by_side(after_server)
+        # These two run the user's commands in the image's own /tmp and caches, so nothing else may.
+        if "device" in tiers:
+            self._run_warm_command(imports)
+        if "host" in tiers and self._is_selected(command.COMMAND) and command.applies(self._manifest, self._env):
+            self._add(command.check(self._manifest, self._host_env, self._redact))
+
+    def _run_side_by_side(self, lanes: list[Lane], until: Callable[[], bool] = lambda: False) -> None:
+        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+        futures = [pool.submit(lane) for lane in lanes]
+        try:
+            for future in futures:
+                while not wait([future], _WAKE_SECONDS).done:
+                    if until():
+                        return
+                future.result()
+        finally:
+            if not all(future.done() for future in futures):
+                self._stop.set()
+            pool.shutdown(cancel_futures=True)
+
+    def _lanes(self, supervisor: Supervisor, imports: ImportChecks, has_server: bool) -> tuple[list[Lane], list[Lane]]:
+        """Those that may run beside a server, and those that may want its card or port. Each list starts in order."""
         tiers = self._selection.tiers
-        imports = ImportChecks(self._manifest, supervisor, self._host_env, self._is_selected, self._add)
         first = [imports.try_as_another_uid] if "host" in tiers else []
         ours = [partial(self._run_job, job, supervisor) for job in jobs.built_in(self._manifest) if job.tier in tiers]
         alone, joint = imports.lanes() if "host" in tiers else ([], [])
         users = [
-            partial(self._run_user_tests, job, supervisor, imports.try_as_another_uid)
+            partial(self._run_user_tests, job, supervisor, self._add, imports.try_as_another_uid)
             for job in jobs.from_user(self._manifest)
             if job.tier in tiers
         ]
         device = [partial(self._run_device_tier, supervisor, imports)] if "device" in tiers else []
-        if self._manifest.device == "cpu":
-            return [*first, *ours, *alone, *users, *device, *joint]
 
-        def in_turn() -> None:
+        def on_card() -> None:
             for step in (*device, *users):
                 step()
 
-        return [*first, in_turn, *ours, *alone, *joint]
+        if self._manifest.device != "cpu":
+            others: list[Lane] = [*ours, *alone, *joint]
+            return ([*first, *others], [on_card]) if has_server else ([*first, on_card, *others], [])
+        if has_server:
+            return [*first, *ours, *alone, *device, *joint], [*users]
+        return [*first, *ours, *alone, *users, *device, *joint], []
+
+    def _is_lost(self, serving: Serving) -> bool:
+        return serving.has_died and tier.ALIVE not in self._manifest.waive
+
+    def _has_failed(self, check_id: str) -> bool:
+        return any(check.id == check_id and check.outcome == "failed" for check in self._checks)
 
     @property
     def _host_env(self) -> dict[str, str]:
@@ -129,24 +188,31 @@ class Session:
         on_card = job.tier == "device" and self._manifest.device != "cpu" and not job.absent
         return supervisor.run(config, env, restart_after_failure=on_card)
 
-    def _run_user_tests(self, job: jobs.Job, supervisor: Supervisor, before: Lane = lambda: None) -> None:
+    def _run_user_tests(
+        self, job: jobs.Job, supervisor: Supervisor, report: Callable[[Check], None], before: Lane = lambda: None
+    ) -> None:
         """An entry in which no test ran gets a result of its own."""
         results: list[Check] = []
 
         def add(check: Check) -> None:
             results.append(check)
-            self._add(check)
+            report(check)
 
         before()
         narrowed = os.path.exists(job.paths[0]) and self._run_job(job, replace(supervisor, on_check=add)).narrowed
-        if not narrowed and self._is_selected(job.id) and (check := user_tests.unless_any_ran(job, results)):
-            self._add(check)
+        is_whole = not narrowed and self._is_selected(job.id)
+        if is_whole and (check := user_tests.unless_any_ran(job, results, self._lack_of_card)):
+            report(check)
+
+    def _run_server_tests(self, job: jobs.Job, report: Callable[[Check], None]) -> None:
+        with self._supervisor() as supervisor:
+            self._run_user_tests(job, supervisor, report)
 
     def _is_selected(self, check_id: str) -> bool:
         return keywords.selects(self._selection.keyword, check_id)
 
     def _run_device_tier(self, supervisor: Supervisor, imports: ImportChecks) -> None:
-        check, cards = self._find_card(supervisor)
+        check, cards = self._card
         absent = "" if cards or check.outcome == "passed" else _why_not(check)
         self._environment["cards"] = cards
         if self._selection.require_device and check.outcome != "passed":
@@ -156,44 +222,31 @@ class Session:
             self._add(check)
         imports.on_device(self._env, absent, after_host_tier="host" in self._selection.tiers)
         self._run_job(replace(jobs.on_device(self._manifest), absent=absent), supervisor)
+
+    def _run_warm_command(self, imports: ImportChecks) -> None:
         if (table := self._manifest.warm) and table["command"] and self._is_selected(warmth.OF_COMMAND):
             if "host" in self._selection.tiers:
                 imports.try_as_another_uid()
+            absent = "" if self._card[1] else self._lack_of_card()
             not_run = Check(warmth.OF_COMMAND, "not-run", absent)
-            self._add(not_run if absent else warmth.of_command(table, self._env, supervisor.stop))
+            self._add(not_run if absent else warmth.of_command(table, self._env, self._stop))
 
-    def _find_card(self, supervisor: Supervisor) -> tuple[Check, list[str]]:
+    @cached_property
+    def _card(self) -> tuple[Check, list[str]]:
         if self._manifest.device == "cpu":
             return Check(CARD, "passed", "the host is the device"), []
         if self._stubs:
             return Check(CARD, "not-run", f"no {self._manifest.device} driver is in the container"), []
-        check, cards = card.find(self._manifest, supervisor, self._env)
+        with self._supervisor() as supervisor:
+            check, cards = card.find(self._manifest, supervisor, self._env)
         return card.unless_driverless(check, self._placeholders), cards
 
-    def _run_serve_tier(self, config: ServeConfig, supervisor: Supervisor) -> None:
-        # -k may name a test that only pytest could find, which is worth a server if no other tier is asked for.
-        tests = {
-            job.id: partial(self._run_user_tests, job, supervisor)
-            for job in (jobs.against_server(self._manifest, config.url) if config.is_own else [])
-            if self._selection.tiers == {"serve"} or self._is_selected(job.id)
-        }
-        tier = ServeTier(config, tests, self._selection.keyword, self._add)
-        if not tier.is_selected:
-            return
-        watch = warmth.Watch(self._env) if self._manifest.warm and config.is_own else None
-        if config.needs_card and (lack := self._lack_of_card(supervisor)):
-            tier.leave_out(f"the server needs a card: {lack}")
-        else:
-            self._environment["serve"] = tier.run(self._host_env)
-        if watch and self._is_selected(warmth.OF_SERVER):
-            ran = any(each.id == "serve.alive" and each.outcome == "passed" for each in self._checks)
-            self._add(watch.result(warmth.OF_SERVER) if ran else Check(warmth.OF_SERVER, "not-run", "no server ran"))
-
-    def _lack_of_card(self, supervisor: Supervisor) -> str:
-        found = next((each for each in self._checks if each.id == CARD), None) or self._find_card(supervisor)[0]
-        return "" if found.outcome == "passed" else _why_not(found)
+    def _lack_of_card(self) -> str:
+        check = self._card[0]
+        return "" if check.outcome == "passed" else _why_not(check)
 
     def _add(self, check: Check, *, waivable: bool = True) -> None:
+        check = replace(check, detail=self._redact(check.detail))
         if waivable:
             check = self._waivers.apply(card.unless_driverless(check, self._placeholders))
         with self._lock:

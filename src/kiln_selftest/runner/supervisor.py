@@ -48,6 +48,7 @@ class Supervisor:
         return max(self.timeout, _LEAST_STARTUP_SECONDS)
 
     def new_folder(self) -> Path:
+        self.scratch.mkdir(mode=0o700, exist_ok=True)  # in /tmp, a server may have removed it
         return Path(tempfile.mkdtemp(prefix="", dir=self.scratch))
 
     def run(self, config: WorkerConfig, env: dict[str, str], *, restart_after_failure: bool = False) -> Collection:

@@ -2,11 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
+
+from kiln_selftest.serve.traffic import Request
 
 HOST = "127.0.0.1"
 _MOST_BYTES = 64 << 20
@@ -32,16 +35,22 @@ class Client:
     port: int
     model: str
     seconds: float = 600  # the first request may compile
+    host: str = HOST
+    note: Callable[[Request], None] = lambda _: None
 
     @contextmanager
     def _response(self, path: str, body: bytes | None = None, kind: str = "") -> Iterator[HTTPResponse]:
+        request = Request("POST" if body else "GET", path, {"Content-Type": kind} if body else {}, body or b"")
+        started = time.monotonic()
         try:
-            with closing(HTTPConnection(HOST, self.port, timeout=self.seconds)) as connection:
-                connection.request("POST" if body else "GET", path, body, {"Content-Type": kind} if body else {})
+            with closing(HTTPConnection(self.host, self.port, timeout=self.seconds)) as connection:
+                connection.request(request.method, path, body, request.headers)
                 response = connection.getresponse()
                 if response.status // 100 != 2:
                     kind_of_error = _ERRORS.get(response.status, ServerError)
                     raise kind_of_error(f"{path} answered {response.status}: {quoted(response.read(2000))}")
+                request.seconds = time.monotonic() - started
+                self.note(request)
                 yield response
         except (OSError, HTTPException) as error:
             raise ServerError(f"{path} gave no whole answer: {str(error) or type(error).__name__}") from error

@@ -1,6 +1,7 @@
 """What the serve tier is asked to do. Everything is checked here, before a server is started."""
 
 import argparse
+import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from kiln_selftest.serve import evaluation, kinds
 from kiln_selftest.serve.client import HOST
 from kiln_selftest.serve.evaluation import QuestionSet
 from kiln_selftest.usage import UsageError
+
+TCP = "tcp"  # as `health`: the server is ready once its port accepts
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,10 @@ class ServeConfig:
     is_own: bool = False  # the server that the image starts, as the image starts it
     offers_are_guessed: bool = False  # so the server is free not to have their routes
     needs_card: bool = False
-
-    @property
-    def url(self) -> str:
-        return f"http://{HOST}:{self.port}"
+    stop_signal: str = "SIGTERM"
+    stop_grace: float = 30
+    memory: int = 0  # its limit in bytes, if it has one
+    tolerates_tracebacks: bool = False
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +81,10 @@ def configure(options: argparse.Namespace, manifest: Manifest, tiers: frozenset[
         is_own=is_own,
         offers_are_guessed=is_own and stated is None,
         needs_card=is_own and table.get("needs_card", True),
+        stop_signal=table.get("stop_signal", ServeConfig.stop_signal),
+        stop_grace=table.get("stop_grace", ServeConfig.stop_grace),
+        memory=int(os.environ.get("KILN_SELFTEST_MEMORY") or 0),
+        tolerates_tracebacks=bool({"serve.log", "serve.log[traceback]"} & manifest.waive.keys()),
     )
 
 

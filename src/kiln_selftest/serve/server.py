@@ -1,113 +1,161 @@
-"""The server's process, from its start to the end of its last descendant."""
+"""A running server: whether it is ready, and where it can be reached."""
 
-import os
 import signal
 import socket
-import subprocess
 import sys
-import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from kiln_selftest import explain
+from kiln_selftest.serve import process, sockets, tracebacks
 from kiln_selftest.serve.client import HOST, Client, ServerError
-from kiln_selftest.serve.options import ServeConfig
+from kiln_selftest.serve.options import TCP, ServeConfig
+from kiln_selftest.serve.process import Process
+from kiln_selftest.serve.traffic import Traffic
+
+# A server that listens on every address answers on any of loopback's, also with no network. kiln gives this one the
+# container's host name.
+POD_ADDRESS = "127.0.0.2"
 
 _GRACE_SECONDS = 10
 _HEALTH_SECONDS = 30  # SGLang generates a token to answer
+_LONGEST_SLEEP = 60
+_CRASH_LOOP = 3
 
 
 class Server:
-    def __init__(self, config: ServeConfig, process: subprocess.Popen[bytes], log: Path) -> None:
-        self._config = config
-        self._process = process
-        self._log = log
+    def __init__(self, config: ServeConfig, running: Process) -> None:
+        self.config, self.process, self.log = config, running, running.log
+        self.host, self.port = HOST, config.port
+        self.traffic = Traffic()
+        self.peak_memory = 0
 
-    def log(self) -> str:
-        return self._log.read_text(errors="replace")
+    @property
+    def url(self) -> str:
+        return f"http://{self.host}:{self.port}"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.process.first.poll() is not None
+
+    def pids(self) -> list[int]:
+        return [member.pid for member in self.process.family()]
 
     def require_health(self, grace: float = _GRACE_SECONDS) -> None:
         """A dying server closes its sockets before it has an exit status, so wait `grace` seconds for one."""
-        client = Client(self._config.port, "", min(_HEALTH_SECONDS, self._config.startup_seconds))
         self._require_running(0)
         try:
-            client.get(self._config.health)
+            self._probe(self.host)
         except ServerError:
             self._require_running(grace)
             raise
 
     def await_health(self) -> None:
-        last_said = time.monotonic()
-        deadline = last_said + self._config.startup_seconds
+        last_said = last_read = time.monotonic()
+        deadline = last_said + self.config.startup_seconds
         while True:
+            self.host = POD_ADDRESS if _accepts(POD_ADDRESS, self.port) and not _accepts(HOST, self.port) else HOST
             try:
                 return self.require_health(grace=0.1)
             except ServerError as error:
-                if self._process.returncode is not None:
+                if self.has_ended:
                     raise
-                if time.monotonic() > deadline:
-                    raise ServerError(
-                        f"the server was not ready in {self._config.startup_seconds:g} s: {error}"
-                    ) from error
-                if time.monotonic() > last_said + _GRACE_SECONDS:
-                    print(f"waiting for the server: {error}", file=sys.stderr, flush=True)
-                    last_said = time.monotonic()
+                if (now := time.monotonic()) > deadline:
+                    limit = self.config.startup_seconds
+                    raise ServerError(f"the server was not ready in {limit:g} s: {self._located(error)}") from error
+                if now > last_read + 1:
+                    self._refuse_crash_loop()
+                    last_read = now
+                if now > last_said + _GRACE_SECONDS:
+                    print(f"waiting for the server: {self._located(error)}", file=sys.stderr, flush=True)
+                    last_said = now
 
     def require_open(self) -> None:
-        """A server that listens on every address answers on any of loopback's, also with no network."""
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.2", self._config.port)):
-                raise ServerError(
-                    "the server listens on loopback only, so its published port will not answer\n"
-                    "Fix: have it listen on {host}, which is 0.0.0.0"
-                )
-
-    def terminate(self) -> None:
-        """As an engine does: the signal goes to the first process alone."""
-        self._process.terminate()
-        try:
-            self._process.wait(_GRACE_SECONDS)
-        except subprocess.TimeoutExpired:
-            os.killpg(self._process.pid, signal.SIGKILL)
+        """Probes and requests come to the pod's address, and name it in their Host header."""
+        if not _accepts(POD_ADDRESS, self.port):
             raise ServerError(
-                f"the server still ran {_GRACE_SECONDS} s after SIGTERM, which is when Docker kills it\n"
-                "Fix: have it end on SIGTERM, and start it with `exec` if a script starts it"
-            ) from None
+                "the server listens on loopback only, so no probe or published port can reach it\n"
+                "Fix: have it listen on 0.0.0.0, which is what {host} stands for in its command"
+            )
+        try:
+            self._probe(POD_ADDRESS)
+        except ServerError as error:
+            raise ServerError(f"asked at its own address, as Kubernetes' probes do, {error}") from error
+
+    def outwait_start_script(self) -> None:
+        """`python main.py & sleep 10` is a container that ends when the sleep does, however short the self-test is."""
+        for member in self.process.family():
+            with suppress(OSError, ValueError, IndexError):
+                duration = Path(f"/proc/{member.pid}/cmdline").read_text().split("\0")[1].removesuffix("s")
+                if member.name == "sleep" and float(duration) <= _LONGEST_SLEEP:
+                    self.process.await_end_of(member, float(duration))
+                    self.process.status_within(1)
+
+    def _probe(self, host: str) -> None:
+        if self.config.health != TCP:
+            Client(self.port, "", min(_HEALTH_SECONDS, self.config.startup_seconds), host).get(self.config.health)
+        elif not _accepts(host, self.port):
+            raise ServerError(f"nothing accepts connections on port {self.port}")
+
+    def _located(self, error: ServerError) -> str:
+        elsewhere = [] if _accepts(self.host, self.port) else sockets.listening(self.pids())
+        return (
+            f"{error}. It listens on {', '.join(elsewhere)}, and [serve] has port {self.port}"
+            if elsewhere
+            else str(error)
+        )
+
+    def _refuse_crash_loop(self) -> None:
+        """A parent may replace its workers for ever. Their exceptions fail the image anyway, so do not wait."""
+        found = tracebacks.parse(tracebacks.lines_of(self.log.text()))
+        counts = Counter(each.error for each in found if "<module>" in (frame.function for frame in each.frames))
+        if not self.config.tolerates_tracebacks and max(counts.values(), default=0) >= _CRASH_LOOP:
+            raise ServerError("the server is not ready, and keeps raising one exception as it starts")
 
     def _require_running(self, seconds: float) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            raise ServerError(f"the server {explain.exit_status(self._process.wait(seconds))}")
+        if (status := self.process.status_within(seconds)) is not None:
+            raise ServerError(f"the server {describe_end(status, self.config.command)}")
+
+
+def describe_end(status: int, command: list[str]) -> str:
+    if Path(command[0]).name == "kiln-init" and status - 128 in signal.valid_signals():
+        status = 128 - status  # as a shell does, it reports a signal as 128 more
+    if status == 0:
+        return "ended with status 0, and its container would end with it. A start script must `exec` the server"
+    return explain.exit_status(status).removesuffix(" before it gave a result")
 
 
 @contextmanager
-def running(config: ServeConfig, env: dict[str, str]) -> Iterator[Server]:
-    with socket.socket() as probe:
-        if probe.connect_ex((HOST, config.port)) == 0:  # its answers would be taken for our server's
-            raise ServerError(f"something already listens on port {config.port}")
-    command, offline = config.command, {} if config.is_own else {"HF_HUB_OFFLINE": "1"}
-    # torch keeps quiet about graph breaks unless it is asked.
-    env = {"TORCH_LOGS": "graph_breaks", **offline, **env, "PYTHONUNBUFFERED": "1"}
-    with tempfile.NamedTemporaryFile(prefix="kiln-serve-") as log:
+def running(config: ServeConfig, env: dict[str, str], redact: Callable[[str], str]) -> Iterator[Server]:
+    if _accepts(HOST, config.port):  # its answers would be taken for our server's
+        raise ServerError(f"something already listens on port {config.port}")
+    offline = {} if config.is_own else {"HF_HUB_OFFLINE": "1"}
+    env = {"TORCH_LOGS": "graph_breaks", **offline, **env}  # torch keeps quiet about graph breaks unless it is asked
+    with ExitStack() as cleanup:
         try:
-            process = subprocess.Popen(
-                command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
+            server = Server(config, cleanup.enter_context(process.started(config.command, env, redact)))
         except OSError as error:
-            raise ServerError(f"cannot start {command[0]}: {error.strerror}") from error
+            raise ServerError(f"cannot start {config.command[0]}: {error.strerror}") from error
+        if config.memory:
+            threading.Thread(target=_watch_memory, args=(server,), daemon=True).start()
         try:
-            yield Server(config, process, Path(log.name))
+            yield server
         finally:
-            _stop(process)
+            server.process.signal_all(signal.SIGTERM)
+            server.process.status_within(_GRACE_SECONDS)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    try:
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGTERM)
-            process.wait(_GRACE_SECONDS)
-    finally:  # engine workers outlive their parent, and keep the card's memory
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait(_GRACE_SECONDS)
+def _watch_memory(server: Server) -> None:
+    while not server.has_ended:
+        server.peak_memory = max(server.peak_memory, server.process.memory())
+        time.sleep(0.25)
+
+
+def _accepts(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(_GRACE_SECONDS)
+        return probe.connect_ex((host, port)) == 0

@@ -1,135 +1,136 @@
-"""The serve tier's checks, in order. One server outlives them all."""
+"""The serve tier's checks, in order. The server starts before the other tiers, and is examined after them."""
 
-import errno
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
-from kiln_selftest import explain
-from kiln_selftest.keywords import selects
 from kiln_selftest.report import Check
-from kiln_selftest.serve import answers, evaluation, log, server
-from kiln_selftest.serve.client import Client, NoSuchRoute, ServerError, pick
+from kiln_selftest.serve import coverage, log, server, stopping, tracebacks
+from kiln_selftest.serve.client import ServerError
+from kiln_selftest.serve.diagnosis import Diagnostician
 from kiln_selftest.serve.options import ServeConfig
+from kiln_selftest.serve.server import Server
 
-_START, _EVAL, _ALIVE = "serve.start", "serve.eval", "serve.alive"
-_LISTENS, _STOP = "serve.listens", "serve.stop"
-_READ_ONLY = "Fix: the root is read-only, so point what it writes at /tmp, or set read_only = false in [serve]"
-_GUESSED = "Fix: if the model is not meant for this, list what it does as `offers` in [serve], or set offers = []"
+# Asks the running server something. It notes its requests in the server's `traffic`.
+Probe = Callable[[Server], Iterable[Check]]
+
+START, ALIVE = "serve.start", "serve.alive"
+_LISTENS, _MEMORY, _STOP = "serve.listens", "serve.memory", "serve.stop"
+_HUNG_SECONDS = 1
 
 
 class ServeTier:
     def __init__(
         self,
         config: ServeConfig,
-        user_tests: Mapping[str, Callable[[], object]],
-        keyword: str | None,
+        probes: Mapping[str, Probe],
+        diagnostician: Diagnostician,
+        selects: Callable[[str], bool],
         add: Callable[[Check], None],
     ) -> None:
-        """Each result is reported through `add`, as `user_tests` report theirs."""
-        self._config, self._user_tests, self._add = config, user_tests, add
-        self._facts: dict[str, object] = {"model": config.model}
-        self._selects = partial(selects, keyword)
-        self._asked = {name: ask for name, ask in _questions(config, self._facts).items() if self._selects(name)}
-        scans = {f"serve.log[{name}]": sign for name, sign in log.SIGNS.items()}
-        self._scans = {name: sign for name, sign in scans.items() if self._selects(name)}
-        self._conduct = [name for name in (_LISTENS, _STOP) if config.is_own and self._selects(name)]
-        self._after_start = [*self._asked, *user_tests, *self._scans, *self._conduct]
+        """`probes` are those that were selected, each under the id by which it is listed if it is not run."""
+        self._config, self._probes, self._diagnostician = config, probes, diagnostician
+        self._selects, self._add = selects, add
+        self._signs = [sign for sign in log.SIGNS if selects(log.check_id(sign))]
+        conduct = [_LISTENS, *[_MEMORY] * bool(config.memory), coverage.REQUESTS, _STOP]
+        self._conduct = [name for name in conduct if config.is_own and selects(name)]
+        self._after_start = [*probes, *map(log.check_id, self._signs), *self._conduct]
+        self.server: Server | None = None
 
     @property
     def is_selected(self) -> bool:
-        return bool(self._after_start) or self._selects(_START) or self._selects(_ALIVE)
+        return bool(self._after_start) or self._selects(START) or self._selects(ALIVE)
 
-    def leave_out(self, reason: str, first: Iterable[str] = (_START,)) -> None:
-        for name in (*first, *self._after_start, _ALIVE):
+    def leave_out(self, reason: str, first: Iterable[str] = (START,)) -> None:
+        for name in (*first, *self._after_start, ALIVE):
             self._add(Check(name, "not-run", reason))
 
-    def run(self, env: dict[str, str]) -> dict[str, object]:
-        """Returns what joins the report's `environment`."""
-        with ExitStack() as cleanup:
-            started, process = time.monotonic(), None
-            try:
-                process = cleanup.enter_context(server.running(self._config, env))
-                process.await_health()
-            except ServerError as error:
-                detail = explain.with_output(str(error), process.log() if process else "")
-                if self._config.is_own and os.strerror(errno.EROFS) in detail:
-                    detail += f"\n{_READ_ONLY}"
-                self._add(Check(_START, "failed", detail, time.monotonic() - started))
-                self.leave_out(f"{_START} failed", first=())
+    def start(self, env: dict[str, str], redact: Callable[[str], str], cleanup: ExitStack) -> bool:
+        """Whether it became ready. It runs until `cleanup` closes, unless `examine` has stopped it."""
+        started = time.monotonic()
+        try:
+            self.server = cleanup.enter_context(server.running(self._config, env, redact))
+            self.server.await_health()
+        except ServerError as error:
+            self._add(self._explained(Check(START, "failed", str(error), time.monotonic() - started)))
+            self.leave_out(f"{START} failed", first=())
+            return False
+        detail = f"serving {self._config.model}" if self._config.model else ""
+        self._add(Check(START, "passed", detail, time.monotonic() - started))
+        return True
+
+    def examine(self, running: Server) -> None:
+        if self._config.is_own:
+            running.outwait_start_script()
+        has_failures = False
+        for name, probe in self._probes.items():
+            if running.has_ended:
+                self._add(Check(name, "not-run", "the server has ended"))
             else:
-                detail = f"serving {self._config.model}" if self._config.model else ""
-                self._add(Check(_START, "passed", detail, time.monotonic() - started))
-                self._examine(process)
-        return self._facts
-
-    def _examine(self, process: server.Server) -> None:
-        client = Client(self._config.port, _served_name(self._config) if any(self._asked.values()) else "")
-        for name, ask in self._asked.items():
-            self._add(
-                _attempt(name, partial(ask, client), process, guessed=self._config.offers_are_guessed)
-                if ask
-                else Check(name, "skipped", "the model does not offer it")
-            )
-        for run_entry in self._user_tests.values():
-            run_entry()
-        self._add(alive := _attempt(_ALIVE, process.require_health, process))
-        printed = process.log()  # before the stop, about which servers are noisy
-        for name, sign in self._scans.items():
-            self._add(Check(name, *log.scan(printed, sign)))
+                has_failures |= self._run_probe(probe, running)
+        alive = _attempt(ALIVE, lambda: _require_answers(running, has_failures))
+        printed = tracebacks.lines_of(running.log.text())  # before the stop, about which servers are noisy
+        self._add(self._explained(alive) if alive.outcome == "failed" else alive)
+        for sign in self._signs:
+            self._add(log.scan(sign, printed, self._diagnostician))
         for name in self._conduct:
-            if alive.outcome != "passed":
-                self._add(Check(name, "not-run", f"{_ALIVE} failed"))
-                continue
-            check = _attempt(name, process.require_open if name == _LISTENS else process.terminate, process)
-            # A sidecar may want loopback, and a cluster may wait longer.
-            self._add(replace(check, outcome="warned") if check.outcome == "failed" else check)
+            is_alive = alive.outcome == "passed"
+            self._add(_check_conduct(name, running) if is_alive else Check(name, "not-run", f"{ALIVE} failed"))
+
+    def _run_probe(self, probe: Probe, running: Server) -> bool:
+        """Whether any of its checks failed. Each that did quotes what the server said meanwhile."""
+        since, has_failures = running.log.position(), False
+        for check in probe(running):
+            if check.outcome == "failed":
+                running.log.settle()
+                said = self._diagnostician.with_words("The server, meanwhile:", running.log.text(since))
+                check = replace(check, detail=f"{check.detail}\n{said}") if "\n" in said else check
+                has_failures = True
+            self._add(check)
+        return has_failures
+
+    def _explained(self, check: Check) -> Check:
+        """A server that has not ended by itself is made to say where it is."""
+        running = self.server
+        said = running.log.text() if running else ""
+        if running is None or running.has_ended:
+            return self._diagnostician.of_death(check, self._config.command, said)
+        detail = self._diagnostician.with_stacks(check.detail, running.process.end_with_stacks())
+        return replace(check, detail=self._diagnostician.with_words(detail, said))
 
 
-def _questions(config: ServeConfig, facts: dict[str, object]) -> dict[str, Callable[[Client], str] | None]:
-    """None stands for a kind that the model does not offer."""
-    by_kind = {
-        "completion": answers.completion,
-        "chat": answers.chat,
-        "image-chat": answers.image_chat,
-        "transcription": answers.transcription,
-        "speech": answers.speech,
-    }
-    streamed = {"chat": answers.streamed_chat, "completion": answers.streamed_completion}
-    questions: dict[str, Callable[[Client], str] | None] = {
-        f"serve.{kind}": ask if kind in config.offers else None for kind, ask in by_kind.items()
-    }
-    questions["serve.stream"] = next((ask for kind, ask in streamed.items() if kind in config.offers), None)
-    if config.evaluation:
-        questions[_EVAL] = partial(_evaluate, config.evaluation, facts)
-    return {name: ask for name, ask in questions.items() if ask or not config.is_own}
+def _require_answers(running: Server, has_failures: bool) -> None:
+    """One worker may hang while another answers the health check."""
+    hung = [each for each in running.traffic.requests if not each.is_answered and each.seconds > _HUNG_SECONDS]
+    if has_failures and hung and not running.has_ended:
+        raise ServerError(f"the server hung: it never answered {hung[0]}")
+    running.require_health()
 
 
-def _evaluate(question_set: evaluation.QuestionSet, facts: dict[str, object], client: Client) -> str:
-    facts["eval"] = score = evaluation.run(client, question_set)
-    if question_set.floor is not None and score["accuracy"] < question_set.floor:
-        raise ServerError(f"below the floor of {question_set.floor:g}: {evaluation.describe(score)}")
-    return evaluation.describe(score)
+def _check_conduct(name: str, running: Server) -> Check:
+    if name == coverage.REQUESTS:
+        return coverage.check(running)
+    if name == _STOP:  # many sound servers end at once on a signal, and their clients retry
+        check = _attempt(name, lambda: stopping.stop(running))
+        return replace(check, outcome="warned") if check.outcome == "failed" else check
+    check = _attempt(name, running.require_open if name == _LISTENS else lambda: _require_memory(running))
+    return replace(check, waive_as=[name])
 
 
-def _attempt(name: str, ask: Callable[[], str | None], process: server.Server, *, guessed: bool = False) -> Check:
-    started, known = time.monotonic(), len(process.log())
+def _require_memory(running: Server) -> str:
+    """The container cannot carry the server's limit, since the other checks share it."""
+    peak, limit = max(running.peak_memory, running.process.memory()) >> 20, running.config.memory >> 20
+    if peak > limit:
+        raise ServerError(
+            f"the server used {peak} MiB, and is killed above its limit of {limit} MiB\nFix: raise `memory` in [serve]"
+        )
+    return f"it used {peak} of {limit} MiB" if peak else "this kernel does not say what it used"
+
+
+def _attempt(name: str, ask: Callable[[], str | None]) -> Check:
+    started = time.monotonic()
     try:
         return Check(name, "passed", ask() or "", time.monotonic() - started)
     except ServerError as error:
-        if guessed and isinstance(error, NoSuchRoute):
-            return Check(name, "skipped", f"the server does not offer it: {error}")
-        detail = explain.with_output(str(error), process.log()[known:])
-        return Check(name, "failed", f"{detail}\n{_GUESSED}" if guessed else detail, time.monotonic() - started)
-
-
-def _served_name(config: ServeConfig) -> str:
-    """A command may give the model another name. A server that lists just one has."""
-    with suppress(ServerError):
-        listed = Client(config.port, "", 30).get("/v1/models")
-        if pick(listed, "data", 1) is None:
-            return str(pick(listed, "data", 0, "id") or config.model)
-    return config.model
+        return Check(name, "failed", str(error), time.monotonic() - started)

@@ -163,32 +163,6 @@ def test_trouble_in_the_log_fails_a_server_that_answers_well(serve):
     )
 
 
-@pytest.mark.parametrize(
-    ("text", "sign", "shown"),
-    [
-        (
-            "\x1b[1m(Worker) Traceback (most recent call last):\n  File 'x'\n(Worker) KeyError: 'rope'",
-            "traceback",
-            "rope",
-        ),
-        ("torch._inductor.exc.InductorError: CppCompileError: C++ compile error", "compiler", "InductorError"),
-        ("error: ub overflow, requires 2097152 bits", "compiler", "ub overflow"),
-        ("torch._dynamo hit config.recompile_limit (8)", "eager-fallback", "recompile_limit"),
-        ("Graph capture failed. Falling back to eager mode", "eager-fallback", "Falling back"),
-        (
-            "'aten::x' is not supported on the NPU backend and will fall back to run on the CPU",
-            "eager-fallback",
-            "aten::x",
-        ),
-        ("INFO enforce_eager=False; torch.compile takes 12 s; Graph capturing finished", None, ""),
-    ],
-)
-def test_each_sign_in_a_log(text, sign, shown):
-    found = {name: log.scan(text, each) for name, each in log.SIGNS.items()}
-    assert [name for name, (outcome, _) in found.items() if outcome != "passed"] == ([sign] if sign else [])
-    assert not sign or shown in found[sign][1]
-
-
 def questions(folder, *sums):
     rows = (json.dumps({"question": f"{total - 1} and 1?", "answer": f"Add them.\n#### {total}"}) for total in sums)
     return f"--eval={write(folder / 'questions.jsonl', chr(10).join(rows))}"

@@ -44,7 +44,9 @@ class Trial:
         return self.uid in _known_uids()
 
 
-def run(steps: list[Step], manifest: Manifest, supervisor: Supervisor, env: dict[str, str]) -> Trial:
+def run(
+    steps: list[Step], manifest: Manifest, supervisor: Supervisor, env: dict[str, str], beside_server: bool
+) -> Trial:
     """Only root can become another user. Anybody else tries their own UID, without its home."""
     uid = os.geteuid() or min(set(range(54321, 65534)) - _known_uids())
     if uid != os.geteuid() and not _may_become(uid):
@@ -52,10 +54,14 @@ def run(steps: list[Step], manifest: Manifest, supervisor: Supervisor, env: dict
     use_caches = Step("torch", _USE_CACHES.format(triton=manifest.has_triton))
     with _leaving_no_trace(uid, env) as scratch:
         homeless = {**env, "HOME": "/", "TMPDIR": scratch}  # engines give an unknown UID that HOME
+        if beside_server:  # which has made its caches already, where a new container would have none
+            homeless |= {name: scratch + env[name][4:] for name in CACHES if env.get(name, "").startswith("/tmp/")}
         interpreter = Interpreter(supervisor, homeless, uid)
         if not interpreter.run([use_caches, *steps]).failure:
             return Trial(uid, in_one_process=steps)
         failures = interpreter.failures([use_caches, *steps])
+    if beside_server:
+        failures = {step: each for step, each in failures.items() if "Permission denied: '/tmp/" not in each.said}
     return Trial(uid, of_torch=failures.pop(use_caches, None), failures=failures)
 
 

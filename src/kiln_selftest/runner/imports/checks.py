@@ -54,10 +54,12 @@ class ImportChecks:
         env: dict[str, str],
         selects: Callable[[str], bool],
         add: Callable[[Check], None],
+        beside_server: bool = False,
     ) -> None:
+        self._beside_server = beside_server
         self._manifest = manifest
         self._interpreter = Interpreter(supervisor, env)
-        self._diagnostician = Diagnostician(manifest, env)
+        self._diagnostician = Diagnostician(manifest, env, beside_server)
         self._selects, self._add = selects, add
         self._once = _Once()
 
@@ -210,9 +212,10 @@ class ImportChecks:
         is_ours = not (self._manifest.adopt or self._manifest.foreign)
         steps = [step for each in self._host_imports if is_ours or each.package for step in each.steps]
         interpreter = self._interpreter
-        return self._once(
-            "trial", lambda: another_uid.run(steps, self._manifest, interpreter.supervisor, interpreter.env)
+        trial = partial(
+            another_uid.run, steps, self._manifest, interpreter.supervisor, interpreter.env, self._beside_server
         )
+        return self._once("trial", trial)
 
     def _check_any_uid(self) -> Check:
         trial = self._trial()

@@ -1,5 +1,6 @@
 """What a failed import means: a broken package, a part that was not asked for, or only the lack of a card."""
 
+import errno
 import os
 import re
 import threading
@@ -36,7 +37,8 @@ class Diagnosis:
 
 
 class Diagnostician:
-    def __init__(self, manifest: Manifest, env: dict[str, str]) -> None:
+    def __init__(self, manifest: Manifest, env: dict[str, str], beside_server: bool) -> None:
+        self._beside_server = beside_server
         self._manifest = manifest
         self._env = env
         self._binaries: Binaries | None = None
@@ -50,6 +52,8 @@ class Diagnostician:
             return self._binaries
 
     def of(self, subject: Subject, failure: Failure, *, on_card: bool = False) -> Diagnosis:
+        if self._beside_server and os.strerror(errno.EADDRINUSE) in failure.said:
+            return Diagnosis("skipped", "it opens a port that the running server holds")
         if subject.ancillary and (excuse := self._excuse(subject, failure)):
             return excuse
         faults = self._faults_behind(failure)

@@ -1,0 +1,65 @@
+"""The command of an image that is no server. It may be a job, a worker or a tool, so it only has to get going."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from kiln_selftest.manifest import Manifest
+from kiln_selftest.report import Check
+from kiln_selftest.serve import diagnosis, process
+from kiln_selftest.serve.process import Process
+from kiln_selftest.serve.server import describe_end
+
+COMMAND = "host.command"
+
+_NESTED = "KILN_SELFTEST_OF_COMMAND"  # the command may be the self-test itself
+_MOST_SECONDS = 15
+_IDLE_SECONDS = 1
+_NOT_STARTED = (126, 127)  # by a shell's or env's convention
+_CANNOT_LOAD = re.compile(
+    r"^(ModuleNotFound|Import|Syntax|Indentation|Tab)Error: (?!.*cannot open shared object)"
+    r"|: No module named |: can't open file |: Error while finding module |sh: \d+: cannot open "
+    r"|(?i:could not import module)",
+    re.MULTILINE,
+)
+
+
+def applies(manifest: Manifest, env: dict[str, str]) -> bool:
+    return manifest.starts not in ([], ["python"]) and not manifest.serve.get("default") and _NESTED not in env
+
+
+def check(manifest: Manifest, env: dict[str, str], redact: Callable[[str], str]) -> Check:
+    started, command = time.monotonic(), manifest.starts
+    diagnostician, failed = diagnosis.Diagnostician(manifest), Check(COMMAND, "failed", waive_as=[COMMAND])
+    try:
+        with process.started(command, {**env, _NESTED: "1"}, redact) as running:
+            status = _status_once_idle(running)
+    except OSError as error:
+        return diagnostician.of_death(
+            replace(failed, detail=f"cannot start {command[0]}: {error.strerror}"), command, ""
+        )
+    seconds, log = time.monotonic() - started, running.log.text()
+    if not status or re.search(r"(?im)^usage: ", log):
+        return Check(COMMAND, "passed", "it started" if status is None else f"it exited with status {status}", seconds)
+    failed = replace(failed, detail=f"the image's command {describe_end(status, command)}", seconds=seconds)
+    failed = diagnostician.of_death(failed, command, log)
+    is_broken = status < 0 or status in _NOT_STARTED or failed.missing_libraries or _CANNOT_LOAD.search(log)
+    if is_broken or diagnosis.of_program(command):
+        return failed
+    untested = "It had no arguments, network or volumes here. Whether it works with them was not tested."
+    return replace(failed, outcome="warned", detail=f"{failed.detail}\n{untested}")
+
+
+def _status_once_idle(running: Process) -> int | None:
+    """None for one that has settled down to wait, or is still at work."""
+    started = busy_at = time.monotonic()
+    ticks = -1
+    while (status := running.status_within(0.1)) is None:
+        family, now = running.family(), time.monotonic()
+        before, ticks = ticks, sum(member.ticks for member in family)
+        if ticks != before or any(member.state in "RD" for member in family):
+            busy_at = now
+        if now > min(busy_at + _IDLE_SECONDS, started + _MOST_SECONDS):
+            break
+    return status
