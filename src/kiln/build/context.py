@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kiln import __version__
-from kiln.build import manifest, user_files
+from kiln.build import manifest
 from kiln.build.plan import Plan, numbered
 from kiln.engine import mounts
 from kiln.formats.lockfile import Package, Target
 from kiln.formats.manifest import ROOT
 from kiln.lock import projects
 from kiln.selftest import payload
-from kiln.stack import patches
+from kiln.stack import patches, user_files
 from kiln.stack.model import Stack
 from kiln.store import layout, wheels
 from kiln.util import resources
@@ -68,8 +68,8 @@ def foundation_files(plan: Plan, target: Target, dockerfile: str) -> Files:
 def own_files(plan: Plan, target: Target, dockerfile: str) -> Files:
     """What comes from kiln and from the user. With the lock in the manifest, these decide the whole image."""
     checks, serve = plan.stack.checks, plan.stack.service.serve
-    tests, kernels = _numbered("tests", checks.tests), _numbered("kernels", checks.kernels)
-    tests |= _numbered("serve-tests", serve.tests if serve else [])
+    tests, kernels = _numbered(plan.stack, "tests", checks.tests), _numbered(plan.stack, "kernels", checks.kernels)
+    tests |= _numbered(plan.stack, "serve-tests", serve.tests if serve else [])
     entries = {path: user_files.of_entry(plan.stack, path) for path in plan.stack.service.files}
     hashes = {path: fingerprint(dict(found)) for path, found in entries.items()}
     record = manifest.of(plan, target, [f"{ROOT}/{name}" for name in kernels if name.endswith(".py")], hashes)
@@ -170,13 +170,18 @@ def write(files: Files, folder: Path) -> None:
         _write_one(source, folder / name)
     # Whatever the user's umask, any UID in the image must be able to read what is copied there.
     for subfolder, _, _ in os.walk(folder, topdown=False):
-        if os.listdir(subfolder):
+        if os.listdir(subfolder) or os.path.relpath(subfolder, folder) in files:
             os.chmod(subfolder, 0o755)
         else:
             os.rmdir(subfolder)
 
 
 def _write_one(source: Path | bytes, path: Path) -> None:
+    if isinstance(source, Path) and source.is_dir():  # an empty one
+        if path.is_file():
+            path.unlink()
+        path.mkdir(parents=True, exist_ok=True)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.is_dir():  # a project's folder has become a file
         shutil.rmtree(path)
@@ -222,18 +227,16 @@ def _skip_list(stack: Stack, layer: str, target: Target) -> bytes:
 def _project_files(stack: Stack, target: Target) -> Iterator[tuple[str, Path | bytes]]:
     for number, (path, project) in enumerate(zip(projects.of(stack), target.projects, strict=True)):
         folder = f"projects/{number}/{'sdist' if path.is_file() else 'source'}"
-        yield from _under(
-            folder, projects.source_files(path, without=[each.source for each in stack.service.models.values()])
-        ).items()
+        yield from _under(folder, user_files.of_project(stack, path)).items()
         yield f"projects/{number}/recipe.json", json.dumps(recipe(stack, project.name, project.version)).encode()
         yield f"wheels/project-{number}/skip-bytecode.txt", b""  # the folder must exist, even with no tools
 
 
-def _numbered(folder: str, entries: list[str]) -> dict[str, Path]:
+def _numbered(stack: Stack, folder: str, entries: list[str]) -> dict[str, Path]:
     files = {}
     for entry, path in numbered(entries).items():
         name = f"{folder}/{entry}"
-        found = {name: path} if path.is_file() else _under(name, projects.source_files(path, tests=True))
+        found = {name: path} if path.is_file() else _under(name, user_files.of_tests(stack, path))
         files.update(found)
     return files
 

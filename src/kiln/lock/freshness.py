@@ -97,7 +97,7 @@ def inputs_of(stack: Stack) -> dict[str, list[str]]:
         _NO_BINARY: sorted(set(stack.dependencies.parsed.from_source)),
         "builds": sorted(_build_inputs(stack)),
         "patched packages": sorted(dependencies.patches),
-        "models": [models.input_of(name, model) for name, model in sorted(stack.service.models.items())],
+        "models": [models.input_of(stack, name, model) for name, model in sorted(stack.service.models.items())],
         "projects": [short_hash(*projects.metadata_fingerprint(path)) for path in projects.of(stack)],
     }
     return {key: lines for key, lines in inputs.items() if lines}
@@ -171,10 +171,10 @@ def direct_specifiers(stack: Stack) -> dict[str, SpecifierSet]:
     return allowed
 
 
-def entry_of(project: Path, found: Metadata) -> Project:
+def entry_of(stack: Stack, project: Path, found: Metadata) -> Project:
     if not found.computed or project.is_file():
         return Project(found.name, found.version)
-    return Project(found.name, found.version, projects.watched_files(project), short_hash(*found.requires))
+    return Project(found.name, found.version, projects.watched_files(stack, project), short_hash(*found.requires))
 
 
 def _superseded(stack: Stack, target: Target) -> list[Package]:
@@ -213,9 +213,9 @@ def _replaced_by_folders(stack: Stack, target: Target) -> Iterator[Package]:
 def _changed_projects(stack: Stack, target: Target, site: Site | None) -> Iterator[str]:
     """A backend is asked again only once a file that it may have read has changed."""
     for path, locked in zip(projects.of(stack), target.projects, strict=False):
-        if locked.watched and locked.watched != projects.watched_files(path):
+        if locked.watched and locked.watched != projects.watched_files(stack, path):
             try:
-                found = metadata.of_project(path, site or Site.load(), projects.env_of(stack, path), None)
+                found = metadata.of_project(stack, path, site or Site.load(), None)
             except metadata.NeedsImage:
                 yield locked.name
             else:

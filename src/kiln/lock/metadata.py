@@ -17,7 +17,8 @@ from packaging.version import Version
 
 from kiln.lock import projects
 from kiln.site.config import Site
-from kiln.stack import remotes, requirements
+from kiln.stack import remotes, requirements, user_files
+from kiln.stack.model import Stack
 from kiln.util import home, processes, progress, toml
 from kiln.util.errors import BadInput, Finding, Refused, Unavailable
 from kiln.util.files import MIB, read_text, short_hash, write_atomically
@@ -72,16 +73,17 @@ class NeedsImage(Exception):
     """Its backend imports torch, and the caller has no image to run it in."""
 
 
-def of_project(project: Path, site: Site, env: dict[str, str], in_image: InImage | None) -> Metadata:
+def of_project(stack: Stack, project: Path, site: Site, in_image: InImage | None) -> Metadata:
     """A folder of the user's. Backends leave files behind, so they get a copy."""
+    env = projects.env_of(stack, project)
     if _declared(_pyproject(project, str(project)).project):
         return of_tree(project, str(project), site, env, in_image)
 
     def ask() -> Metadata:
-        with scratch_copy(project) as folder:
+        with scratch_copy(stack, project) as folder:
             return of_tree(folder, str(project), site, env, in_image)
 
-    key = [str(project), *projects.metadata_fingerprint(project), projects.watched_files(project), repr(env)]
+    key = [str(project), *projects.metadata_fingerprint(project), projects.watched_files(stack, project), repr(env)]
     return remembered(key, ask)
 
 
@@ -120,10 +122,10 @@ def remembered(key: list[str], read: Callable[[], Metadata]) -> Metadata:
 
 
 @contextmanager
-def scratch_copy(project: Path) -> Iterator[Path]:
+def scratch_copy(stack: Stack, project: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for name, path in projects.source_files(project).items():
+        for name, path in user_files.of_project(stack, project).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (os.symlink if path.stat().st_size > _WORTH_A_LINK else shutil.copy)(path, folder / name)
         if (project / ".git").exists():

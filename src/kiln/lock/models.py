@@ -1,24 +1,24 @@
 """A stack's models: locked by revision and by each file's hash, and brought into the store."""
 
-from fnmatch import fnmatch
 from pathlib import Path
 
 from kiln.formats import lockfile
 from kiln.formats.lockfile import ModelFile, Target
 from kiln.site.config import Site
+from kiln.stack import user_files
 from kiln.stack.model import Stack
 from kiln.stack.service import Model
 from kiln.util import progress
 from kiln.util.digests import sha256_of
 from kiln.util.errors import BadInput, Refused
-from kiln.util.files import short_hash, tree
+from kiln.util.files import short_hash
 from kiln.util.parallel import in_parallel
 
 
-def input_of(name: str, model: Model) -> str:
+def input_of(stack: Stack, name: str, model: Model) -> str:
     """What its entry in the lock depends on."""
     if model.is_folder:
-        return f"{name} from a folder, {short_hash(*map(repr, _in_folder(model)))}"
+        return f"{name} from a folder, {short_hash(*map(repr, _in_folder(stack, model)))}"
     return " ".join([name, "from", model.source, "at", model.revision or "main", *model.files])
 
 
@@ -27,7 +27,9 @@ def lock(stack: Stack, site: Site, previous: Target | None) -> list[lockfile.Mod
     earlier = {each.name: each for each in previous.models} if previous else {}
     unchanged = previous.inputs.get("models", []) if previous else []
     return [
-        earlier[name] if name in earlier and input_of(name, model) in unchanged else _locked(name, model, site)
+        earlier[name]
+        if name in earlier and input_of(stack, name, model) in unchanged
+        else _locked(stack, name, model, site)
         for name, model in stack.service.models.items()
     ]
 
@@ -56,7 +58,7 @@ def fetch(stack: Stack, target: Target, site: Site) -> None:
             in_parallel(lambda pair: one(*pair), missing)
 
 
-def _locked(name: str, model: Model, site: Site) -> lockfile.Model:
+def _locked(stack: Stack, name: str, model: Model, site: Site) -> lockfile.Model:
     from kiln.store import hub
 
     def fetched(path: str) -> ModelFile:
@@ -64,7 +66,7 @@ def _locked(name: str, model: Model, site: Site) -> lockfile.Model:
         return ModelFile(path, stored.parent.name, stored.stat().st_size)
 
     if model.is_folder:
-        found = lockfile.Model(name, _in_folder(model))
+        found = lockfile.Model(name, _in_folder(stack, model))
     else:
         with progress.step(f"fetch the model {model.source}"):
             commit, paths = hub.listing(model.source, model.revision, site)
@@ -76,8 +78,6 @@ def _locked(name: str, model: Model, site: Site) -> lockfile.Model:
     return found
 
 
-def _in_folder(model: Model) -> list[ModelFile]:
-    """Dot files stay behind: a download leaves its cache there, and a clone its history."""
-    present = tree(Path(model.source), lambda path: path.name.startswith("."), every_link=True)
-    chosen = [name for name in present if not model.files or any(fnmatch(name, each) for each in model.files)]
-    return [ModelFile(name, sha256_of(present[name]), present[name].stat().st_size) for name in sorted(chosen)]
+def _in_folder(stack: Stack, model: Model) -> list[ModelFile]:
+    found = sorted(user_files.of_model(stack, model).items())
+    return [ModelFile(name, sha256_of(path), path.stat().st_size) for name, path in found]

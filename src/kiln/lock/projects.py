@@ -1,9 +1,7 @@
 """Local projects and sdists: which ones a stack has, and their files."""
 
-import os
 import re
 import shutil
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,13 +9,12 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
+from kiln.stack import user_files
 from kiln.stack.model import Stack
-from kiln.util import files, home, processes, toml
+from kiln.util import files, processes, toml
 from kiln.util.digests import sha256_of
 
-_METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
-# Any other dot file may hold a secret, as .env and .netrc do, and a build context travels.
-_READ_BY_BUILDS = {".gitignore", ".gitattributes", ".gitmodules", ".git_archival.txt", ".python-version", ".version"}
+_METADATA_FILES = (*user_files.BUILD_SETTINGS, "requirements*.txt")
 
 
 def of(stack: Stack) -> list[Path]:
@@ -45,35 +42,11 @@ def metadata_fingerprint(project: Path) -> list[str]:
     return [files.sha256_file(path) for path in paths]
 
 
-def source_files(project: Path, *, tests: bool = False, without: Collection[str] = ()) -> dict[str, Path]:
-    """What of a project is sent to the build: not its dot files, environments, outputs or kiln's own files."""
-    if project.is_file():
-        return {project.name: project}
-    state, site_files = home.root(), {"kiln.toml", os.path.basename(os.environ.get("KILN_CONFIG", ""))}
-
-    def skip(path: Path) -> bool:
-        if str(path) in without:
-            return True
-        if path.name.startswith("."):
-            return path.name not in _READ_BY_BUILDS
-        if path.is_dir():
-            is_output = path.parent == project and path.name in ("build", "dist") and not (tests and _has_tests(path))
-            is_environment = (path / "pyvenv.cfg").exists() or path == state
-            return is_output or is_environment or path.name == "node_modules" or path.suffix == ".egg-info"
-        return path.name in site_files or (path.suffix == ".lock" and path.with_suffix(".toml").exists())
-
-    return files.tree(project, skip)
-
-
-def _has_tests(folder: Path) -> bool:
-    return any(any(folder.rglob(pattern)) for pattern in ("test_*.py", "*_test.py"))
-
-
-def watched_files(project: Path) -> str:
+def watched_files(stack: Stack, project: Path) -> str:
     """A hash of what a backend may read for a version or requirements, beyond `metadata_fingerprint`."""
     settings = "".join(files.read_text(path) for name in _METADATA_FILES[:3] for path in project.glob(name))
     parts = []
-    for name, path in source_files(project).items():
+    for name, path in user_files.of_project(stack, project).items():
         if path.name == "__init__.py":
             parts += re.findall(r"(?im)^.*version.*=.*", path.read_text(errors="replace"))
         elif re.search(r"(?i)version|__about__|requirement|constraint", name) or (

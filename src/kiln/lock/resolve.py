@@ -99,7 +99,7 @@ class _Resolver:
 
         tools, inputs = self._for_builds(local.values(), [each for each in packages if not each.is_wheel])
         faults.raise_any()
-        entries = [freshness.entry_of(path, found) for path, found in local.items()]
+        entries = [freshness.entry_of(stack, path, found) for path, found in local.items()]
         return replace(self._target(packages, tools, inputs), projects=entries, models=locked_models)
 
     def _for_builds(self, local: Iterable[Metadata], sources: list[Package]) -> tuple[list[Package], list[Package]]:

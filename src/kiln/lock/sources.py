@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from kiln.formats.lockfile import BY_URL, Package
-from kiln.lock import metadata, projects
+from kiln.lock import metadata
 from kiln.lock.catalogue import Catalogue, require_hash
 from kiln.lock.metadata import Metadata
 from kiln.lock.wheel_tags import version_of
@@ -67,13 +67,13 @@ class SourceReader:
 
         def in_image(build_requires: list[str]) -> bytes:
             with (
-                metadata.scratch_copy(project) as copy,
+                metadata.scratch_copy(self._stack, project) as copy,
                 tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch,
             ):
                 archives.pack(copy, packed := Path(scratch, git.FILE), "source", lambda path: path.name != ".git")
                 return self._build_in_image(self._stored(packed, git.FILE, project.name), build_requires)
 
-        return metadata.of_project(project, self._site, projects.env_of(self._stack, project), in_image)
+        return metadata.of_project(self._stack, project, self._site, in_image)
 
     def inputs_of(self, name: str) -> list[Package]:
         found = []

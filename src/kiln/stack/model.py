@@ -108,6 +108,7 @@ class Service:
     env: dict[str, str]  # set last, so that changing it rebuilds nothing
     files: dict[str, str]  # a path in the image, with its source
     ignore_file: str | None
+    follow_links: list[str]
     models: dict[str, Model]
     steps: list[Step]
     serve: Serve | None

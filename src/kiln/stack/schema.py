@@ -101,6 +101,9 @@ class Settings(Table):
     ignore_file: Annotated[
         str | None, key("A file to read in place of the .dockerignore beside the stack.", path="file")
     ] = None
+    follow_links: Annotated[
+        Lines, key("Places outside a copied folder to which its links may lead.", path="file or folder")
+    ] = []
     models: Annotated[
         dict[str, str | bool | Model], key("Models to bake in as /models/NAME: each a `source`, or a table.")
     ] = {}

@@ -28,6 +28,9 @@ def sha256_of(path: Path) -> str:
 def fingerprint(files: Files, *more: str) -> str:
     digest = hashlib.sha256("\0".join(more).encode())
     for name, source in sorted(files.items()):
-        content = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else sha256_of(source)
+        if isinstance(source, bytes):
+            content = hashlib.sha256(source).hexdigest()
+        else:
+            content = "an empty folder" if source.is_dir() else sha256_of(source)
         digest.update(f"\0{name}\0{content}\0{mode_of(source)}".encode(errors="surrogateescape"))
     return digest.hexdigest()

@@ -6,6 +6,7 @@ docker-py's matcher will not do: it folds case, has no escapes, and takes `[!a]`
 import posixpath
 import re
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -32,7 +33,7 @@ class Dockerignore:
 
     def excludes(self, path: Path) -> bool:
         """The last rule that matches the path or a folder above it decides."""
-        names = list(accumulate(path.relative_to(self.root).parts, posixpath.join))
+        names = self._names(path) if self.rules else []
         matches = [[bool(rule.regex.fullmatch(name)) for name in names] for rule in self.rules]
         last = next((rule for rule, hits in zip(self.rules[::-1], matches[::-1], strict=True) if any(hits)), None)
         return last is not None and (not last.is_exception or self._excluded_on_the_way_down(matches))
@@ -42,6 +43,20 @@ class Dockerignore:
         name = f"{folder.relative_to(self.root)}/"
         starts = (_WILDCARD.split(rule.pattern)[0] for rule in self.rules if rule.is_exception)
         return self.excludes(folder) and not any(start.startswith(name) or name.startswith(start) for start in starts)
+
+    def keeping(self, folder: Path, patterns: Iterable[str]) -> "Dockerignore":
+        """With an exception for what these patterns match in the folder."""
+        prefix = _WILDCARD.sub(r"\\\g<0>", str(folder.relative_to(self.root)))
+        return Dockerignore(self.root, (*self.rules, *(_rule(f"!{prefix}/{each}") for each in patterns)))
+
+    def without_rules_for(self, paths: Iterable[Path]) -> "Dockerignore":
+        """Less the rules that would leave out any of these."""
+        names = {name for path in paths for name in self._names(path)}
+        kept = (rule for rule in self.rules if rule.is_exception or not any(map(rule.regex.fullmatch, names)))
+        return Dockerignore(self.root, tuple(kept))
+
+    def _names(self, path: Path) -> list[str]:
+        return list(accumulate(path.relative_to(self.root).parts, posixpath.join))
 
     def _excluded_on_the_way_down(self, matches: list[list[bool]]) -> bool:
         """BuildKit's walk forgets a rule that changed nothing for a folder: `!certs` does not undo `**/*.pem`."""

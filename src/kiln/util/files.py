@@ -75,30 +75,10 @@ def short_hash(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False, *, every_link: bool = False) -> dict[str, Path]:
-    """Every file under `root` by its relative name, leaving out bytecode and what `skip` names."""
-    found = {}
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        here = Path(folder)
-        subfolders[:] = sorted(
-            name for name in subfolders if _is_source(here / name, every_link) and not skip(here / name)
-        )
-        prefix = folder[len(str(root)) + 1 :]
-        for name in sorted(names):
-            path = here / name
-            if not skip(path) and path.is_file():
-                found[os.path.join(prefix, name)] = path
-    return found
-
-
-def _is_source(folder: Path, every_link: bool) -> bool:
-    """A link is followed to shared code, but not unasked to a disk of models, and never in a circle."""
-    if not folder.is_symlink():
-        return folder.name != "__pycache__"
-    target = folder.resolve()
-    return (every_link or any(target.rglob("*.py"))) and not any(
-        above.resolve().is_relative_to(target) for above in folder.parents
-    )
+def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, Path]:
+    """The files of one of kiln's own folders, by relative name. A user's go through `selection.select_files`."""
+    paths = (path for path in sorted(root.rglob("*")) if path.parent.name != "__pycache__" and path.is_file())
+    return {str(path.relative_to(root)): path for path in paths if not skip(path)}
 
 
 def human_size(size: float) -> str:

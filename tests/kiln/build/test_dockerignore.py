@@ -8,8 +8,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from kiln.build import user_files
 from kiln.engine.docker import buildx
+from kiln.stack import user_files
 from kiln.stack.load import load
 from kiln.util.errors import BadInput
 from support.engines import session_of
@@ -88,7 +88,7 @@ def test_the_file_beside_a_parent_stack_counts(tmp_path):
     project(tmp_path, ["**/*.pem"])
     write(tmp_path / "app.toml", 'extends = "cpu"\nfiles."/app" = "src"')
     child = load(str(write(tmp_path / "deploy/gpu.toml", 'extends = "../app.toml"')))
-    assert set(user_files.of_entry(child, "/app")) == {"b", "main.py"}
+    assert set(user_files.of_entry(child, "/app")) == {"b", "keys", "main.py"}
 
 
 def test_any_ignore_file_chooses_what_buildkit_chooses(lab, tmp_path):

@@ -6,7 +6,7 @@ import re
 import pytest
 import tomli
 
-from kiln.build import user_files
+from kiln.stack import user_files
 from kiln.stack.load import load
 from support.runner import CHECKOUT
 from support.toys import write

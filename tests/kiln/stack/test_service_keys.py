@@ -2,7 +2,7 @@
 
 import pytest
 
-from kiln.build import user_files
+from kiln.stack import user_files
 from kiln.stack.load import load
 from kiln.util.errors import BadInput
 from support import toys
@@ -89,7 +89,7 @@ def test_a_folder_honours_dockerignore_and_leaves_secrets_out(tmp_path):
     for name in (*kept, ".env", "sub/.env.local", ".git/HEAD", "debug.log", "data/big.csv", "venv/pyvenv.cfg"):
         toys.write(tmp_path / "app" / name, "")
     toys.write(tmp_path / ".dockerignore", "# logs\r\n**/*.log\r\napp/data\r\n!app/data/keep.csv\r\n")
-    assert set(user_files.of_entry(stack(tmp_path, 'files."/app" = "app"'), "/app")) == kept
+    assert set(user_files.of_entry(stack(tmp_path, 'files."/app" = "app"'), "/app")) == {*kept, "sub"}
 
     toys.write(tmp_path / "root/opt/kiln/manifest.json", "")
     with pytest.raises(BadInput, match="would write /opt/kiln/manifest"):

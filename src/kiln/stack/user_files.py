@@ -1,0 +1,115 @@
+"""Which of the host's files go with a [files] entry, a project, a tests folder and a model folder."""
+
+import posixpath
+from collections.abc import Callable
+from fnmatch import fnmatch
+from pathlib import Path
+
+from kiln.formats.manifest import RESERVED
+from kiln.stack.model import Stack
+from kiln.stack.service import Model
+from kiln.util import dockerignore
+from kiln.util.errors import BadInput
+from kiln.util.selection import Policy, select_files
+
+BUILD_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg")
+# The other dot files at the top of a project belong to its developers' tools.
+_READ_BY_BUILDS = {".gitignore", ".gitattributes", ".gitmodules", ".git_archival.txt", ".python-version", ".version"}
+# Ignore files often list these, and a backend stops without them.
+_DESCRIPTIONS = ("README*", "LICEN[CS]E*")
+
+
+def of_entry(stack: Stack, target: str) -> dict[str, Path]:
+    """By their names under the target. A lone file, or an empty folder, has the empty name."""
+    source = Path(stack.service.files[target])
+    if source.is_file() or not any(source.iterdir()):
+        return {"": source}
+    elsewhere = {stack.path.with_suffix(".lock"), *_model_folders(stack)}
+    policy = Policy(_ignores(stack, source), elsewhere.__contains__, _named_targets(stack), empty_folders=True)
+    found, where = select_files(source, policy), f'{stack.path}: `files."{target}"`'
+    if not found:
+        raise BadInput("stack.value", f"{where}: {source} has no file to copy", "Check it, and .dockerignore.")
+    for path in (posixpath.join(target, name) for name in found):
+        if path.startswith(tuple(f"{folder}/" for folder in RESERVED)):
+            raise BadInput("stack.value", f"{where}: it would write {path}", "Choose another path, such as /app.")
+    return found
+
+
+def of_project(stack: Stack, project: Path) -> dict[str, Path]:
+    if project.is_file():
+        return {project.name: project}
+    ignores, models = _ignores(stack, project), _model_folders(stack)
+    for path in (project / name for name in BUILD_SETTINGS):
+        if path.exists() and any(each.excludes(path) for each in ignores):
+            message = f"{path} is needed to build the project, and .dockerignore leaves it out"
+            fix = "Take it and the project's code back, with lines that start with !."
+            raise BadInput("project.invalid", message, fix)
+
+    def skip(path: Path) -> bool:
+        return path in models or _is_not_source(path, project)
+
+    policy = Policy([each.keeping(project, _DESCRIPTIONS) for each in ignores], skip, _named_targets(stack))
+    return select_files(project, policy)
+
+
+def of_tests(stack: Stack, folder: Path) -> dict[str, Path]:
+    """No test is ever left out, since the image would then pass without it."""
+    named = _named_targets(stack)
+
+    def may_follow(target: Path) -> bool:
+        return named(target) or target.suffix == ".py" or any(target.rglob("*.py"))
+
+    def skip(path: Path) -> bool:
+        if path.is_symlink() and path.is_dir() and not may_follow(path.resolve()):
+            return True  # more likely a disk of models than shared code
+        return _is_not_source(path, folder) and not (path.name in ("build", "dist") and _tests_in(path))
+
+    needed = [folder, *_tests_in(folder)]
+    ignores = [each.without_rules_for(needed) for each in _ignores(stack, folder)]
+    return select_files(folder, Policy(ignores, skip, may_follow))
+
+
+def of_model(stack: Stack, model: Model) -> dict[str, Path]:
+    """Dot files stay behind: a download leaves its cache there, and a clone its history."""
+    folder, named = Path(model.source), _named_targets(stack)
+    # A snapshot in the hub's cache is made of links to that cache's blobs.
+    caches = [above.parents[1] for above in folder.resolve().parents if above.match("models--*/snapshots")]
+
+    def may_follow(target: Path) -> bool:
+        return named(target) or ("blobs" in target.parts and any(map(target.is_relative_to, caches)))
+
+    def skip(path: Path) -> bool:
+        is_chosen = not model.files or any(fnmatch(str(path.relative_to(folder)), each) for each in model.files)
+        return path.name.startswith(".") or not (is_chosen or path.is_dir())
+
+    # Only the folder's own ignore file counts: one above it is there to keep models out.
+    return select_files(folder, Policy([dockerignore.read(folder)], skip, may_follow))
+
+
+def _is_not_source(path: Path, root: Path) -> bool:
+    if path.parent == root and path.name.startswith("."):
+        return path.name not in _READ_BY_BUILDS
+    if path.is_dir():
+        is_output = path.parent == root and path.name in ("build", "dist")
+        return is_output or path.name == "node_modules" or path.suffix == ".egg-info"
+    return path.suffix == ".lock" and path.with_suffix(".toml").exists()  # a stack's
+
+
+def _tests_in(folder: Path) -> list[Path]:
+    return [*folder.rglob("test_*.py"), *folder.rglob("*_test.py"), *folder.glob("conftest.py")]
+
+
+def _model_folders(stack: Stack) -> set[Path]:
+    return {Path(model.source) for model in stack.service.models.values()}
+
+
+def _named_targets(stack: Stack) -> Callable[[Path], bool]:
+    named = [Path(each).resolve() for each in stack.service.follow_links]
+    return lambda target: any(map(target.is_relative_to, named))
+
+
+def _ignores(stack: Stack, source: Path) -> list[dockerignore.Dockerignore]:
+    """The folder's own .dockerignore counts, and so does the one beside the stack and each of its parents."""
+    named, stacks = stack.service.ignore_file, (stack.path, *stack.identity.lineage)
+    files = {source: None} | {path.parent: Path(named) if named else None for path in stacks}
+    return [dockerignore.read(folder, file) for folder, file in files.items() if source.is_relative_to(folder)]
