@@ -23,7 +23,7 @@ choose_stack = case "$$MAKE_STACK" in \
 	esac
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
-.PHONY: help setup image selftest pull rehearse lint test test-quick test-extended test-heavy test-torch
+.PHONY: help setup image report selftest pull rehearse lint test test-quick test-extended test-heavy test-torch
 .PHONY: bench-build bench-start bench-gate bench-lock bench-ops
 
 help:
@@ -33,6 +33,11 @@ setup: .venv/.installed ## install kiln as .venv/bin/kiln
 
 image: setup ## build, self-test and tag: [VENDOR=cpu] [STACK=name-or-file] [CHIP=...] [ARGS=...]
 	@$(choose_stack); exec $(BIN)/kiln build $(stack_and_chip) $(ARGS)
+
+report: setup ## the same, and write kiln-report.json to send back, even if the build fails
+	@$(choose_stack); built=$$(mktemp); trap 'rm "$$built"' EXIT; \
+	$(BIN)/kiln build $(stack_and_chip) --json $(ARGS) >"$$built"; status=$$?; \
+	$(BIN)/kiln doctor "$$stack" --attach "$$built" --report kiln-report.json && exit $$status
 
 selftest: setup ## self-test an image: IMAGE=...
 	@exec $(BIN)/kiln test "$${MAKE_IMAGE:?name the image, as in make selftest IMAGE=kiln/cpu:torch-generic}" $(ARGS)

@@ -15,7 +15,7 @@ from kiln.engine.connect import connect, is_elsewhere, would_install
 from kiln.host import driver_copies, fit, image_needs, masks, probe
 from kiln.host.hardware import Hardware
 from kiln.host.probe import Host
-from kiln.maintenance import diagnosis, host_report
+from kiln.maintenance import build_summary, diagnosis, host_report
 from kiln.maintenance.diagnosis import Diagnosis
 from kiln.release import resolve
 from kiln.selftest import entry, report_store
@@ -23,7 +23,7 @@ from kiln.site.config import Site
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
 from kiln.util import home, progress
-from kiln.util.errors import Finding, Refused, Unavailable, has_errors
+from kiln.util.errors import BadInput, Finding, Refused, Unavailable, has_errors
 
 _STATUSES = {None: 0, "image": Refused.exit_status, "host": Unavailable.exit_status}
 
@@ -36,9 +36,13 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="FILE", help="write what a bug report needs, without names, addresses or secrets"
     )
+    parser.add_argument("--attach", type=Path, metavar="FILE", help="put this `kiln build --json` in the report too")
 
 
 def run(args: Namespace) -> Result:
+    if args.attach and not args.report:
+        raise BadInput("usage", "--attach goes with --report", "Name the file to write too.")
+    build = args.attach and build_summary.read(args.attach)
     replayed = host_report.ReportedHost(args.root) if args.root and args.root.is_file() else None
     root, named = args.root if replayed else probe.root_folder(args.root), args.subject
     is_image = bool(named) and resolve.kind_of(named) != "stack"
@@ -60,8 +64,10 @@ def run(args: Namespace) -> Result:
         }
         findings += [finding for found in present for finding in (*found.findings, *_ambient_mask(found))]
         if recorder:
-            about = {"engine": fields["engine"], "findings": [finding.rule for finding in findings]}
-            host_report.write(args.report, host, recorder, about | {"subject": named and answers[0].anonymous()})
+            about: dict[str, Any] = {"engine": fields["engine"], "findings": [finding.rule for finding in findings]}
+            about["subject"] = named and answers[0].anonymous()
+            host_report.write(args.report, host, recorder, about, build)
+            lines += ["", f"the build's verdict is {build.verdict}"] if build else []
             progress.say(f"wrote {args.report}; read it before you send it")
 
     status = _STATUSES["host" if has_errors(findings) else answers[0].fit.fault if named else None]

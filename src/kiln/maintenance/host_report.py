@@ -19,6 +19,7 @@ from kiln.engine.abilities import Abilities
 from kiln.host import cdi, hardware
 from kiln.host.machine import MOST_BYTES, Answer, Files, Machine
 from kiln.host.probe import Host
+from kiln.maintenance.build_summary import Summary, anonymous
 from kiln.maintenance.redaction import Redactor
 from kiln.stack import devices
 from kiln.util import platforms
@@ -100,7 +101,7 @@ def record(host: Host) -> Recorder:
     return recorder
 
 
-def write(path: Path, host: Host, recorder: Recorder, about: dict[str, Any]) -> None:
+def write(path: Path, host: Host, recorder: Recorder, about: dict[str, Any], build: Summary | None = None) -> None:
     """`about` is written as it is."""
     known = devices.by_vendor()
     drivers = [found.driver for found in map(host.hardware, known) if found and found.driver]
@@ -114,6 +115,7 @@ def write(path: Path, host: Host, recorder: Recorder, about: dict[str, Any]) -> 
         redactor.name(program): Output(status, redactor.tool_output(tools[Path(program).name], text).splitlines())
         for program, (status, text) in recorder.answers.items()
     }
+    about = about | ({"build": anonymous(build, redactor)} if build else {})
     report = HostReport(
         FORMAT,
         host.platform,
