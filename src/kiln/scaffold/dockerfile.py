@@ -1,6 +1,8 @@
-"""A Dockerfile's instructions, with their flags and here-documents."""
+"""A Dockerfile's instructions, split as BuildKit's parser does (frontend/dockerfile/parser/parser.go).
 
-import io
+That parser's Python binding has no wheel for Arm, and dockerfile-parse knows no here-documents.
+"""
+
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,13 +11,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from kiln.scaffold import shell
+from kiln.util.errors import BadInput
 from kiln.util.files import read_text
 
-_HERE_DOCUMENT = re.compile(
-    r"""^(?P<head>[ \t]*(?i:RUN|COPY|ADD)\b(?:.*\\\n)*.*?<<-?(["']?)(?P<end>\w+)\2.*\n)"""
-    r"(?P<body>(?:.*\n)*?)\t*(?P=end)$",
-    re.MULTILINE,
-)
+_HERE_DOCUMENT = re.compile(rf"(?<!\S)\d*<<(-?)\s*([^<\s]+)(?!\S)|{shell.QUOTED}")
 
 
 class Instruction(NamedTuple):
@@ -33,20 +33,27 @@ class Instruction(NamedTuple):
 
 
 def read(path: Path) -> Iterator[Instruction]:
-    from dockerfile_parse import DockerfileParser  # only this needs it
+    lines = enumerate(read_text(path).split("\n"), start=1)
+    written = ((number, line) for number, line in lines if line.strip()[:1] not in ("", "#"))
+    for number, line in written:
+        while re.search(r"(?<!\\)\\[ \t]*$", line):
+            line = line.rstrip()[:-1] + next(written, (0, ""))[1]
+        name, text = [*line.strip().split(maxsplit=1), "", ""][:2]
+        flags = []
+        while flag := re.match(r"--([\w-]+)=?(\S*)\s*", text):
+            flags.append((flag[1], flag[2].strip("\"'")))
+            text = text[flag.end() :]
+        documents = _HERE_DOCUMENT.findall(text) if name.upper() in ("RUN", "COPY", "ADD", "ONBUILD") else []
+        bodies = [_body(lines, end, "\t" * len(chomp), f"{path}:{number}") for chomp, end in documents if end]
+        if re.fullmatch(r"<<-?\s*\S+( +(ba)?sh\b.*)?|(ba)?sh\b[\w -]*<<-?\s*\S+", text) and len(bodies) == 1:
+            text = bodies[0]
+        yield Instruction(number, name.upper(), flags, text)
 
-    text = read_text(path).rstrip().removesuffix("\\") + "\n"
-    # The parser knows no here-documents, and ends a continued instruction at an empty line. Both become comments.
-    bodies = {text.count("\n", 0, found.start()): found["body"] for found in _HERE_DOCUMENT.finditer(text)}
-    text = _HERE_DOCUMENT.sub(lambda found: found["head"] + "\n" * found["body"].count("\n"), text)
-    text = re.sub(r"(?m)^[ \t]*$", "#", text)
-    for entry in DockerfileParser(fileobj=io.BytesIO(text.encode())).structure:
-        if entry["instruction"] == "COMMENT":
-            continue
-        flags, rest = [], entry["value"].strip()
-        while flag := re.match(r"--([\w-]+)=?(\S*)\s*", rest):
-            flags.append((flag[1], flag[2]))
-            rest = rest[flag.end() :]
-        if entry["instruction"] == "RUN" and re.fullmatch(r"<<\S+( +(ba)?sh\b.*)?|(ba)?sh\b[\w -]*<<\S+", rest):
-            rest = bodies.get(entry["startline"], rest)
-        yield Instruction(entry["startline"] + 1, entry["instruction"], flags, rest)
+
+def _body(lines: Iterator[tuple[int, str]], word: str, indent: str, where: str) -> str:
+    end, body = re.sub(r"""["'\\]""", "", word), ""
+    for _, line in lines:
+        if line.lstrip(indent) == end:
+            return body
+        body += f"{line}\n"
+    raise BadInput("init.dockerfile", f"{where}: a here-document has no end", f"End it with the line {end}.")

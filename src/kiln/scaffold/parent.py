@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from kiln.scaffold.draft import Draft, Remark
+from kiln.scaffold.draft import Draft, Missing
 from kiln.scaffold.project import Project
-from kiln.stack import devices
+from kiln.stack import devices, moves
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.model import Stack
@@ -16,7 +16,6 @@ from kiln.stack.ruleset import RuleSet
 
 # Images and indexes that are for NVIDIA's cards without saying so.
 _CUDA = re.compile(r"\bcu\d{3}\b|\bgpu\b|pytorch/pytorch|vllm/vllm-openai(:|$)|lmsysorg/sglang")
-_PLAIN_BASE = re.compile(r"(.*/)?(python|debian|ubuntu|uv)([:@].*)?")
 _PYTHONS = [f"3.{minor}" for minor in range(10, 15)]
 
 
@@ -27,11 +26,7 @@ def choose(draft: Draft, asked: list[Requirement]) -> Stack:
     # A bare number in a tag is more likely a version than an alias.
     chips = (word for word in words if word in vendor.chips or (re.search("[a-z]", word) and vendor.has_chip(word)))
     chip = next(chips, None) if len(vendor.chips) > 1 else None
-    parent = load(f"{vendor.name}/{next(served, vendor.default_stack)}", chip=chip)
-    if draft.base and not _PLAIN_BASE.fullmatch(draft.base):
-        advice = f"{parent.id} takes its place; add what else it brought, or keep it with `base` and adopt = true"
-        draft.remarks.append(Remark(f"FROM {draft.base}", advice, draft.base_line))
-    return parent
+    return load(f"{vendor.name}/{next(served, vendor.default_stack)}", chip=chip)
 
 
 def _vendor(draft: Draft, words: list[str], asked: list[Requirement]) -> str:
@@ -58,24 +53,20 @@ def python(draft: Draft, project: Project, parent: Stack) -> str | None:
     if not is_allowed(parent.base.python):
         if allowed := next((each for each in [used, *_PYTHONS] if each in _PYTHONS and is_allowed(each)), None):
             return allowed
-        draft.remarks.append(Remark("requires-python", f"kiln's images have Python {_PYTHONS[0]} or newer"))
+        draft.remark("requires-python", Missing(f"kiln's images have Python {_PYTHONS[0]} or newer."))
     elif used and used != parent.base.python:
-        advice = f"{parent.id} is tested with {parent.base.python}" + f'; to keep yours, add python = "{used}"' * (
-            used in _PYTHONS
-        )
-        draft.remarks.append(Remark(f"Python {used}", advice, draft.base_line if of_base else None))
+        keep = f' To keep yours, add python = "{used}".' * (used in _PYTHONS)
+        draft.remark(f"Python {used}", f"{parent.id} is tested with {parent.base.python}.{keep}")
     return None
 
 
-def displaced(asked: list[Requirement], parent: Stack) -> Iterator[tuple[str, Remark]]:
+def displaced(draft: Draft, asked: list[Requirement], parent: Stack) -> Iterator[str]:
     """The packages of which the project asks for another version than the vendor's."""
-    rules = RuleSet.of(parent.vendor)
-    beside_torch = {
-        each.package: rules.version_beside(parent.dependencies.pins, each.package) for each in rules.pairings
-    }
+    rules, pins = RuleSet.of(parent.vendor), parent.dependencies.pins
+    versions = {each.package: rules.version_beside(pins, each.package) for each in rules.pairings} | pins
     for each in asked:
         name = canonicalize_name(each.name)
-        if (pin := parent.dependencies.pins.get(name) or beside_torch.get(name)) and not each.specifier.contains(
-            pin, prereleases=True
-        ):
-            yield name, Remark(f"{name}{each.specifier}", f"{parent.id} has {pin}, so `overrides` sets this aside")
+        if (version := versions.get(name)) and not each.specifier.contains(version, prereleases=True):
+            advice = f"{parent.id} has {version}, so `overrides` sets yours aside. {moves.way_back(parent, each)}"
+            draft.remark(f"{name}{each.specifier}", advice.strip())
+            yield name

@@ -1,7 +1,7 @@
 """What a folder's own files say of the Python project in it."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,25 @@ import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from kiln.scaffold.draft import Installs, NotCarried, Remark
+from kiln.scaffold.draft import Installs, Missing
+from kiln.scaffold.routes import Routes
 from kiln.util import toml
 from kiln.util.errors import BadInput
 from kiln.util.files import read_text
 
 LOCKS = ("uv.lock", "pylock.toml")
 _LISTS = ("requirements.txt", *(f"requirements/{name}.txt" for name in ("production", "prod", "base")))
-_UNREAD = {
+UNREAD = {
     "poetry.lock": "poetry export -o requirements.txt",
     "pdm.lock": "pdm export --prod -o requirements.txt",
     "Pipfile": "pipenv requirements > requirements.txt",
     "environment.yml": "pip freeze > requirements.txt",
 }
+# What a checkout holds for people and for tools, and no server reads.
+_BESIDE_THE_POINT = re.compile(
+    r"\..*|tests?|docs?|.*\.(md|rst|lock|egg-info)|LICEN[CS]E.*|MANIFEST.*|Makefile|.*Dockerfile.*|(docker-)?compose\..*"
+    r"|pyproject\.toml|setup\.(py|cfg)|tox\.ini|mkdocs\.yml"
+)
 
 
 class _Declared(msgspec.Struct, rename="kebab"):
@@ -83,26 +89,34 @@ class Project:
 
     def as_wheel(self, extras: Collection[str]) -> Installs:
         if extras and not self.name:
-            raise NotCarried("add NAME[EXTRA] to `requirements`, and the project's folder to `projects`")
+            raise Missing("Add NAME[EXTRA] to `requirements`, and the project's folder to `projects`.")
         return Installs([f"{self.name}[{','.join(extras)}]"] if extras else [], projects=[self.folder])
 
     def needed_for(self, extras: Collection[str]) -> list[str]:
         wanted, offered = set(map(canonicalize_name, extras)), self.declared.optional_dependencies
         return [line for extra, lines in offered.items() if canonicalize_name(extra) in wanted for line in lines]
 
-    def unread(self, used: Installs) -> Iterator[Remark]:
-        for name, command in _UNREAD.items():
-            if (self.folder / name).is_file() and not used.files:
-                yield Remark(name, f"kiln does not read it; run `{command}`, and list that in `requirement_files`")
+    def is_spare(self, path: Path) -> bool:
+        """Whether an image that has the project's wheel is better without this part of its folder."""
+        modules = [self.name.replace("-", "_"), *(re.split("[.:]", each)[0] for each in self.declared.scripts.values())]
+        modules += [each.get("include") for each in self._file.tool.get("poetry", {}).get("packages", [])]
+        is_code = path.name.removesuffix(".py") in ("src", *modules)
+        return path.parent == self.folder and (is_code or bool(_BESIDE_THE_POINT.fullmatch(path.name)))
 
-    def modules(self) -> Iterator[tuple[str, str]]:
-        """The name and text of each module near the top, where an app is made."""
-        root = self.folder / "src" if self.is_package and (self.folder / "src").is_dir() else self.folder
+    @cached_property
+    def modules(self) -> dict[str, str]:
+        """The text of each module near the top, where an app is made."""
+        root, found = self.folder / "src" if self.is_package and (self.folder / "src").is_dir() else self.folder, {}
         for path in sorted([*root.glob("*.py"), *root.glob("*/*.py"), *root.glob("*/*/*.py")]):
             parts = path.relative_to(root).with_suffix("").parts
             is_own = not re.match(r"tests?\b|test_|conftest|examples?$|docs?$|build$|\.?venv$", parts[0])
             if is_own and all(map(str.isidentifier, parts)) and path.is_file():
-                yield ".".join(parts).removesuffix(".__init__"), path.read_text("utf-8", "replace")
+                found[".".join(parts).removesuffix(".__init__")] = path.read_text("utf-8-sig", "replace")
+        return found
+
+    @cached_property
+    def routes(self) -> Routes:
+        return Routes(self.modules)
 
     def _first_of(self, names: tuple[str, ...]) -> list[Path]:
         return [self.folder / name for name in names if (self.folder / name).is_file()][:1]

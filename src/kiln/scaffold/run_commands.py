@@ -9,204 +9,181 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.scaffold import shell
-from kiln.scaffold.draft import Installs, NotCarried
+from kiln.scaffold.draft import Draft, Installs, Missing, NotCarried
 from kiln.scaffold.project import Project
-from kiln.scaffold.stage import Stage
 from kiln.util import secrets
 
-INDEX_ADVICE = "indexes, mirrors and proxies belong in kiln.toml"
-_STEP_ADVICE = "if it is needed, put it in [[steps]]; a model goes in [models]"
+INDEX_ADVICE = "Indexes, mirrors and proxies belong in kiln.toml."
+_STEP_ADVICE = "If it is needed, put it in [[steps]]. A model goes in [models], and a download in [files]."
 
 # Housekeeping that kiln does itself, or has no need of.
 _NEEDLESS = re.compile(
     r"(apt(-get)? (-\S+ )*(update|upgrade|clean|autoclean|autoremove)|set|umask|true|echo|groupadd|addgroup|virtualenv"
     r"|python -m (venv|ensurepip)|uv (venv|lock|python|cache)|poetry config|pip (cache|check|list|show|freeze)"
-    r"|(\.|source) \S+/activate|rm( -\S+)*( \S*(/var/lib/apt|/var/cache|/tmp|\.cache)\S*)+$)( .*)?$"
+    r"|(useradd|adduser)(?!.* (-u|--uid)\b)|(\.|source) \S+/activate"
+    r"|rm( -\S+)*( \S*(/var/lib/apt|/var/cache|/tmp|\.cache)\S*)+$)( .*)?$"
 )
 _INSTALLERS = {"pip", "wheel", "uv", "poetry", "pdm", "pipenv", "virtualenv"}
-_INDEX_FLAGS = {
-    *("-i", "--index-url", "--extra-index-url", "--default-index", "-f", "--find-links"),
-    *("--index", "--extra-index"),  # pip takes the start of a flag for the whole
-}
-_PIP_FLAGS_WITH_VALUE = _INDEX_FLAGS | {
-    *("-r", "--requirement", "-c", "--constraint", "-t", "--target", "-w", "--wheel-dir", "-p", "--python", "-C"),
-    *("--prefix", "--root", "--cache-dir", "--trusted-host", "--timeout", "--default-timeout", "--retries", "--proxy"),
-    *("--only-binary", "--no-binary", "--upgrade-strategy", "--progress-bar", "--root-user-action", "--cert"),
-    *("--config-settings", "--index-strategy", "--torch-backend", "--link-mode", "--platform", "--python-version"),
-    *("--use-deprecated", "--use-feature", "--prerelease", "--extra", "--group"),
-}
+# The flags of pip, uv and Poetry that take no value. Any other takes the next word, and is listed if it is not read.
+_SWITCH = re.compile(
+    r"-[UIqvn]+|--(no-(?!binary|extra\b)[\w-]+|upgrade|quiet|verbose|user|system|pre|compile(-bytecode)?|frozen|locked"
+    r"|break-system-packages|force-reinstall|ignore-installed|prefer-binary|require-hashes|use-pep517|all-extras"
+    r"|disable-pip-version-check|sync|prod|deploy)"
+)
 
 
-def carry(stage: Stage, script: str) -> None:
-    workdir, args = stage.draft.workdir, dict(stage.args)  # `cd` and `export` last until the RUN ends
+def carry(draft: Draft, script: str) -> None:
     for command in shell.commands(script):
         try:
-            _carry_one(stage, re.sub(r"(\s*(&>|\d?>)\s*(/dev/null|&1)|\s*\|\|\s*(true|:))+$", "", command))
+            _carry_one(draft, re.sub(r"(\s*(&>|\d?>)\s*(/dev/null|&1)|\s*\|\|\s*(true|:))+$", "", command))
         except NotCarried as reason:
             # Only its program is named, since its arguments may hold a secret.
-            program = re.match(r"""(\w+=("[^"]*"|'[^']*'|[^\s("'`]*)\s+|python\S* -m |\()*([\w./+-]*)""", command)
-            stage.remark(f"RUN {program[3] if program else ''} ...", str(reason))
-    stage.draft.workdir, stage.args = workdir, args
+            found = re.match(r"""(\w+=("[^"]*"|'[^']*'|[^\s("'`]*)\s+|python\S* -m |\()*([\w./+-]*)""", command)
+            program = found[3] if found else ""
+            is_minor = program in ("rm", "chown", "useradd", "adduser", "locale-gen", "update-locale")
+            draft.remark(f"RUN {program} ...", str(reason) if is_minor else reason)
 
 
-def _carry_one(stage: Stage, command: str) -> None:
+def _carry_one(draft: Draft, command: str) -> None:
     if not shell.is_simple(command):
-        raise NotCarried("kiln reads no pipe, redirection or block; if it is needed, put it in [[steps]]")
-    words = shell.words(command, stage.variables)
+        raise Missing("kiln reads no pipe, redirection or block. If it is needed, put it in [[steps]].")
+    words = shell.words(command, draft.variables)
     while words and (words[0] in ("sudo", "env", "export") or re.match(r"\w+=", words[0])):
         name, equals, value = words.pop(0).partition("=")
         if equals and not secrets.is_secret(name, value):
-            stage.args[name] = value
+            draft.variables[name] = value
     if not words:
         return
     words[0] = re.sub(r"^(python|pip)[\d.]*$", r"\1", os.path.basename(words[0]))
     if words[:3] == ["python", "-m", "pip"] or words[:2] == ["uv", "pip"]:
         words = words[words.index("pip") :]
-    for pattern, reader in _READERS.items():
-        if re.match(rf"({pattern})( |$)", " ".join(words)):
-            reader(stage, words)
-            return
-    if words[0] in ("apk", "dnf", "yum", "microdnf", "conda", "mamba", "micromamba"):
-        raise NotCarried("name its packages under `apt` or `requirements`, as Debian or pip calls them")
-    if not _NEEDLESS.match(" ".join(words)):
-        raise NotCarried(_STEP_ADVICE)
+    if not _NEEDLESS.match(line := " ".join(words)):
+        reader = next(reader for pattern, reader in _READERS.items() if re.match(rf"({pattern})( |$)", line))
+        if isinstance(reader, NotCarried):
+            raise reader
+        reader(draft, words)
 
 
-def _arguments(words: list[str], flags_with_value: set[str]) -> Iterator[tuple[str, str]]:
+def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:
     """Pairs of a flag and its value, either of which may be empty."""
-    rest = iter(words)
-    for word in rest:
+    rest = re.sub(r"(?m)^-[UIqv]*([a-z])(?<![qv])=?(?=.)", r"-\1\n", "\n".join(words)).split("\n")  # -rFILE
+    while rest:
+        flag, equals, value = (word := rest.pop(0)).partition("=")
         if not word.startswith("-"):
             yield "", word
-        elif word in flags_with_value:
-            yield word, next(rest, "")
-        elif word[:2] in flags_with_value:
-            yield word[:2], word[2:].removeprefix("=")
-        elif re.fullmatch(r"-[Uqv]+r", word):
-            yield "-r", next(rest, "")
+        elif equals or _SWITCH.fullmatch(word) or not rest or rest[0].startswith("-"):
+            yield flag, value
         else:
-            yield word.partition("=")[::2]
+            yield re.sub(r"^-[UIqv]+", "-", word), rest.pop(0)
 
 
-def _apt(stage: Stage, words: list[str]) -> None:
-    for package in [value for flag, value in _arguments(words, {"-o", "-t"}) if not flag][2:]:
+def _apt(draft: Draft, words: list[str]) -> None:
+    for package in re.sub(r" -[ot] \S+| -\S+", "", " ".join(words)).split()[2:]:
         name, _, version = package.partition("=")
         if re.fullmatch(r"(lib)?python(3[\d.]*)?(-(pip|venv|dev|distutils|setuptools|wheel|is-python3))?", name):
             continue  # every stack has a Python
         if re.match("cuda-|libcu(dnn|blas)|libnccl", name) or not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
-            stage.remark(f"the apt package {name.rpartition('/')[2]}", "`apt` takes names from the base's own archive")
+            draft.remark(f"the apt package {name.rpartition('/')[2]}", "`apt` takes names from the base's own archive.")
             continue
-        stage.draft.apt.append(name)
+        draft.apt.append(name)
         if version:
-            stage.remark(f"the version of {name}", f"kiln's base may lack it; if it has it, write {package}")
+            draft.remark(f"the version of {name}", f"kiln's base may lack it. If it has it, write {package}.")
 
 
-def _pip(stage: Stage, words: list[str]) -> None:
-    arguments = list(_arguments(words[1:], _PIP_FLAGS_WITH_VALUE))
-    arguments.remove(next(each for each in arguments if not each[0]))  # `install`
-    for flag, value in arguments:
+def _pip(draft: Draft, words: list[str]) -> None:
+    for flag, value in _arguments(words[words.index("install" if "install" in words else "wheel") + 1 :]):
         try:
-            stage.draft.installs.add(_pip_argument(stage, flag, value))
+            draft.installs.add(_pip_argument(draft, flag, value))
         except NotCarried as reason:
-            shown = value if re.fullmatch(r"[\w./*\[\],=<>-]+", value) and flag not in _INDEX_FLAGS else "..."
-            stage.remark(" ".join(filter(None, ["pip install", flag, value and shown])), str(reason))
+            is_plain = re.fullmatch(r"[\w./*\[\],=<>-]*", value) and not secrets.is_secret(flag, value)
+            draft.remark(" ".join(filter(None, ["pip install", flag, value if is_plain else "..."])), reason)
 
 
-def _pip_argument(stage: Stage, flag: str, value: str) -> Installs:
-    if flag in _INDEX_FLAGS and "://" in value:
-        stage.draft.installs.indexes.append(value)
-        raise NotCarried(f"the stack's pins decide where torch comes from, and other {INDEX_ADVICE}")
-    if flag in ("-f", "--find-links") and (folder := stage.on_host(value)):
-        return Installs([f"-f {os.path.relpath(folder, stage.context)}"])
-    if flag == "--no-deps":
-        raise NotCarried("kiln installs what a package requires; `overrides` can change that")
-    if flag in ("--extra", "--all-extras", "--group", "-C", "--config-settings"):
-        raise NotCarried("list what it adds under `requirements`")
+def _pip_argument(draft: Draft, flag: str, value: str) -> Installs:
+    if flag in ("", "-e", "--editable"):
+        return _requirement(draft, value)
     if flag in ("-r", "--requirement"):
-        if not (path := _copied(stage, value)).is_file():
-            raise NotCarried("this is not a file")
+        if not (path := _copied(draft, value)).is_file():
+            raise Missing("This is not a file.")
         return Project(path.parent).installs(itself=False) if path.name == "pyproject.toml" else Installs(files=[path])
-    if flag in ("-c", "--constraint"):
-        return Installs([f"-c {os.path.relpath(_copied(stage, value), stage.context)}"])
-    return _requirement(stage, value) if value and flag in ("", "--editable") else Installs()
+    if flag in ("-c", "--constraint") or (flag in ("-f", "--find-links") and draft.on_host(value)):
+        return Installs([f"-{flag.lstrip('-')[0]} {os.path.relpath(_copied(draft, value), draft.context)}"])
+    if "://" in value:
+        draft.installs.indexes.append(value)
+        raise NotCarried(f"The stack's pins decide where torch comes from. {INDEX_ADVICE}")
+    if flag == "--no-deps":
+        raise NotCarried("kiln installs what a package requires. `exclude` leaves one out.")
+    if flag == "--all-extras" or not _SWITCH.fullmatch(flag):
+        raise NotCarried("If it chooses packages or versions, say that in `requirements` or `overrides`.")
+    return Installs()
 
 
-def _requirement(stage: Stage, line: str) -> Installs:
+def _requirement(draft: Draft, line: str) -> Installs:
     if secrets.is_secret("", line):
-        raise NotCarried("its URL holds a login; add it to `requirements` with ${VARIABLE} in the login's place")
+        raise Missing("Its URL holds a login. Add it to `requirements` with ${VARIABLE} in the login's place.")
     if "://" in line:
         if not re.search(r"git\+|\.(whl|zip|tar\.gz)\b", line):
-            raise NotCarried("a URL in `requirements` is that of a git repository, a wheel or an sdist")
+            raise Missing("A URL in `requirements` is that of a git repository, a wheel or an sdist.")
         return Installs([line])
     location, _, extras = line.removesuffix("]").partition("[")
     if location.startswith(".") or "/" in location or location.endswith((".whl", ".tar.gz")):
-        if "*" in location and stage.draft.installs:
+        if "*" in location and draft.installs:
             return Installs()  # wheels that another stage made of what is already listed
-        path = _copied(stage, location)
+        path = _copied(draft, location)
         if path.is_dir():
             return Project(path).as_wheel(extras.replace(",", " ").split())
-        return Installs([os.path.join(".", os.path.relpath(path, stage.context)) + f"[{extras}]" * bool(extras)])
+        return Installs([os.path.join(".", os.path.relpath(path, draft.context)) + f"[{extras}]" * bool(extras)])
     try:
         name = canonicalize_name(Requirement(line).name)
     except InvalidRequirement as error:
-        raise NotCarried("this is not a requirement") from error
+        raise Missing("This is not a requirement.") from error
     return Installs() if name in _INSTALLERS or name.startswith("poetry-") or line == "setuptools" else Installs([line])
 
 
-def _sync(stage: Stage, words: list[str]) -> None:
+def _sync(draft: Draft, words: list[str]) -> None:
     """`uv sync` and its like, which install the project in the working folder."""
-    arguments = list(_arguments(words, {"--extra", "--extras", "-E", "--no-extra", "--group", "--with", "--package"}))
+    arguments = list(_arguments(words))
     flags = {flag for flag, _ in arguments}
-    project = Project((stage.on_host("pyproject.toml") or stage.context / "pyproject.toml").parent)
-    named = [value for flag, value in arguments if flag in ("--extra", "--extras", "-E")]
-    extras = re.findall(
-        r"[\w.-]+", " ".join(project.declared.optional_dependencies if "--all-extras" in flags else named)
-    )
-    extras = [extra for extra in extras if ("--no-extra", extra) not in arguments]
+    project = Project((draft.on_host("pyproject.toml") or draft.context / "pyproject.toml").parent)
+    named = " ".join(value for flag, value in arguments if flag in ("--extra", "--extras", "-E"))
+    extras = project.declared.optional_dependencies if "--all-extras" in flags else named.replace(",", " ").split()
+    wanted = [each for each in extras if ("--no-extra", each) not in arguments]
     itself = flags.isdisjoint({"--no-install-project", "--no-install-workspace", "--no-root", "--no-self"})
-    stage.draft.installs.add(project.installs(extras, itself=itself))
+    draft.installs.add(project.installs(wanted, itself=itself))
     for flag in sorted(flags & {"--group", "--with", "--package"}):
-        stage.remark(f"{words[0]} {words[1]} {flag}", "list what it adds under `requirements`")
+        draft.remark(f"{words[0]} {words[1]} {flag}", Missing("List what it adds under `requirements`."))
 
 
-def _copied(stage: Stage, path: str) -> Path:
-    if found := stage.on_host(path):
+def _copied(draft: Draft, path: str) -> Path:
+    if found := draft.on_host(path):
         return found
     # A project's folder may have been filled file by file.
-    if found := stage.on_host(f"{path}/pyproject.toml") or stage.on_host(f"{path}/setup.py"):
+    if found := draft.on_host(f"{path}/pyproject.toml") or draft.on_host(f"{path}/setup.py"):
         return found.parent
-    raise NotCarried("it is not among the files that are copied from this folder; list it in the stack yourself")
+    raise Missing("It is not among the files that are copied from this folder. List it in the stack yourself.")
 
 
-def _chmod(stage: Stage, words: list[str]) -> None:
-    """A start script often needs this. On files that are copied in, it is sure to work as a step."""
-    flags = [word for word in words[1:] if word == "-R"]
-    mode, *paths = [word for word in words[1:] if word != "-R"] or [""]
-    if not paths or not all(map(stage.on_host, paths)):
+def _step(draft: Draft, words: list[str]) -> None:
+    """`mkdir`, and `chmod` on files that are copied in, are sure to work on any base."""
+    start = ["mkdir", "-p"] if words[0] == "mkdir" else words[: 3 if words[1] == "-R" else 2]
+    paths = [word for word in words if word not in start]
+    if not paths or any(each[0] == "-" or not (words[0] == "mkdir" or draft.on_host(each)) for each in paths if each):
         raise NotCarried(_STEP_ADVICE)
-    stage.draft.steps.append(["chmod", *flags, mode, *map(stage.absolute, paths)])
+    draft.steps.append([*start, *map(draft.absolute, paths)])
 
 
-def _cd(stage: Stage, words: list[str]) -> None:
-    stage.draft.workdir = stage.absolute(words[-1])
+def _cd(draft: Draft, words: list[str]) -> None:
+    draft.workdir = draft.absolute(words[-1])
 
 
-def _add_user(stage: Stage, words: list[str]) -> None:
-    for flag, uid in _arguments(words, {"-u", "--uid"}):
-        if flag in ("-u", "--uid") and uid.isdigit():
-            stage.remark(f"the UID {uid}", f'kiln numbers a named user itself; to keep it, write user = "{uid}"')
-
-
-def _configure_pip(stage: Stage, words: list[str]) -> None:
-    raise NotCarried(INDEX_ADVICE)
-
-
-_READERS: dict[str, Callable[[Stage, list[str]], None]] = {
+_READERS: dict[str, Callable[[Draft, list[str]], None] | NotCarried] = {
     r"apt(-get)? (-\S+ |\S+=\S+ )*install": _apt,
     r"pip (-\S+ )*(install|wheel)": _pip,
-    "pip config": _configure_pip,
     "uv sync|(poetry|pdm|pipenv) (install|sync)": _sync,
-    "chmod": _chmod,
+    r"(chmod|mkdir) \S+": _step,
     "cd": _cd,
-    "useradd|adduser": _add_user,
+    "pip config": NotCarried(INDEX_ADVICE),
+    "useradd|adduser": NotCarried('kiln numbers a named user itself. To keep a UID, write it as in user = "1000".'),
+    "apk|(micro)?dnf|yum|conda|(micro)?mamba": Missing("Name its packages under `apt` or `requirements`."),
+    ".*": Missing(_STEP_ADVICE),
 }

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 
 from kiln.scaffold.draft import NotCarried
 
-_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _VARIABLE = r"\$(?:(?P<bare>[A-Za-z_]\w*)|\{(?P<name>\w+)(?P<modifier>(?:[^{}]|\{\w+\})*)\})"
-_PIECE = re.compile(rf"{_QUOTED}|`[^`]*`|(?<!\S)#[^\n]*|&&|.", re.DOTALL)
+_PIECE = re.compile(rf"{QUOTED}|`[^`]*`|(?<!\S)#[^\n]*|&&|.", re.DOTALL)
 _OPENS = re.compile(r"((then|do|else)\s+)?(if|for|while|until|case|\{)\s")
 _CLOSES = re.compile(r"(fi|done|esac|\})(?![\w-])")
 
@@ -32,13 +32,13 @@ def commands(script: str) -> Iterator[str]:
 
 def is_simple(command: str) -> bool:
     """A program and its arguments, with no pipe, redirection, block or other command."""
-    unquoted = re.sub(_QUOTED, "_", command)
+    unquoted = re.sub(QUOTED, "_", command)
     return not (_OPENS.match(command) or re.search(r"[|&;<>()\n]", unquoted) or re.search(r"\$\(|`", command))
 
 
 def as_written(text: str) -> list[str]:
     """Its words, with their quotes and variables still in them."""
-    return re.findall(rf"(?:{_QUOTED}|\$\{{[^}}]*\}}|\S)+", text)
+    return re.findall(rf"(?:{QUOTED}|\$\{{[^}}]*\}}|\S)+", text)
 
 
 def words(text: str, variables: Mapping[str, str], *, split_values: bool = True) -> list[str]:
@@ -58,9 +58,9 @@ def words(text: str, variables: Mapping[str, str], *, split_values: bool = True)
         return shlex.join(value.split() if split_values else filter(None, [value]))
 
     try:
-        return shlex.split(re.sub(f"{_QUOTED}|{_VARIABLE}", expanded, text))
+        return shlex.split(re.sub(f"{QUOTED}|{_VARIABLE}", expanded, text))
     except ValueError as error:
-        raise NotCarried("a quote is not closed") from error
+        raise NotCarried("A quote is not closed.") from error
 
 
 def _value(match: re.Match[str], variables: Mapping[str, str]) -> str:
@@ -72,5 +72,5 @@ def _value(match: re.Match[str], variables: Mapping[str, str]) -> str:
             return " ".join(words(choice[3], variables))
         return value or ""
     if value is None or modifier:
-        raise NotCarried(f"the value of ${name} is not known here; write it out")
+        raise NotCarried(f"The value of ${name} is not known here. Write it out.")
     return value

@@ -10,71 +10,62 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.scaffold import copies, instructions, parent, start_command, text
-from kiln.scaffold.draft import Draft, Remark
-from kiln.scaffold.project import LOCKS, Project
+from kiln.scaffold.draft import Draft, Missing, Remark
+from kiln.scaffold.project import LOCKS, UNREAD, Project
 from kiln.stack import requirements
 from kiln.stack import vendor as vendors
-from kiln.stack.model import Stack
-from kiln.util.errors import BadInput, Finding
+from kiln.util import secrets
+from kiln.util.errors import BadInput
+from kiln.util.files import read_text
 
 # As NAME.toml or NAME.lock, these are other tools' files.
 _TAKEN = re.compile(r"kiln|pyproject|pylock(\..*)?|\.?ruff|uv|poetry|pdm|pixi|hatch|pipfile|cargo|yarn|flake|", re.I)
-_COMMENTS = {
-    "extends": "For another vendor's cards, build with --vendor. `kiln list` shows the stacks.",
-    "overrides": "The project asks for other versions of these than the vendor's, which stay.",
-    "files": "A folder goes in without .env, .git and what .dockerignore names.",
-    "serve": "The image starts this server. So does the self-test, with no network, before the image gets a tag.",
-}
-_HOW_TO_SERVE = """\
-# To have the self-test start a server, give its command here, and none under [image]:
-# [serve]
-# default = true
-# command = ["uvicorn", "main:app", "--host", "{host}", "--port", "{port}"]
-# health = "/health"
-"""
-_HOW_TO_ADD_MODELS = """\
-# A model that is named here is locked, and baked in as /models/NAME:
-# [models]
-# NAME = "owner/model"
-"""
+_LOADS = re.compile(r"\b(from_pretrained|SentenceTransformer|CrossEncoder|\w+_download|(whisper|spacy|hub)\.load\w*)\(")
+_ENV_EXAMPLES = (".env.example", ".env.sample", ".env.template")
 
 
-def write(folder: Path, dockerfile: Path | None) -> tuple[Path, list[Finding]]:
-    """The new file, and a finding for each thing that it lacks."""
+def write(
+    folder: Path, dockerfile: Path | None, target: str | None, build_args: dict[str, str]
+) -> tuple[Path, list[Remark]]:
+    """The new file, and what it lacks. What may stop it from working comes first."""
     path = folder / (f"{folder.name or 'my'}{'-stack' if _TAKEN.fullmatch(folder.name) else ''}.toml")
     if os.path.lexists(path):
         raise BadInput("init.exists", f"{path} exists already", "Edit it, or move it away and run this again.")
     project = Project(folder)
-    draft = instructions.draft_of(dockerfile, folder) if dockerfile else _draft_of(project)
+    draft = instructions.draft_of(dockerfile, folder, target, build_args) if dockerfile else _draft_of(project)
+    draft.line = 0
     if not draft.installs:
         draft.installs.add(project.installs())
+    _keep_one_copy_of_the_code(draft)
     data = _settings(draft, project, path.stem)
-    if ignore_file := copies.ignore_file(dockerfile):
-        data["ignore_file"] = os.path.relpath(ignore_file, folder)
-
-    origin = os.path.relpath(dockerfile, folder) if dockerfile else ""
-    left = _said(draft.remarks, origin)
-    foot = [*([] if data["serve"] else [_HOW_TO_SERVE]), _HOW_TO_ADD_MODELS]
-    if left:
-        lines = [line for what, advice in left for line in text.comment(f"- {what}: {advice}.")]
-        foot.append("\n".join(["# Not carried over:", *lines]))
-    content = text.document(data, _COMMENTS, "\n".join(foot).splitlines()).encode()
+    remarks = _merged(draft.remarks, os.path.relpath(dockerfile or folder, folder))
+    content = text.document(data, remarks).encode()
     with path.open("xb") as file:
         file.write(content)
-    return path, [
-        Finding("warning", "init.not-carried", f"{what} is not carried over", f"{advice[0].upper()}{advice[1:]}.")
-        for what, advice in left
-    ]
+    return path, remarks
 
 
 def _draft_of(project: Project) -> Draft:
-    draft = Draft(installs=project.installs(), user="app")
-    if not project.is_package and any(project.modules()):
+    draft = Draft(project.folder, installs=project.installs(), user="app", command=start_command.guess(project))
+    is_server = len(draft.command) > 1
+    if project.modules and (is_server or not project.is_package):
         draft.files, draft.workdir = {"/app": project.folder}, "/app"
-    start_command.guess(draft, project)
-    if draft.command[:1] == ["uvicorn"] and "uvicorn" not in [each.name for each in _asked_for(draft, project)]:
-        draft.installs.requirements.append("uvicorn")
+    if is_server and draft.command[0] not in [each.name for each in _asked_for(draft, project)]:
+        draft.installs.requirements.append(draft.command[0])
     return draft
+
+
+def _keep_one_copy_of_the_code(draft: Draft) -> None:
+    """A project that is built into a wheel brings only its other files, unless the command names its code by path."""
+    named = re.findall(r"(?<![\w/-])(?:src(?=\.)|\w+(?=/)|\w+\.py\b)", " ".join([*draft.entrypoint, *draft.command]))
+    for target, source in list(copies.needed(draft)):
+        if source.is_dir() and source in draft.installs.projects:
+            is_spare = Project(source).is_spare
+            if any(is_spare(source / name) for name in named):
+                draft.remark("one copy of the code", f"The command runs that in {target}, and `projects` adds another.")
+            else:
+                draft.files = {each: path for each, path in copies.needed(draft) if each != target}
+                copies.place(draft, source, target, is_spare)
 
 
 def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
@@ -83,30 +74,46 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
 
     asked = _asked_for(draft, project)
     extended = parent.choose(draft, asked)
-    displaced = dict(parent.displaced(asked, extended))
-    draft.remarks += [*displaced.values(), *project.unread(draft.installs)]
-    server = start_command.server(draft, project)
-    ports = [port for port in dict.fromkeys(draft.ports) if not server or port != server.port]
+    for name, command in UNREAD.items():
+        if (project.folder / name).is_file() and not draft.installs.files:
+            draft.remark(name, f"Run `{command}`, and list that in `requirement_files`.")
+    serve = start_command.server(draft, project)
+    if not serve and (draft.health or project.routes.health):
+        draft.remark("the server", Missing("Its command or port is not known. Give them in [serve]."))
+    if serve and (loader := next((name for name, code in project.modules.items() if _LOADS.search(code)), None)):
+        advice = "The self-test has no network. Unless the model is among your files, name it in [models]."
+        draft.remark(f"the model that {loader} loads", Missing(advice))
+    ports = [port for port in dict.fromkeys(draft.ports) if port != serve.get("port")]
     image = {"user": draft.user, "workdir": draft.workdir, "ports": ports}
     return {
         "extends": extended.vendor.name if extended.identity.name == extended.vendor.default_stack else extended.id,
         "name": _name(stem),
         "description": " ".join(project.declared.description.split()),
-        "chip": _chip(extended),
+        "chip": extended.chip if extended.hardware.chip_origin == "as asked" else None,
         "python": parent.python(draft, project, extended),
         "apt": [package for package in dict.fromkeys(draft.apt) if package not in extended.base.apt],
         "projects": list(map(relative, draft.installs.projects)),
         "requirement_files": list(map(relative, draft.installs.files)),
         "requirements": draft.installs.requirements,
-        "overrides": list(displaced),
+        "overrides": sorted(set(parent.displaced(draft, asked, extended))),
+        "ignore_file": draft.ignore_file and relative(draft.ignore_file),
         "env": draft.env,
         "paths": draft.paths,
         "files": {target: relative(source) for target, source in copies.needed(draft)},
-        "image": image | ({} if server else start_command.keys(draft)),
+        "image": image | ({} if serve else start_command.keys(draft)),
         "image.labels": draft.labels,
-        "serve": {key: getattr(server, key) for key in ("default", "command", "port", "health")} if server else {},
+        "serve": serve,
+        "serve.test_env": _test_env(draft) if serve else {},
         "steps": [{"run": words} for words in draft.steps],
     }
+
+
+def _test_env(draft: Draft) -> dict[str, str]:
+    """A server that is given a .env has an example of one. The example of a secret may well be a real one."""
+    examples = "\n".join(read_text(path) for name in _ENV_EXAMPLES if (path := draft.context / name).is_file())
+    lines = re.findall(r"""(?m)^(?:export )?([A-Za-z_][A-Za-z\d_]*) *= *(["']?)(.+?)\2(?: +#.*| *)$""", examples)
+    values = {name: "not-a-secret" if secrets.is_secret(name, value) else value for name, _, value in lines}
+    return {name: value for name, value in values.items() if name not in draft.env and value.isprintable()}
 
 
 def _asked_for(draft: Draft, project: Project) -> list[Requirement]:
@@ -144,16 +151,12 @@ def _name(stem: str) -> str | None:
     return plain if plain != stem else None
 
 
-def _chip(extended: Stack) -> str | None:
-    return extended.chip if extended.hardware.chip_origin == "as asked" else None
-
-
-def _said(remarks: list[Remark], dockerfile: str) -> list[tuple[str, str]]:
+def _merged(remarks: list[Remark], dockerfile: str) -> list[Remark]:
     """Each subject once, after the lines that it stands on."""
-    lines: dict[tuple[str, str], set[int]] = {}
-    for remark in sorted(remarks, key=lambda each: (each.line is None, each.line)):
-        lines.setdefault(remark[:2], set()).update(filter(None, [remark.line]))
+    lines: dict[Remark, set[int]] = {}
+    for remark in sorted(remarks, key=lambda each: (not each.stops, not each.line, each.line)):
+        lines.setdefault(remark._replace(line=0), set()).update(filter(None, [remark.line]))
     return [
-        (f"{dockerfile}:{','.join(map(str, sorted(numbers)))}: {subject}" if numbers else subject, advice)
-        for (subject, advice), numbers in lines.items()
+        each._replace(subject=f"{dockerfile}:{','.join(map(str, sorted(at)))}: {each.subject}") if at else each
+        for each, at in lines.items()
     ]

@@ -3,11 +3,12 @@
 import os
 import re
 import shlex
+from contextlib import suppress
+from typing import Any
 
 from kiln.scaffold import shell
-from kiln.scaffold.draft import Draft, Remark
+from kiln.scaffold.draft import Draft, Missing, NotCarried
 from kiln.scaffold.project import Project
-from kiln.stack.service import Serve
 
 # kiln's image has an init, and its one environment is on PATH.
 _WRAPPERS = re.compile(
@@ -15,7 +16,14 @@ _WRAPPERS = re.compile(
     r"|(?:uv|poetry|pdm|pipenv) run(?: --(?:no-sync|no-dev|frozen|locked|\S+=\S+)?)*(?: (?!-)|$)"
     r"|\S*(?:env|conda|\.local)\S*/bin/|/usr(?:/local)?/bin/(?=python|\w*corn\b))+"
 )
-_HEALTH_ROUTE = re.compile(r"""@app\.(?:get|route)\(\s*["'](/(?:health(?:z|check)?|ready|readyz|ping))["']""")
+_OLD_ENVIRONMENT = re.compile(r"(?m)^[^#\n]*?\b((?:uv|poetry|pdm|pipenv|conda) run|bin/activate|conda activate)\b")
+_PORT = r"([1-9]\d{1,3}|[1-5]\d{4})\b"
+# How a module makes its app, directly or through a factory, and what serves it.
+_FRAMEWORKS = {
+    r"^(\w+)(?:: \w+)? = (?:(?:fastapi\.)?FastAPI|\w*app\w*)\(": ("FastAPI(", "uvicorn {} --host 0.0.0.0 --port 8000"),
+    r"^(\w+)(?:: \w+)? = (?:(?:flask\.)?Flask|\w*app\w*)\(": ("Flask(", "gunicorn {} --bind 0.0.0.0:8000"),
+    r"^@bentoml\.service(?s:.*?)^class (\w+)": ("bentoml", "bentoml serve {} --host 0.0.0.0 --port 3000"),
+}
 
 
 def script_of(words: list[str]) -> str:
@@ -23,59 +31,56 @@ def script_of(words: list[str]) -> str:
     return words[2] if _is_shell(words) else shlex.join(words)
 
 
-def _plain(words: list[str]) -> list[str]:
-    """Less the wrappers of the old image, and less a shell that it does not need."""
-    script = re.sub(r"(\buv run(?: --\S+)*) (?=\S+\.py\b)", r"\1 python ", script_of(words).strip())
-    script = re.sub(r"^python3\.\d+\b", "python", _WRAPPERS.sub("", script))
-    if not shell.is_simple(script):
-        return [os.path.basename(words[0]), "-c", script] if _is_shell(words) else words
-    script = script.removeprefix("exec ")
-    if not re.search(r"[$*?~\"'\\]|^\w+=", re.sub(r"'[^']*'|\"[^\"$\\]*\"", "", script)):
-        return shlex.split(script)
-    if _is_shell(words):  # with `exec`, signals reach the program
-        return [os.path.basename(words[0]), "-c", script if re.match(r"\w+=", script) else f"exec {script}"]
-    return words
-
-
-def guess(draft: Draft, project: Project) -> None:
-    """For a project with no Dockerfile: its one FastAPI app, or else its one script."""
-    apps = [
-        f"{module}:{name}"
-        for module, text in project.modules()
-        for name in re.findall(r"(?m)^(\w+)(?:: \w+)? = (?:fastapi\.)?FastAPI\(", text)
+def guess(project: Project) -> list[str]:
+    """For a project with no Dockerfile: what serves its one app, or else its one script."""
+    servers = [
+        command.format(f"{module}:{name}").split()
+        for pattern, (mark, command) in _FRAMEWORKS.items()
+        for module, text in project.modules.items()
+        for name in (re.findall(pattern, text, re.MULTILINE) if mark in text else [])
     ]
-    if len(apps) == 1:
-        draft.command, draft.ports = ["uvicorn", apps[0], "--host", "0.0.0.0", "--port", "8000"], [8000]
-    elif len(project.declared.scripts) == 1 and project.is_package:
-        draft.command = list(project.declared.scripts)
+    scripts = list(project.declared.scripts) if project.is_package else []
+    return servers[0] if len(servers) == 1 else scripts if len(scripts) == 1 else []
 
 
-def server(draft: Draft, project: Project) -> Serve | None:
-    """The self-test waits for a server's health, so a command becomes one only if its port and path are known."""
+def server(draft: Draft, project: Project) -> dict[str, Any]:
+    """The keys of [serve], if the command listens on a port that kiln can tell."""
     words = _joined(draft)
-    named = re.search(r"(?:--port[ =]|0\.0\.0\.0:)([1-9]\d{0,3}|[1-5]\d{4})\b", " ".join(words))
-    exposed = [port for port in draft.ports if isinstance(port, int)]
-    port = draft.health_port or (int(named[1]) if named else exposed[0] if len(exposed) == 1 else None)
-    if not port or not words or words[0].startswith("-") or os.path.basename(words[-1]) in ("--help", "sh", "bash"):
-        if draft.health:
-            draft.remarks.append(Remark("HEALTHCHECK", "give the server's command and `health` in [serve]"))
-        return None
-    if not (health := draft.health or _health_in_code(project)):
-        return None
+    scripts = {word: path for word in " ".join(words).split() if word.endswith(".sh") and (path := draft.on_host(word))}
+    texts = {name: path.read_text("utf-8", "replace") for name, path in scripts.items() if path.is_file()}
+    for name, text in texts.items():
+        if found := _OLD_ENVIRONMENT.search(text):
+            draft.remark(f"`{found[1]}` in {name}", Missing("The image's one environment is on PATH, so remove that."))
+    if not words or words[0].startswith("-") or os.path.basename(words[-1]) in ("--help", "sh", "bash"):
+        return {}
+    health = draft.health or project.routes.health
+    if not (port := draft.health_port or _port(draft, [" ".join(words), *texts.values()], project if health else None)):
+        return {}
     command = [re.sub(rf"^0\.0\.0\.0:{port}$", "{host}:{port}", word) for word in words]
     for flag, value, blank in (("--host", "0.0.0.0", "{host}"), ("--port", str(port), "{port}")):
         command = [
             word.replace(value, blank) if word == f"{flag}={value}" or (before, word) == (flag, value) else word
             for before, word in zip(["", *command], command, strict=False)
         ]
-    return Serve(default=True, command=command, port=port, health=health)
+    return {"default": True, "command": command, "port": port, "health": health or "tcp"}
+
+
+def _port(draft: Draft, scripts: list[str], app: Project | None) -> int | None:
+    """From the command or its script, else the one that is exposed, else the one that the app's code names."""
+    for word in re.findall(r"(?:--port[ =]|0\.0\.0\.0:)([^\s\"']+)", "\n".join(scripts)):
+        with suppress(NotCarried):
+            if re.fullmatch(_PORT, number := "".join(shell.words(word, draft.env))):
+                return int(number)
+    in_code = re.findall(rf"(?i)\bport\b[^\d\n]{{1,40}}{_PORT}", "\n".join(app.modules.values()) if app else "")
+    ports = {port for port in draft.ports if isinstance(port, int)} or set(map(int, in_code))
+    return ports.pop() if len(ports) == 1 else None
 
 
 def keys(draft: Draft) -> dict[str, list[str]]:
     """Of [image]. The two stay apart where they can, so that arguments to `docker run` mean what they did."""
     entrypoint, whole = _plain(draft.entrypoint), _joined(draft)
     if not draft.entrypoint and whole[:1] and whole[0].startswith("-"):
-        draft.remarks.append(Remark("CMD", "it holds arguments for the base's entrypoint; write the whole command"))
+        draft.remark("CMD", Missing("It holds arguments for the base's entrypoint. Write the whole command."))
         return {}
     if entrypoint and whole[: len(entrypoint)] == entrypoint:
         return {"entrypoint": entrypoint, "command": whole[len(entrypoint) :]}
@@ -84,16 +89,19 @@ def keys(draft: Draft) -> dict[str, list[str]]:
 
 def _joined(draft: Draft) -> list[str]:
     """What Docker would start. A shell's script takes no notice of CMD."""
-    if _is_shell(draft.entrypoint):
-        return _plain(draft.entrypoint)
-    return _plain([*draft.entrypoint, *draft.command])
+    return _plain(draft.entrypoint if _is_shell(draft.entrypoint) else [*draft.entrypoint, *draft.command])
 
 
-def _health_in_code(project: Project) -> str | None:
-    code = "\n".join(text for _, text in project.modules() if re.search(r"\b(FastAPI|Flask)\(", text))
-    if route := _HEALTH_ROUTE.search(code):
-        return route[1]
-    return "/openapi.json" if "FastAPI(" in code and "openapi_url" not in code else None
+def _plain(words: list[str]) -> list[str]:
+    """Less the wrappers of the old image, and less a shell that it does not need."""
+    script = re.sub(r"(\buv run(?: --\S+)*) (?=\S+\.py\b)", r"\1 python ", script_of(words).strip())
+    script = re.sub(r"^python3\.\d+\b", "python", _WRAPPERS.sub("", script))
+    if shell.is_simple(script):
+        script = script.removeprefix("exec ")
+        if not re.search(r"[$*?~\"'\\]|^\w+=", re.sub(r"'[^']*'|\"[^\"$\\]*\"", "", script)):
+            return shlex.split(script)
+        script = script if re.match(r"\w+=", script) else f"exec {script}"  # so that signals reach the program
+    return [os.path.basename(words[0]), "-c", script] if _is_shell(words) else words
 
 
 def _is_shell(words: list[str]) -> bool:

@@ -7,37 +7,61 @@ from typing import Any
 
 import tomli_w
 
+from kiln.scaffold.draft import Remark
+
 _WIDTH = 116
+_COMMENTS = {
+    "extends": "For another vendor's cards, build with --vendor. `kiln list` shows the stacks.",
+    "overrides": "The project asks for other versions of these than the vendor's, which stay.",
+    "files": "A folder goes in without .env, .git and what .dockerignore names.",
+    "serve": "The image starts this server. So does the self-test, with no network, before the image gets a tag.",
+    "serve.test_env": "For the self-test only. Give the real values when the container starts.",
+}
+_HOW_TO_SERVE = """\
+# To have the self-test start a server, give its command here, and none under [image]:
+# [serve]
+# default = true
+# command = ["uvicorn", "main:app", "--host", "{host}", "--port", "{port}"]"""
+_HOW_TO_ADD_MODELS = """\
+# A model that is named here is locked, and baked in as /models/NAME unless it has a `path`:
+# [models]
+# NAME = { source = "owner/model" }"""
 
 
-def comment(text: str) -> list[str]:
-    printable = "".join(each if each.isprintable() else " " for each in text)
-    return textwrap.wrap(printable, _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False)
-
-
-def document(data: dict[str, Any], comments: dict[str, str], foot: list[str]) -> str:
-    """Empty values are left out. `comments` holds one for a key or a table, by its name."""
+def document(data: dict[str, Any], remarks: list[Remark]) -> str:
+    """Empty values are left out."""
     tables = {name: value for name, value in data.items() if isinstance(value, dict)}
-    steps = [["[[steps]]", *_keys(step, {})] for step in data.get("steps", [])]
-    top = {name: value for name, value in data.items() if name not in (*tables, "steps")}
     blocks = [
-        list(_keys(top, comments)),
+        _list("To mend first:", [each for each in remarks if each.stops]),
+        list(_keys({name: value for name, value in data.items() if name not in (*tables, "steps")})),
         *(
-            [*comment(comments.get(name, "")), f"[{name}]", *lines]
+            [*_comment(_COMMENTS.get(name, "")), f"[{name}]", *lines]
             for name, table in tables.items()
-            if (lines := list(_keys(table, {}, keep_empty=name == "env")))
+            if (lines := list(_keys(table, keep_empty=name == "env")))
         ),
-        *steps,
-        foot,
+        *(["[[steps]]", *_keys(step)] for step in data["steps"]),
+        [] if data["serve"] else [_HOW_TO_SERVE],
+        [_HOW_TO_ADD_MODELS],
+        _list("Not carried over:", [each for each in remarks if not each.stops]),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def _keys(table: dict[str, Any], comments: dict[str, str], *, keep_empty: bool = False) -> Iterator[str]:
+def _list(title: str, remarks: list[Remark]) -> list[str]:
+    lines = [line for each in remarks for line in _comment(f"- {each.subject}: {each.advice}")]
+    return lines and [f"# {title}", *lines]
+
+
+def _comment(text: str) -> list[str]:
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return textwrap.wrap(printable, _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False)
+
+
+def _keys(table: dict[str, Any], *, keep_empty: bool = False) -> Iterator[str]:
     for name, value in table.items():
         if not (value or keep_empty):
             continue
-        yield from comment(comments.get(name, ""))
+        yield from _comment(_COMMENTS.get(name, ""))
         # JSON spells text and lists as TOML does, and on one line.
         line = tomli_w.dumps({name: 0}).removesuffix("0\n") + json.dumps(value, ensure_ascii=False)
         yield line if len(line) <= _WIDTH and line.isprintable() else tomli_w.dumps({name: value}).rstrip()

@@ -73,8 +73,12 @@ class Dockerignore:
 def read(root: Path, file: Path | None = None) -> Dockerignore:
     """The folder's own .dockerignore, if it has one, or `file` in its place."""
     file = file or root / ".dockerignore"
+    return of_lines(root, read_text(file).split("\n") if file.is_file() else [], str(file))
+
+
+def of_lines(root: Path, lines: list[str], file: str) -> Dockerignore:
     rules = []
-    for number, line in enumerate(read_text(file).split("\n") if file.is_file() else [], start=1):
+    for number, line in enumerate(lines, start=1):
         if line.strip() and not line.startswith("#"):
             try:
                 rules.append(_rule(line.strip()))

@@ -2,8 +2,6 @@
 
 import re
 
-ADVICE = "it looks like a secret; give it when the container starts, or to a step under `secrets`"
-
 _NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|PRIVATE|LICEN[CS]E|ACCOUNT)_?KEYS?|(^|_)(PASS|PWD|PAT))"
     r"(_?\d+)?$|(^|_)(SECRET|PASSWORD|ACCESS_KEY|API_KEY|PRIVATE_KEY)_"

@@ -11,7 +11,8 @@ from support.toys import write
 class Written(NamedTuple):
     keys: dict
     text: str
-    left: list  # what each finding is about
+    left: list  # what each remark is about
+    stops: list  # those of them that may keep the stack from working
 
 
 @pytest.fixture
@@ -19,16 +20,16 @@ def init(tmp_path, monkeypatch):
     """Writes a project's files and its stack, which must be one that kiln loads."""
     monkeypatch.setenv("KILN_HOME", str(tmp_path / "home"))
 
-    def run(files=(), dockerfile=None):
+    def run(files=(), dockerfile=None, target=None, **build_args):
         folder = tmp_path / "demo"
         folder.mkdir()
         for name, content in dict(files).items():
             write(folder / name, content)
-        path, findings = stack_file.write(folder, dockerfile and write(folder / "Dockerfile", dockerfile))
+        dockerfile = dockerfile and write(folder / "Dockerfile", dockerfile)
+        path, remarks = stack_file.write(folder, dockerfile, target, build_args)
         load(str(path))
-        left = [
-            finding.message.removeprefix("Dockerfile:").removesuffix(" is not carried over") for finding in findings
-        ]
-        return Written(tomli.loads(path.read_text()), path.read_text() + repr(findings), left)
+        left = [each.subject.removeprefix("Dockerfile:") for each in remarks]
+        stops = [subject for subject, each in zip(left, remarks, strict=True) if each.stops]
+        return Written(tomli.loads(path.read_text()), path.read_text() + repr(remarks), left, stops)
 
     return run

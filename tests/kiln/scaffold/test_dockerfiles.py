@@ -92,22 +92,29 @@ def test_all_of_an_ordinary_one_is_carried_over(init, saved):
         ("RUN pip install -i https://mirror.example/simple", "pip install -i ..."),
         ("RUN pip install --extra-index https://mirror.example/simple", "pip install --extra-index ..."),
         ("RUN pip install https://mirror.example/simple", "pip install ..."),
+        ("RUN uv pip install --exclude-newer 2025-01-01", "pip install --exclude-newer 2025-01-01"),
+        ("RUN uv pip install --override o.txt -qU", "pip install --override o.txt"),
+        ("RUN pip install --report=r.json", "pip install --report r.json"),
         ("RUN apt-get install libcudnn8", "the apt package libcudnn8"),
         ("RUN apk add sox", "RUN apk ..."),
         ("RUN chmod +x /absent", "RUN chmod ..."),
-        ("RUN useradd -u 1000 web", "the UID 1000"),
+        ("RUN useradd -u 1000 web", "RUN useradd ..."),
         ("RUN python <<EOF\nUSER inside\nEOF", "RUN python ..."),
-        ("COPY <<EOF /a\nUSER inside\nEOF", "COPY ..."),
+        ("COPY <<EOF /a\nUSER inside\nEOF", "COPY"),
+        ("COPY << 'EOF' /a\nfrom flask import Flask\nEOF", "COPY"),
+        ("COPY <<app.py /a/\nfrom flask import Flask\napp.py", "COPY"),
+        ("COPY <<A <<-B /a/\nUSER a\nA\n\tUSER b\n\tB", "COPY"),
+        ("RUN echo '<<EOF' > /a", "RUN echo ..."),
         ("COPY absent /app", "COPY absent"),
         ("COPY Dockerfile /opt/kiln/", "COPY to /opt/kiln/Dockerfile"),
         ("COPY --from=other/image /bin/tool /bin/", "COPY --from=other/image /bin/tool"),
-        ("COPY --exclude=*.pem . /app", "COPY"),
-        ("ADD https://files.example/a.bin /a", "ADD ..."),
+        ("COPY --parents a/b /app", "COPY"),
+        ("ADD https://files.example/a.bin /a", "ADD"),
         ("ENV A=$UNSET", "ENV A"),
         ("ENV https_proxy=http://proxy.example", "ENV https_proxy"),
         ("ENV NVIDIA_VISIBLE_DEVICES=all", "ENV NVIDIA_VISIBLE_DEVICES"),
         ("ENV LD_PRELOAD=/lib/x.so", "ENV LD_PRELOAD"),
-        ("LABEL io.torchkiln.vendor=musa", "LABEL io.torchkiln.vendor"),
+        ("LABEL io.torchkiln.vendor=musa", "LABEL"),
         ("USER Web", "USER"),
         ("EXPOSE 70000", "EXPOSE"),
         ("VOLUME /data", "VOLUME"),
@@ -180,12 +187,97 @@ def test_the_base_tells_the_vendor_and_is_said_to_be_replaced(init, base, extend
         ('ENTRYPOINT ["poetry", "run", "tool"]\nCMD ["--help"]', {"entrypoint": ["tool"], "command": ["--help"]}),
         ('ENTRYPOINT ["/bin/sh", "-c"]\nCMD ["tool -v"]', {"command": ["tool", "-v"]}),
         ('ENTRYPOINT tool -v\nCMD ["unused"]', {"entrypoint": ["tool", "-v"]}),
-        ('EXPOSE 80\nCMD ["serve"]', {"ports": [80], "command": ["serve"]}),  # its health is not known
+        ('EXPOSE 80 81\nCMD ["serve"]', {"ports": [80, 81], "command": ["serve"]}),
+        ('CMD ["old"]\nFROM 0\nENTRYPOINT ["tool"]', {"entrypoint": ["tool"]}),
+        ('CMD ["own"]\nENTRYPOINT ["tool"]', {"entrypoint": ["tool"], "command": ["own"]}),
         ('CMD ["--model", "x"]', None),
     ],
 )
 def test_what_it_starts(init, lines, image):
     assert init(dockerfile=FROM + lines).keys.get("image") == image
+
+
+@pytest.mark.parametrize(
+    ("lines", "command", "health"),
+    [
+        ("ENV PORT=8080\nCMD serve --port ${PORT}", ["sh", "-c", "exec serve --port ${PORT}"], "tcp"),
+        ("CMD serve --port ${PORT:-8080}", ["sh", "-c", "exec serve --port ${PORT:-8080}"], "tcp"),
+        ('EXPOSE 8080\nCMD ["./quiet.sh"]', ["./quiet.sh"], "tcp"),
+        ("CMD bash start.sh", ["bash", "start.sh"], "tcp"),
+        ("CMD python main.py", ["python", "main.py"], "/.well-known/ready"),
+    ],
+)
+def test_a_command_whose_port_can_be_told_is_a_server(init, lines, command, health):
+    files = {"quiet.sh": "", "start.sh": 'exec gunicorn -b "0.0.0.0:8080" main:app'}
+    if "main.py" in lines:
+        files["main.py"] = '@app.get("/live")\n@app.get("/.well-known/ready")\ndef up(): ...\nrun(app, port=8080)'
+    written = init(files, f"{FROM}WORKDIR /app\nCOPY . .\n{lines}")
+    assert written.keys["serve"] == {"default": True, "command": command, "port": 8080, "health": health}
+    assert written.left == []
+
+
+def test_what_may_stop_the_stack_is_said_first(kiln, tmp_path):
+    write(tmp_path / "demo/start.sh", "# not uv run\nexec poetry run gunicorn -b 0.0.0.0:80 main:app")
+    write(tmp_path / "demo/main.py", "model = AutoModel.from_pretrained(NAME)")
+    write(tmp_path / "demo/Dockerfile", f"{FROM}VOLUME /a\nCOPY . .\nCOPY --from=o/i /m /m\nCMD ./start.sh")
+    run = kiln("init", "demo").ok()
+    subjects = ["COPY --from=o/i /m", "`poetry run` in ./start.sh", "the model that main loads", "VOLUME"]
+    stack = (tmp_path / "demo/demo.toml").read_text()
+    for text in (run.stderr, stack):
+        assert sorted(subjects, key=text.index) == subjects
+    assert stack.index(subjects[2]) < stack.index("extends") < stack.index("VOLUME")
+    assert run.stderr.count("may not work") == 3 and "first  mend" in run.stdout
+
+
+def test_a_locale_that_the_base_lacks_becomes_one_that_it_has(init):
+    written = init(dockerfile=f"{FROM}ENV LANG=en_US.UTF-8 LC_ALL=C")
+    assert (written.keys["env"], written.stops) == ({"LANG": "C.UTF-8", "LC_ALL": "C"}, [])
+
+
+STAGES = f"""{FROM.strip()} AS prod
+ARG TARGETOS EXTRA
+RUN pip install soxr $EXTRA
+ENV OS=$TARGETOS
+FROM prod AS dev
+RUN pip install pytest
+"""
+
+
+def test_the_last_stage_is_taken_and_an_arg_without_a_value_is_empty(init):
+    written = init(dockerfile=STAGES)
+    assert (written.keys["requirements"], written.keys["env"]) == (["soxr", "pytest"], {"OS": "linux"})
+    assert (written.left[1:], written.stops) == (["2: ARG EXTRA"], ["6: any stage but `dev`"])
+
+
+def test_a_stage_and_an_args_value_can_be_chosen(kiln, tmp_path):
+    write(tmp_path / "demo/Dockerfile", STAGES)
+    assert "Did you mean `prod`?" in kiln("init", "demo", "--target", "prodd").stderr
+    assert kiln.json("init", "demo", "--build-arg", "EXTRA").rules == ["usage"]
+    assert kiln.json("init", "demo", "--target", "Prod", "--build-arg", "EXTRA=tqdm>=4").ok().rules == []
+    assert tomli.loads((tmp_path / "demo/demo.toml").read_text())["requirements"] == ["soxr", "tqdm>=4"]
+
+
+def test_a_copy_that_excludes_brings_the_rest(init):
+    files = dict.fromkeys(["api/main.py", "api/x/a", "api/lib/b.py", "api/conf/c.pem", "api/conf/d"], "")
+    written = init(files, f"{FROM}COPY --exclude=x --exclude=**/*.pem api /api")
+    assert written.keys["files"] == {f"/api/{name}": f"api/{name}" for name in ("conf/d", "lib", "main.py")}
+    assert (written.left, written.stops) == (["2: --exclude"], [])
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "left"),
+    [
+        ("serve", {"/app/data": "data"}, []),
+        ("uvicorn api.main:app", {"/app/data": "data"}, []),
+        ("python api/main.py", {"/app": "."}, ["one copy of the code"]),
+    ],
+)
+def test_a_project_that_is_copied_and_installed_goes_in_once(init, command, files, left):
+    project = 'project.name = "demo"\nbuild-system.requires = []\ntool.poetry.packages = [{ include = "api" }]'
+    folder = dict.fromkeys(["api/main.py", "data/table.csv", "tests/test_it.py", "README.md"], "")
+    lines = f"WORKDIR /app\nCOPY pyproject.toml .\nCOPY . .\nRUN poetry install\nCMD {command}"
+    written = init(folder | {"pyproject.toml": project}, FROM + lines)
+    assert (written.keys["projects"], written.keys["files"], written.left) == (["."], files, left)
 
 
 def test_a_here_document_is_a_script_and_lines_still_count(init):
@@ -204,8 +296,9 @@ def test_a_here_document_is_a_script_and_lines_still_count(init):
 def test_a_builder_stage_hands_on_its_project_and_its_files(init, command, keys):
     project = 'project = { name = "demo", dependencies = ["tqdm"], optional-dependencies.fast = ["soxr"] }'
     dockerfile = f"FROM python AS b\nCOPY . /src\nRUN cd /src && {command}\n{FROM}COPY --from=b /src /app"
-    written = init({"pyproject.toml": project, "setup.py": ""}, dockerfile)
-    assert written.keys == {"extends": "cpu", "files": {"/app": "."}, **keys}
+    written = init({"pyproject.toml": project, "setup.py": "", "data": ""}, dockerfile)
+    files = {"/app/data": "data"} if "projects" in keys else {"/app": "."}
+    assert written.keys == {"extends": "cpu", "files": files, **keys}
 
 
 def test_copies_become_the_fewest_entries_and_name_nothing_that_is_ignored(init):

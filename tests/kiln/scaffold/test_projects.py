@@ -1,8 +1,11 @@
 """`kiln init` in a folder with no Dockerfile."""
 
+import re
+
 import pytest
 import tomli
 
+from kiln.stack.load import load
 from support.toys import write
 
 PROJECT = '[project]\nname = "demo"\nversion = "1"\ndependencies = ["soxr"]\n'
@@ -27,10 +30,39 @@ def test_a_folder_of_scripts_goes_in_as_files(init, more):
 
 @pytest.mark.parametrize(("route", "health"), [("", "/openapi.json"), ('@app.get("/healthz")', "/healthz")])
 def test_its_one_app_is_served(init, route, health):
+    route += "\ndef up(): ..."
     keys = init({"requirements.txt": "fastapi", "api/main.py": API + route, "tests/test_it.py": API}).keys
     command = ["uvicorn", "api.main:app", "--host", "{host}", "--port", "{port}"]
     assert keys["serve"] == {"default": True, "command": command, "port": 8000, "health": health}
     assert (keys["requirement_files"], keys["requirements"]) == (["requirements.txt"], ["uvicorn"])
+
+
+@pytest.mark.parametrize(
+    ("code", "command", "health"),
+    [
+        (
+            "def new_app(): FastAPI()\napi = new_app()",
+            "uvicorn main:api --host {host} --port {port}",
+            "/openapi.json",
+        ),
+        ("app = Flask(__name__)", "gunicorn main:app --bind {host}:{port}", "tcp"),
+        ("@bentoml.service(\n)\nclass Net: ...", "bentoml serve main:Net --host {host} --port {port}", "/readyz"),
+    ],
+)
+def test_each_framework_has_its_server(init, code, command, health):
+    serve = init({"main.py": code}).keys["serve"]
+    assert (serve["command"], serve["health"]) == (command.split(), health)
+
+
+def test_a_route_that_may_be_under_a_prefix_is_not_asked(init):
+    code = f'{API}app.include_router(router, prefix="/v1")\n@router.get("/health")\ndef up(): ...'
+    assert init({"main.py": code}).keys["serve"]["health"] == "/openapi.json"
+
+
+def test_the_example_of_a_dotenv_configures_the_self_test_less_its_secrets(init):
+    written = init({"main.py": API, ".env.example": 'API_KEY=hunter2\n# A=b\nexport MODE="a b" # c\nEMPTY=\n'})
+    assert written.keys["serve"]["test_env"] == {"API_KEY": "not-a-secret", "MODE": "a b"}
+    assert "env" not in written.keys
 
 
 def test_two_apps_are_not_guessed_between(init):
@@ -60,6 +92,14 @@ def test_another_torch_gives_way_and_says_so(init):
         | {"requirements.txt": ".[x]"}
     )
     assert (written.keys["overrides"], written.left) == (["torch"], ["torch==2.1.0"])
+
+
+def test_the_line_that_keeps_the_projects_torch_does(kiln, tmp_path):
+    write(tmp_path / "demo/requirements.txt", "torch==2.8.0")
+    line = re.search(r'add (pins.*")', kiln.json("init", "demo").ok().json["findings"][0]["fix"])[1]
+    stack = write(tmp_path / "demo/demo.toml", f"{line}\n{(tmp_path / 'demo/demo.toml').read_text()}")
+    kiln("check", stack).ok()
+    assert load(str(stack)).dependencies.pins["torch"] == "2.8.0+cpu"
 
 
 @pytest.mark.parametrize(
@@ -117,6 +157,7 @@ def test_nothing_is_overwritten(kiln, tmp_path):
         ("pyproject.toml", 'project.dependencies = "soxr"', "project.invalid"),
         ("pyproject.toml", 'project.requires-python = "3.11"', "project.invalid"),
         ("Dockerfile", "RUN true", "init.dockerfile"),
+        ("Dockerfile", "FROM python\nRUN <<EOF\ntrue", "init.dockerfile"),
         ("../other", "", "usage"),
     ],
 )
