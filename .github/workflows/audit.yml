@@ -37,17 +37,26 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - name: Install kiln, and copy the advisories
+      - name: Install kiln, and copy the advisories that the lock needs
         run: |
           make setup
           printf 'advisories = "%s"\n%s\n' "$RUNNER_TEMP/osv" "$KILN_SITE" >"$KILN_CONFIG"
-          for ecosystem in PyPI Debian Ubuntu; do
-            curl -fsSL --retry 3 --create-dirs -o "$RUNNER_TEMP/osv/$ecosystem/all.zip" "$EXPORTS/$ecosystem/all.zip"
+          .venv/bin/kiln audit "$STACK" --json >"$RUNNER_TEMP/needed.json" || [ $? = 3 ]
+          for file in $(jq -r '.exports[]' "$RUNNER_TEMP/needed.json"); do
+            curl -fsSL --retry 3 --create-dirs -o "$RUNNER_TEMP/osv/$file" "$EXPORTS/$file"
           done
         env:
           KILN_SITE: ${{ vars.KILN_SITE }}
           EXPORTS: ${{ vars.KILN_ADVISORIES || 'https://osv-vulnerabilities.storage.googleapis.com' }}
-      - name: Audit, and take the fixes that no pin forbids
+      - name: Audit the lock as it is committed
+        if: vars.KILN_SARIF != ''
+        run: .venv/bin/kiln audit "$STACK" --sarif "$RUNNER_TEMP/audit.sarif" || [ -s "$RUNNER_TEMP/audit.sarif" ]
+      - uses: github/codeql-action/upload-sarif@v4
+        if: vars.KILN_SARIF != ''
+        with:
+          sarif_file: ${{ runner.temp }}/audit.sarif
+          category: kiln/${{ matrix.stack }}
+      - name: Take the fixes that no pin forbids
         id: upgrade
         run: .github/upgrade.sh "$STACK" "$RUNNER_TEMP"
       - name: Propose them
@@ -65,10 +74,5 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
           LOCK: ${{ steps.upgrade.outputs.lock }}
-      - uses: github/codeql-action/upload-sarif@v3
-        if: ${{ !cancelled() && vars.KILN_SARIF != '' }}
-        with:
-          sarif_file: ${{ runner.temp }}/audit.sarif
-          category: kiln/${{ matrix.stack }}
       - name: Fail on what no upgrade fixes, and on missing or stale advisories
         run: .venv/bin/kiln audit "$STACK"

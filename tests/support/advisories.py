@@ -1,4 +1,8 @@
-"""Small exports in OSV's format. Their advisories are made up, and say nothing of the real packages."""
+"""Small exports in OSV's format. Their advisories are made up, and say nothing of the real packages.
+
+The shapes are those of google/osv.dev's converters for Debian (vulnfeeds/cmd/converters), of
+canonical/ubuntu-security-notices (osv/cve), and of ossf/malicious-packages (osv/malicious/pypi).
+"""
 
 import datetime
 import json
@@ -6,6 +10,7 @@ import zipfile
 
 CRITICAL = "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:H/I:H/A:H"  # 9.8
 MEDIUM = "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:L/I:N/A:N"  # 5.3
+LOW = "CVSS:3.1/AV:L/AC:L/PR:L/UI:N/S:U/C:L/I:N/A:N"  # 3.3
 
 
 def day(offset=0):
@@ -25,6 +30,33 @@ def affected(name, *events, ecosystem="PyPI", **more):
 def advisory(id, *entries, cvss=None, age=0, **more):
     rated = {"severity": [{"type": "CVSS_V3", "score": cvss}]} if cvss else {}
     return {"id": id, "modified": f"{day(-age)}T00:00:00Z", "affected": list(entries), **rated, **more}
+
+
+def debian_cve(number, *events, cvss=None, urgency="not yet assigned", name="a"):
+    entry = affected(name, "0", *events, ecosystem="Debian:12", ecosystem_specific={"urgency": urgency})
+    return advisory(f"DEBIAN-CVE-0000-{number}", entry, cvss=cvss, upstream=[f"CVE-0000-{number}"])
+
+
+def debian_notice(id, fixed, *numbers, name="a"):
+    upstream = [f"{prefix}CVE-0000-{number}" for prefix in ("", "DEBIAN-") for number in numbers]
+    return advisory(id, affected(name, "0", fixed, ecosystem="Debian:12"), upstream=upstream)
+
+
+def ubuntu_cve(number, *entries, priority="high"):
+    severity = [{"type": "CVSS_V3", "score": MEDIUM}, {"type": "Ubuntu", "score": priority}]
+    return advisory(f"UBUNTU-CVE-0000-{number}", *entries, severity=severity, upstream=[f"CVE-0000-{number}"])
+
+
+def malware(name, *versions):
+    """It has no rating and no fix. With no versions, it is about them all."""
+    entry = {"package": {"ecosystem": "PyPI", "name": name}, "versions": versions} if versions else affected(name, "0")
+    return advisory("MAL-0000-1", entry, summary=f"Malicious code in {name} (PyPI)")
+
+
+def up_to(name, last):
+    entry = affected(name, "0")
+    entry["ranges"][0]["events"].append({"last_affected": last})
+    return entry
 
 
 def unrelated(ecosystem="PyPI", **more):

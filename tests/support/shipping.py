@@ -165,8 +165,11 @@ class Images:
     def make(self, verdict="verified", *, vendor="cpu", chip="generic", on_card="verified", **traits):
         """`verdict` is that of the report which the runner's home is given; None gives it none."""
         name, sdk, arch = traits.get("name", self.name), traits.get("sdk"), traits.get("arch", platforms.native().arch)
+        manifest = _manifest(vendor, name, chip, arch, numpy := traits.get("numpy", "2.0"))
+        manifest["stack"] |= traits.get("stack", {})
         record = {
-            "opt/kiln/manifest.json": json.dumps(_manifest(vendor, name, chip, arch, traits.get("numpy", "2.0"))),
+            "opt/kiln/manifest.json": json.dumps(manifest),
+            f"opt/venv/site-packages/numpy-{numpy}.dist-info/METADATA": f"Name: numpy\nVersion: {numpy}\n",
             "opt/kiln/with-card.json": json.dumps(report(on_card)),
             "opt/kiln/without-card.json": json.dumps(report("verified" if vendor == "cpu" else "candidate")),
             "opt/kiln/ballast": os.urandom(traits.get("ballast", 16)),

@@ -6,57 +6,23 @@ The scanner says neither of the first two. It passes over a record that it canno
 from __future__ import annotations
 
 import datetime
-import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
-from kiln.audit.inventory import PYPI
+from kiln.audit import records
+from kiln.audit.inventory import Package
+from kiln.audit.records import Advisory, Name, Record
+from kiln.util import home
+from kiln.util.files import short_hash, write_atomically
 
-
-class Name(Struct):
-    ecosystem: str = ""
-    name: str = ""
-
-
-class Range(Struct):
-    type: str
-    events: list[dict[str, str]] = []
-
-
-class Affected(Struct, omit_defaults=True):
-    package: Name = msgspec.field(default_factory=Name)
-    ranges: list[Range] = []
-    versions: list[str] = []
-    ecosystem_specific: dict[str, Any] | None = None
-
-
-class Rating(Struct):
-    score: str
-    type: str = "Ubuntu"  # its earlier records name none
-
-
-class Record(Struct, omit_defaults=True):
-    """What kiln and the scanner need of an advisory. https://ossf.github.io/osv-schema/ has the rest."""
-
-    id: str
-    modified: datetime.datetime
-    withdrawn: str | None = None
-    summary: str = ""
-    details: str = ""
-    aliases: list[str] | None = None
-    upstream: list[str] | None = None
-    severity: list[Rating] | None = None
-    affected: list[Affected] | None = None
-    database_specific: dict[str, Any] | None = None
+_UNDECODABLE = (UnicodeError, msgspec.MsgspecError)
 
 
 class Unusable(Exception):
@@ -67,51 +33,97 @@ class Unusable(Exception):
 class Export:
     ecosystem: str
     newest: datetime.date  # the last change to any record: unlike a file's date, it survives a copy
-    records: dict[str, Record] = field(default_factory=dict)
+    cves: set[str]  # those that have a record of their own, on any package
+    damaged: list[str]  # the files that do not even say which packages they are about
+    advisories: dict[str, list[Advisory]] = field(default_factory=dict)  # by package
+    invalid: dict[str, dict[str, str]] = field(default_factory=dict)  # by package: what is wrong with a record, by id
 
 
-def path_of(folder: Path, ecosystem: str) -> Path:
-    return folder / ecosystem.partition(":")[0] / "all.zip"
+class _Entry(Struct):
+    package: Name | None = None
 
 
-def read(folder: Path, ecosystem: str, names: Collection[str]) -> Export:
+class _Heading(Struct):
+    """As little of a record as the index needs. The decoder skips the rest."""
+
+    modified: object = None
+    affected: list[_Entry] | None = None
+
+
+class _Index(Struct):
+    """Ubuntu's export is gigabytes of JSON, so each copy of it is read through only once for a release."""
+
+    checksum: str
+    days: set[str] = set()  # on which some record last changed
+    members: dict[str, list[int]] = {}  # the places in the zip of each package's records
+    damaged: list[str] = []
+
+
+def file_of(ecosystem: str) -> str:
+    return f"{ecosystem.partition(':')[0]}/all.zip"
+
+
+def read(folder: Path, ecosystem: str, packages: Collection[Package]) -> Export:
     """Only the records on these packages are kept, as the scanner would hold all of an export's gigabytes at once."""
-    path, export, is_covered = path_of(folder, ecosystem), Export(ecosystem, datetime.date.min), False
-    for record in _records(path):
-        export.newest = max(export.newest, record.modified.date())
-        entries = _entries(record, ecosystem)
-        is_covered = is_covered or bool(entries)
-        if (wanted := [each for each in entries if each.package.name in names]) and not record.withdrawn:
-            modified = record.modified.replace(tzinfo=datetime.timezone.utc)  # the scanner takes none without a zone
-            export.records[record.id] = replace(record, affected=wanted, modified=modified)
-    if not is_covered:
+    path = folder / file_of(ecosystem)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _read(archive, path, ecosystem, packages)
+    except OSError as error:
+        raise Unusable(f"{path}: {error.strerror}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise Unusable(f"{path} is damaged: {error}") from error
+
+
+def _read(archive: zipfile.ZipFile, path: Path, ecosystem: str, packages: Collection[Package]) -> Export:
+    index, files = _index(archive, path, ecosystem), archive.infolist()
+    if not index.members:
         raise Unusable(f"{path} holds no advisory for {ecosystem}")
+    ids = [each.filename.rpartition("/")[2].removesuffix(".json") for each in files]
+    export = Export(ecosystem, _newest(index.days), {*filter(None, map(records.cve_of, ids))}, index.damaged)
+    has_pro = any("esm" in package.version for package in packages)
+    for name in {package.name for package in packages}:
+        for place in index.members.get(name, ()):
+            try:
+                record = msgspec.json.decode(archive.read(files[place]), type=Record)
+            except _UNDECODABLE as error:
+                export.invalid.setdefault(name, {})[ids[place]] = str(error)
+                continue
+            if not record.withdrawn:
+                export.advisories.setdefault(name, []).append(
+                    records.advisory_on(record, ecosystem, name, has_pro=has_pro)
+                )
     return export
 
 
-def _records(path: Path) -> Iterator[Record]:
-    decoder, member = msgspec.json.Decoder(Record), ""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for member in archive.namelist():
-                if member.endswith(".json"):
-                    yield decoder.decode(archive.read(member))
-    except OSError as error:
-        raise Unusable(f"{path}: {error.strerror}") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError, msgspec.MsgspecError) as error:
-        raise Unusable(f"{path} is damaged: {member and f'{member}: '}{error}") from error
+def _newest(days: set[str]) -> datetime.date:
+    """A record that is dated in the future must not make an old export look new."""
+    latest = datetime.datetime.now(datetime.timezone.utc).date() + datetime.timedelta(1)
+    for day in sorted(days, reverse=True):
+        with suppress(ValueError):
+            if (date := datetime.date.fromisoformat(day)) <= latest:
+                return date
+    raise Unusable("none of the advisories is dated in the past; is this host's clock right?")
 
 
-def _entries(record: Record, ecosystem: str) -> list[Affected]:
-    """Those for this release. Ubuntu files a package that only its paid support mends under Ubuntu:Pro alone."""
-    accepted = ecosystem, ecosystem.partition(":")[0]
-    entries: dict[tuple[str, bool], list[Affected]] = {}
-    for entry in record.affected or ():
-        if re.sub(r":Pro(?=:)|:LTS$", "", entry.package.ecosystem) in accepted:
-            name = canonicalize_name(entry.package.name) if ecosystem == PYPI else entry.package.name
-            # The scanner gives up on an entry's ranges at the first one of commits.
-            ranges = [each for each in entry.ranges if each.type != "GIT"]
-            entry_here = replace(entry, package=Name(ecosystem, name), ranges=ranges)
-            entries.setdefault((name, ":Pro:" in entry.package.ecosystem), []).append(entry_here)
-    names = dict.fromkeys(name for name, _ in entries)
-    return [each for name in names for each in entries.get((name, False)) or entries[name, True]]
+def _index(archive: zipfile.ZipFile, path: Path, ecosystem: str) -> _Index:
+    checksum = short_hash(*(f"{each.filename} {each.CRC}" for each in archive.infolist()))
+    kept = home.folder("cache", "audit") / f"index-{short_hash(str(path), ecosystem)}.json"
+    with suppress(FileNotFoundError, *_UNDECODABLE):
+        if (index := msgspec.json.decode(kept.read_bytes(), type=_Index)).checksum == checksum:
+            return index
+    index, decoder = _Index(checksum), msgspec.json.Decoder(_Heading)
+    for place, file in enumerate(archive.infolist()):
+        if not file.filename.endswith(".json"):
+            continue
+        try:
+            heading = decoder.decode(archive.read(file))
+        except _UNDECODABLE:
+            index.damaged.append(file.filename)
+            continue
+        index.days.add(str(heading.modified)[:10])
+        for name in {each.package.name_in(ecosystem) for each in heading.affected or () if each.package}:
+            if name:
+                index.members.setdefault(name, []).append(place)
+    write_atomically(kept, msgspec.json.encode(index))
+    return index

@@ -20,7 +20,7 @@ _KINDS = re.compile(
     r"|(?P<dpkg>var/lib/dpkg/status(\.d/[^/]+(?<!\.md5sums))?)"  # a distroless image has a file for each deb
     r"|(?P<apk>(usr/)?lib/apk/db/installed)"
     r"|(?P<conda>.*/conda-meta/[^/]+-[^/]+-[^/]+\.json)"
-    # What Debian installs there has Debian's fixes under upstream's version, and is judged as a deb.
+    # What Debian installs there has Debian's fixes under upstream's version, and is scanned as a deb.
     r"|(?P<wheel>(?!usr/lib/python3/dist-packages/).*\.(dist-info/METADATA|egg-info(/PKG-INFO)?))"
 )
 

@@ -25,6 +25,11 @@ class Package:
     installed: tuple[tuple[str, str], ...]  # the names and versions that it goes by in the image
     is_private: bool = False  # not PyPI's own build, so that OSV may never have heard of it
 
+    @property
+    def is_vendor_build(self) -> bool:
+        """PyPI takes no version with a local label, such as +musa5.2.0."""
+        return self.ecosystem == PYPI and "+" in self.installed[0][1]
+
     def __str__(self) -> str:
         (name, version), *others = self.installed
         if self.ecosystem == PYPI:
@@ -33,7 +38,7 @@ class Package:
         return f"{self.name} {self.version}" + (f" ({names})" if others or name != self.name else "")
 
 
-class Unjudged(Struct, frozen=True):
+class NotScanned(Struct, frozen=True):
     name: str
     version: str
     reason: str
@@ -42,20 +47,24 @@ class Unjudged(Struct, frozen=True):
 @dataclass
 class Inventory:
     packages: list[Package] = field(default_factory=list)
-    unjudged: list[Unjudged] = field(default_factory=list)
+    not_scanned: list[NotScanned] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # of whole parts that are left out
+
+    @property
+    def ecosystems(self) -> list[str]:
+        return sorted({package.ecosystem for package in self.packages})
 
     def add_wheels(self, wheels: Iterable[tuple[str, str]], target: Target | None) -> None:
         own = {"kiln-compat", *(project.name for project in (target.projects if target else ()))}
         elsewhere = {each.name for each in (target.packages if target else ()) if each.index != PUBLIC}
         for name, version in sorted({(canonicalize_name(name), version) for name, version in wheels}):
             if name in own:
-                self.unjudged.append(Unjudged(name, version, "built from local sources"))
+                self.not_scanned.append(NotScanned(name, version, "built from local sources"))
             elif upstream := upstream_of(version):
                 is_private = name in elsewhere or "+" in version
                 self.packages.append(Package(PYPI, name, upstream, ((name, version),), is_private))
             else:
-                self.unjudged.append(Unjudged(name, version, "its version cannot be compared with others"))
+                self.not_scanned.append(NotScanned(name, version, "its version cannot be compared with others"))
 
     def add_debs(self, debs: Iterable[tuple[str, str, str]], system: str) -> None:
         """Each is a name, a version and dpkg's Source field. `system` is as in "debian 12"."""
@@ -68,19 +77,19 @@ class Inventory:
             source_name, _, own_version = source.partition(" ")
             key = source_name, own_version.strip("() ") or version
             if source_name == "linux":
-                self.unjudged.append(Unjudged(name, version, "a container runs on its host's kernel"))
+                self.not_scanned.append(NotScanned(name, version, "a container runs on its host's kernel"))
                 continue
             package = sources.get(key) or Package(f"{_DISTRIBUTIONS[distribution]}:{release}", *key, ())
             sources[key] = replace(package, installed=(*package.installed, (name, version)))
         self.packages += sources.values()
 
     def add_foreign_os(self, packages: Iterable[tuple[str, str]], system: str) -> None:
-        self.unjudged += [Unjudged(name, version, f"a package of {system}") for name, version in packages]
-        message = f"the OS was not judged: it is {system}, and kiln reads the debs of Debian's and Ubuntu's releases"
+        self.not_scanned += [NotScanned(name, version, f"a package of {system}") for name, version in packages]
+        message = f"the OS was not scanned: it is {system}, and kiln reads the debs of Debian's and Ubuntu's releases"
         self.findings.append(Finding("error", "audit.os-unknown", message, "Use that distribution's scanner for it."))
 
     def add_conda(self, packages: Iterable[tuple[str, str]]) -> None:
-        self.unjudged += [Unjudged(name, version, "OSV has no advisories for conda") for name, version in packages]
+        self.not_scanned += [NotScanned(name, version, "OSV has no advisories for conda") for name, version in packages]
 
 
 def upstream_of(version: str) -> str | None:
@@ -97,12 +106,12 @@ def of_lock(target: Target) -> Inventory:
     inventory.add_wheels([*target.versions.items(), *((each.name, each.version) for each in target.projects)], target)
     inventory.add_conda((each.name, each.version) for each in target.python)
     if target.os is None:
-        message, fix = "the OS was not judged, because the lock holds no debs", "`kiln lock` adds them."
-        inventory.findings.append(Finding("warning", "audit.os-unlocked", message, fix))
+        message, fix = "the OS was not scanned, because the lock holds no debs", "`kiln lock` adds them."
+        inventory.findings.append(Finding("error", "audit.os-unlocked", message, fix))
         return inventory
     if debs := target.os.installed.values():
         inventory.add_debs(((deb.name, deb.version, deb.source) for deb in debs), target.os.system)
     if not target.os.of_base:
-        message, fix = "the base's own debs were not judged: the lock has only its digest", "Audit the stack's image."
-        inventory.findings.append(Finding("warning", "audit.os-unlocked", message, fix))
+        message, fix = "the base's own debs were not scanned: the lock has only its digest", "Audit the stack's image."
+        inventory.findings.append(Finding("error", "audit.os-unlocked", message, fix))
     return inventory

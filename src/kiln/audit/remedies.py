@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from kiln.audit.inventory import PYPI, Package
 from kiln.formats.lockfile import Target
@@ -23,12 +24,31 @@ class Origin:
         return shlex.join(["kiln", "lock", *self.stack, *flags])
 
 
-def of(package: Package, fixed: str, origin: Origin | None) -> tuple[str, list[str]]:
+@dataclass(frozen=True)
+class Fix:
+    """The releases that are not affected: those from `version` on, or those after it."""
+
+    version: str
+    is_after: bool = False
+
+    def __str__(self) -> str:
+        return f"a release after {self.version}" if self.is_after else f"{self.version} or later"
+
+    @property
+    def specifier(self) -> str:
+        return f"{'>' if self.is_after else '>='}{self.version}"
+
+    @property
+    def lowest(self) -> str:
+        return f"{Version(self.version).base_version}.0.0.1" if self.is_after else self.version
+
+
+def of(package: Package, fixed: Fix, origin: Origin | None) -> tuple[str, list[str]]:
     """The advice, and the names to upgrade if that is all that it takes."""
     names = [name for name, _ in package.installed]
     if origin is None:
         command = ["apt-get", "install", "--only-upgrade", *names]
-        command = ["pip", "install", f"{package.name}>={fixed}"] if package.ecosystem == PYPI else command
+        command = ["pip", "install", f"{package.name}{fixed.specifier}"] if package.ecosystem == PYPI else command
         return f"Rebuild the image with `{shlex.join(command)}`.", []
     obstacles = _for_wheel(package, fixed, origin) if package.ecosystem == PYPI else _for_debs(names, origin)
     if obstacle := next(obstacles, None):
@@ -36,7 +56,7 @@ def of(package: Package, fixed: str, origin: Origin | None) -> tuple[str, list[s
     return f"Run `{origin.upgrade_command(names)}`, and build again.", names
 
 
-def _for_wheel(package: Package, fixed: str, origin: Origin) -> Iterator[str]:
+def _for_wheel(package: Package, fixed: Fix, origin: Origin) -> Iterator[str]:
     (name, version), target = package.installed[0], origin.target
     for pin in (line.partition(" from ")[0] for line in target.inputs.get("pins", [])):
         if pin.startswith(f"{name}==") and target.versions.get(name) == version:
@@ -47,11 +67,11 @@ def _for_wheel(package: Package, fixed: str, origin: Origin) -> Iterator[str]:
     if locked is None:
         yield "No lock holds this copy. Upgrade the base, step or package that brings it."
     elif locked.url:
-        yield f"The stack pins it by its URL, which forbids the fix. Point that at {fixed} or later."
+        yield f"The stack pins it by its URL, which forbids the fix. Point that at {fixed}."
     for key, lines in target.inputs.items():
         for line in lines if key.endswith(" requirements") or key in ("constraints", "overrides") else ():
             bound = Requirement(line)
-            if canonicalize_name(bound.name) == name and _stops_short(bound, version, fixed):
+            if canonicalize_name(bound.name) == name and _stops_short(bound, version, fixed.lowest):
                 command = origin.upgrade_command([name])
                 yield f"The stack pins {line}, which forbids the fix. Allow {fixed}, and run `{command}`."
 

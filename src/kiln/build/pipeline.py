@@ -1,10 +1,10 @@
-"""The whole way through: check, lock, build, warm, audit, self-test, tag."""
+"""The whole way through: check, lock, build, audit, warm, self-test, tag."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from kiln.audit import gate
+from kiln.audit import gate, subjects
 from kiln.build import foundation, locking, render, stages, warming
 from kiln.build.plan import Plan
 from kiln.engine.base import Engine, Image
@@ -51,12 +51,14 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise
+    arguments = subjects.arguments_of(stack, stack.id if stack.identity.shipped else str(stack.path))
     if stack.service.warm:
+        gate.require_not_failed(gate.run(engine, image, arguments))  # before it takes a card
         image = warming.warmed(stack, image, engine, options.selftest, use_cache=options.use_cache)
-    gate.require_passing(stack, engine, image)
     progress.report(*_left_untested(stack))
     with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
-        report = runner.run(engine, image, options.selftest)
+        report = runner.run(engine, image, replace(options.selftest, stack_arguments=arguments))
+    gate.require_not_failed(report)  # a new advisory takes no alias from an image that already has one
     return Built(image, report, tags.apply(engine, image, report.verdict, "build"))
 
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from kiln.audit import gate
 from kiln.engine.base import Engine, Image
 from kiln.formats import lockfile, verdicts
 from kiln.formats.reports import Report
@@ -26,7 +27,14 @@ def passing_report(engine: Engine, image: Image, name: str) -> Report:
             f"the latest self-test of {name} is {report.summary}",
             f"Mend what `kiln test {name}` shows, and build again.",
         )
-    return report
+    return audited(engine, image, report)
+
+
+def audited(engine: Engine, image: Image, report: Report) -> Report:
+    """The report of a kiln that did not audit when it tested says nothing of the stack's policy."""
+    audit = None if gate.is_passed(report) else gate.run(engine, image)
+    gate.require_not_failed(audit)
+    return gate.added_to(report, audit)
 
 
 def of_report(report: Report) -> Artifact:

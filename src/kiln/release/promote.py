@@ -68,7 +68,8 @@ def in_registry(session: Session, image: Published, options: runner.Options) -> 
     cosign.require_keys(session.site)
     engine = session.engine()
     local = pull.download(engine, replace(image, repository=image.repository.mirror()))
-    report = _on_the_card(engine, local, replace(options, replaces=published.report_of_verified(image)))
+    options = replace(options, published=report, replaces=published.report_of_verified(image))
+    report = _on_the_card(engine, local, options)
     push.attach(image, [attestations.of_report(report)])  # a failure too, so that nobody takes this candidate
     _require_verified(report)
     tags.apply(engine, local, report.verdict, "promote")
@@ -81,6 +82,7 @@ def in_engine(engine: Engine, image: Image, options: runner.Options) -> tuple[Re
     if not (report and report.verdict == "verified" and options.reuse):
         report = _on_the_card(engine, image, options)
         _require_verified(report)
+    report = attestations.audited(engine, image, report)
     return report, tags.apply(engine, image, report.verdict, "promote")
 
 

@@ -4,6 +4,8 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
+from kiln import __version__
+from kiln.audit import inventory
 from kiln.base.system import OsPackage
 from kiln.formats.lockfile import CONDA_FORGE, Model, Package
 from kiln.formats.names import LABEL
@@ -35,6 +37,20 @@ def document(contents: Contents) -> dict[str, Any]:
     ]
     image = {"name": contents.manifest.stack.id, "version": contents.digest}
     return of_components(image, components, kiln_version, timestamp=contents.created)
+
+
+def of_inventory(name: str, listed: inventory.Inventory) -> dict[str, Any]:
+    """For a lock or a foreign image."""
+    components = [_component(package, *each) for package in listed.packages for each in package.installed]
+    components += [{"type": "library", "name": each.name, "version": each.version} for each in listed.not_scanned]
+    return of_components({"name": name}, components, __version__)
+
+
+def _component(package: inventory.Package, name: str, version: str) -> dict[str, Any]:
+    if package.ecosystem == inventory.PYPI:
+        return library(name, version, python_url(name, version))
+    distribution, _, release = package.ecosystem.partition(":")
+    return os_component(OsPackage("deb", name, version, ""), {"ID": distribution, "VERSION_ID": release})
 
 
 def of_components(

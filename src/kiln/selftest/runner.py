@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from kiln.audit import gate
 from kiln.engine import container
 from kiln.engine.base import Engine, Image, emulator_fix
 from kiln.formats import reports
@@ -56,6 +57,8 @@ class Options:
     refuse_misfit: bool = False  # stop if this host's cards cannot run the image, rather than go without them
     extras: Extras = field(default_factory=Extras)
     replaces: Report | None = None  # of the image that holds the verified alias, if that is not the engine's
+    published: Report | None = None  # of the image itself, from its registry
+    stack_arguments: tuple[str, ...] = ("STACK",)  # that name its stack, in the commands that a fix gives
 
     @property
     def is_standard(self) -> bool:
@@ -70,7 +73,22 @@ class Options:
 
 
 def run(engine: Engine, image: Image, options: Options, name: str = "the image") -> Report:
-    """The image's report. That of a standard run is stored."""
+    """The image's report. That of a standard run holds the audit that its stack asks for, and is stored."""
+    if not options.is_standard:
+        return _selftest(engine, image, options, name)
+    digest = engine.config_digest(image)
+    earlier = report_store.find(digest)
+    audit = gate.run(engine, image, options.stack_arguments, options.published or earlier)
+    if audit and audit.verdict == "failed":  # what the image could do is kept, for its successor to be held to
+        report = gate.added_to(earlier.updated(remarks=[]), audit) if earlier else audit
+        report = report.updated(verdict="failed", image=digest)
+    else:
+        report = gate.added_to(_selftest(engine, image, options, name), audit)
+    report_store.keep(report)
+    return report
+
+
+def _selftest(engine: Engine, image: Image, options: Options, name: str) -> Report:
     digest, host, extras = engine.config_digest(image), probe.of_engine(engine), options.extras
     tested = entry.of(engine, image, name, overlay=extras.overlay, python=extras.python)
     with ExitStack() as claims:
@@ -104,8 +122,6 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
     report = configuration.recorded_in(report, serve).updated(image=digest, **about, host=where, remarks=remarks)
     if log is not None:
         server_log.keep(log, report, is_standard=options.is_standard)
-    if options.is_standard:
-        report_store.keep(report)
     return report
 
 

@@ -25,7 +25,9 @@ class Policy(Table):
     fail_on: Annotated[
         Threshold | None, key("A build gives no tag with a vulnerability this severe, or with an unrated one.")
     ] = None
-    ignore_unfixed: Annotated[bool, key("Only warn of a vulnerability that no release fixes yet.")] = False
+    ignore_unfixed: Annotated[
+        bool, key("Only warn of a vulnerability that no release fixes yet. Without `fail_on`, that is always so.")
+    ] = False
     waive: Annotated[
         dict[str, Waiver], key('An advisory\'s id or alias, with { reason = "...", until = 2027-01-31 }.')
     ] = {}

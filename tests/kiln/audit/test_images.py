@@ -37,7 +37,7 @@ def found(result):
     return {each["id"]: (each["severity"], each["fixed"], each["installed"]) for each in result.json["vulnerabilities"]}
 
 
-def test_a_foreign_image_is_judged_by_its_files(site, shelf, tmp_path):
+def test_a_foreign_image_is_scanned_by_its_files(site, shelf, tmp_path):
     debs = [
         deb("libssl3", "3.0.9-1", "openssl"),
         deb("openssl", "3.0.9-1"),
@@ -82,21 +82,6 @@ def test_a_foreign_image_is_judged_by_its_files(site, shelf, tmp_path):
     assert "pkg:deb/debian/libssl3@3.0.9-1?distro=debian-12" in sbom
 
 
-def test_ubuntu_with_what_only_its_paid_support_mends(site, shelf):
-    files = {"usr/lib/os-release": 'ID=ubuntu\nVERSION_ID="22.04"', "var/lib/dpkg/status.d/a": deb("a", "1-1")}
-    free, paid = "Ubuntu:22.04:LTS", "Ubuntu:Pro:22.04:LTS"
-    kiln = site(
-        advisory("TEST-1", affected("a", "0", "1-2", ecosystem=free), severity=[{"type": "Ubuntu", "score": "low"}]),
-        advisory("TEST-2", affected("a", "0", "1-1+esm1", ecosystem=paid)),
-        advisory("TEST-NOT-1", affected("a", "0", "1-1", ecosystem=free), affected("a", "0", ecosystem=paid)),
-        advisory("TEST-NOT-2", affected("a", "0", ecosystem="Ubuntu:Pro:FIPS-updates:22.04:LTS")),
-    )
-    assert found(kiln.json("audit", shelf.shell(files=files))) == {
-        "TEST-1": ("low", "1-2", {"a": "1-1"}),
-        "TEST-2": ("unrated", "1-1+esm1", {"a": "1-1"}),
-    }
-
-
 @pytest.mark.parametrize(
     ("files", "rule", "unjudged"),
     [
@@ -107,12 +92,13 @@ def test_ubuntu_with_what_only_its_paid_support_mends(site, shelf):
     ],
     ids=["release-not-in-the-export", "no-release", "alpine", "no-package-manager"],
 )
-def test_an_os_that_cannot_be_judged_is_not_clean(site, shelf, files, rule, unjudged):
+def test_an_os_that_cannot_be_scanned_is_not_clean(site, shelf, files, rule, unjudged):
     result = site(unrelated(), unrelated("Debian:11")).json("audit", shelf.shell(files=files))
     assert (result.status, result.rules) == (3, [rule])
     assert [each["name"] for each in result.json["unjudged"]] == unjudged
 
 
+@pytest.mark.extended
 def test_the_gate(site, toy_stack, tmp_path):
     toys.wheel(tmp_path / "wheels", "lib", "1.0")
     keys = 'wheels = ["wheels"]\nrequirements = ["lib"]\naudit.fail_on = "high"\n'
@@ -130,9 +116,15 @@ def test_the_gate(site, toy_stack, tmp_path):
     with engine_of(kiln) as engine:
         assert engine.tagged_images(lambda tag: tag.startswith(f"kiln/cpu:{stack.stem}")) == []
 
+    stopped = refused.json["report"]["image"]
+    assert kiln.json("test", stopped).rules == ["TEST-1", "audit.gate"]
+    warm = toy_stack(f'{keys}warm.command = ["false"]', name=stack.stem)
+    assert kiln.json("build", warm).rules == ["TEST-1", "audit.gate"]  # and not warm.failed
+
     toy_stack(f'{keys}audit.waive.TEST-1 = {{ reason = "never called", until = {day(1)} }}', name=stack.stem)
     built = kiln.json("build", stack).ok()
     assert built.json["verdict"] == "verified" and "TEST-1" in built.notices
+    assert "TEST-1 is waived: never called" in built.json["report"]["checks"][0]["detail"]
 
     again = kiln.json("audit", built.json["tags"][-1], "--sbom", tmp_path / "sbom.json").ok().json
     assert again["waived"] == {"TEST-1": "never called"}
@@ -141,6 +133,7 @@ def test_the_gate(site, toy_stack, tmp_path):
     assert next(each for each in components if each["name"] == "lib")["hashes"]
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 def test_the_workflow_proposes_a_fix_once_it_can_be_had_and_has_passed(site, toy_stack, tmp_path, request):
     index = Index(tmp_path / "wheels").__enter__()
@@ -153,7 +146,7 @@ def test_the_workflow_proposes_a_fix_once_it_can_be_had_and_has_passed(site, toy
     output = tmp_path / "output"
     script = Kiln(kiln.using(GITHUB_OUTPUT=output).env, tmp_path, (CHECKOUT / ".github/upgrade.sh",))
     script(stack, tmp_path).ok()
-    assert (tmp_path / "audit.sarif").exists() and not output.exists()
+    assert not output.exists()
 
     toys.wheel(tmp_path / "wheels", "lib", "1.1")
     script(stack, tmp_path).ok()

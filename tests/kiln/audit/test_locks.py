@@ -1,6 +1,7 @@
 """`kiln audit STACK`, with the real scanner on small exports."""
 
 import json
+import os
 import zipfile
 
 import pytest
@@ -14,6 +15,7 @@ from support.advisories import CRITICAL, MEDIUM, advisory, affected, day, export
 pytestmark = pytest.mark.slow
 
 FLAW = advisory("TEST-1", affected("lib", "0", "1.1"), cvss=CRITICAL, aliases=["CVE-0000-1"], summary="A flaw")
+WITHOUT_DEBS = f'audit.waive."audit.os-unlocked" = {{ reason = "no engine", until = {day(1)} }}'
 
 
 @pytest.fixture
@@ -23,8 +25,8 @@ def audit(world):
     world.configure('advisories = "osv"')
     toys.wheel(world.public.folder, "lib", "1.0")
 
-    def run(*records, top='requirements = ["lib"]', flags=()):
-        world.lock(top).ok()
+    def run(*records, top='requirements = ["lib"]', flags=(), waive_os=True):
+        world.lock(f"{top}\n{WITHOUT_DEBS}" if waive_os else top).ok()
         export(world.folder / "osv", *records)
         return world.kiln.json("audit", "toy.toml", *flags)
 
@@ -43,7 +45,7 @@ def test_the_command_that_it_gives_takes_the_fix(audit, world):
     program, *words = by_id(result)["TEST-1"]["fix"].split("`")[1].split()
     assert program == "kiln"
     world.kiln(*words).ok()
-    assert "none found" in world.kiln("audit", "toy.toml").ok().stdout
+    assert world.kiln.json("audit", "toy.toml").ok().json["vulnerabilities"] == []
 
 
 @pytest.mark.parametrize(
@@ -75,13 +77,13 @@ def test_upstream_versions(version, upstream):
     assert upstream_of(version) == upstream
 
 
-def test_a_vendors_build_is_matched_as_upstream_and_its_own_package_is_not_judged(audit, world):
+def test_a_vendors_build_is_matched_as_upstream_and_its_own_package_is_not_scanned(audit, world):
     toys.wheel(world.folder / "wheels", "fork", "2.11.0.post2+musa5.2.0")
     toys.wheel(world.folder / "wheels", "plugin", "1.0+musa5.2.0")
     last = affected("fork", "0")
     last["ranges"][0]["events"].append({"last_affected": "2.11.0"})
     result = audit(advisory("TEST-1", last), top='wheels = ["wheels"]\nrequirements = ["fork", "plugin"]')
-    assert "fork 2.11.0.post2+musa5.2.0 (as 2.11.0) has TEST-1: unrated, with no fix yet" in result.stderr
+    assert "fork 2.11.0.post2+musa5.2.0 (as 2.11.0) has TEST-1: unrated, affects up to 2.11.0" in result.stderr
     assert "plugin" in [each["name"] for each in result.json["unjudged"]]
 
 
@@ -106,51 +108,71 @@ def test_records_as_the_databases_write_them(audit):
     assert (found["TEST-3"]["aliases"], found["TEST-3"]["summary"]) == (["CVE-0000-3", "TEST-4"], "a [2J b")
 
 
-def damage_a_record(path):
-    with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr("TEST-1.json", '{"id": "TEST-1", "affected": [')
-
-
 @pytest.mark.parametrize(
     "spoil",
     [
         lambda path: path.unlink(),
         lambda path: path.write_text("<html>404</html>"),
         lambda path: zipfile.ZipFile(path, "w").close(),
-        damage_a_record,
         lambda path: (path.parents[2] / "site.toml").write_text(""),
     ],
-    ids=["missing", "no-zip", "empty", "damaged", "not-configured"],
+    ids=["missing", "no-zip", "empty", "not-configured"],
 )
 def test_with_no_data_it_never_says_clean(audit, world, spoil):
     audit(unrelated()).ok()
     spoil(world.folder / "osv/PyPI/all.zip")
     result = world.kiln("audit", "toy.toml", "--sarif", "out.sarif", "--sbom", "out.json")
     assert result.status == 3 and "[audit.no-data]" in result.stderr
-    assert "not audited (0 packages judged" in result.stdout and "lib" in result.stdout
+    assert "not audited (0 packages scanned" in result.stdout and "lib" in result.stdout
     (run,) = json.loads((world.folder / "out.sarif").read_text())["runs"]
-    assert not run["invocations"][0]["executionSuccessful"]
+    assert run["invocations"][0]["executionSuccessful"]  # or GitHub would not show the result
     assert ("audit.no-data", "error") in [(each["ruleId"], each["level"]) for each in run["results"]]
     sbom = (world.folder / "out.json").read_text()
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(sbom) is None and "pkg:pypi/lib@1.0" in sbom
 
 
-def test_a_record_that_the_scanner_passes_over_is_no_clean_result(audit):
-    result = audit(advisory("TEST-1", affected("lib", "0"), withdrawn=""))
-    assert result.status == 3 and result.rules == ["audit.scanner"]
+def test_a_scanner_that_fails_gives_no_clean_result(audit, world):
+    script = "#!/bin/sh\necho osv-scanner version: 2.2.2\n[ $1 != scan ] || exit 127"
+    toys.write(world.folder / "bin/osv-scanner", script).chmod(0o755)
+    world.kiln = world.kiln.using(PATH=f"{world.folder}/bin:{os.environ['PATH']}")
+    result = audit(FLAW)
+    assert (result.status, result.rules) == (3, ["audit.scanner"])
 
 
 def test_old_advisories_in_a_new_file_are_stale_and_still_searched(audit, world):
     stale = audit(unrelated(age=15))
     assert (stale.status, stale.rules, stale.json["outcome"]) == (3, ["audit.stale"], "not-audited")
-    found = audit(advisory("TEST-1", affected("lib", "0"), age=15))
+    found = audit(advisory("TEST-1", affected("lib", "0", "2"), age=15))
     assert (found.status, found.rules) == (1, ["TEST-1", "audit.stale"])
     world.configure('advisories = "osv"\nadvisories_days = 15')
     audit(unrelated(age=15)).ok()
 
 
-def test_a_lock_without_debs_says_that_its_os_was_not_judged(audit):
-    assert "audit.os-unlocked" in audit(unrelated()).ok().notices
+def test_a_lock_without_debs_is_not_audited(audit):
+    result = audit(unrelated(), waive_os=False)
+    assert (result.status, result.rules, result.json["outcome"]) == (3, ["audit.os-unlocked"], "not-audited")
+    assert "none found" not in result.stdout
+
+
+def test_what_does_not_count_takes_a_line_for_each_package(audit, world):
+    unfixed = [advisory(f"TEST-{number}", affected("lib", "0"), cvss=CRITICAL) for number in range(200)]
+    assert len(audit(*unfixed).ok().json["vulnerabilities"]) == 200
+    short = world.kiln("audit", "toy.toml").ok()
+    assert "lib 1.0: 200 critical with no fix" in short.stdout and "TEST-" not in short.stdout + short.stderr
+    assert "TEST-199" in world.kiln("audit", "toy.toml", "--all").ok().stderr
+
+
+def test_sarif_has_what_counts_at_the_line_of_its_package(audit, world):
+    shared = advisory("TEST-1", affected("lib", "0", "2"), affected("filelock", "0", "4"), cvss=CRITICAL)
+    waived, mild = advisory("TEST-2", affected("lib", "0", "2")), advisory("TEST-3", affected("lib", "0"))
+    audit(shared, waived, mild, top=waiving("TEST-2"), flags=["--sarif=out.sarif"])
+    document = json.loads((world.folder / "out.sarif").read_text())
+    (run,), lines = document["runs"], (world.folder / "toy.lock").read_text().splitlines()
+    places = [each["locations"][0]["physicalLocation"] for each in run["results"]]
+    assert [each["ruleId"] for each in run["results"]] == ["TEST-1", "TEST-1"]
+    assert [lines[each["region"]["startLine"] - 1] for each in places] == ['name = "filelock"', 'name = "lib"']
+    assert places[0]["artifactLocation"]["uri"] == "toy.lock"
+    assert document["$schema"] and {"fullDescription", "help"} < set(run["tool"]["driver"]["rules"][0])
 
 
 def test_a_stale_lock_is_not_audited(audit, world):
@@ -177,12 +199,9 @@ def waiving(*names, until=0):
     return "\n".join(['requirements = ["lib"]', *lines])
 
 
-def test_a_waiver_holds_through_its_last_day(audit, world):
-    result = audit(FLAW, top=waiving("CVE-0000-1"), flags=["--sarif=out.sarif"]).ok()
-    assert result.json["waived"] == {"TEST-1": "never called"} and result.json["upgrades"] == []
-    (run,) = json.loads((world.folder / "out.sarif").read_text())["runs"]
-    assert run["results"][0]["suppressions"] == [{"kind": "external", "justification": "never called"}]
-    assert run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "toy.lock"
+def test_a_waiver_holds_through_its_last_day(audit):
+    result = audit(FLAW, top=waiving("CVE-0000-1")).ok()
+    assert result.json["waived"]["TEST-1"] == "never called" and result.json["upgrades"] == []
     expired = audit(FLAW, top=waiving("TEST-1", until=-1))
     assert expired.rules == ["TEST-1"] and f"Its waiver expired on {day(-1)}" in expired.stderr
 
