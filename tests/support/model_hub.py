@@ -13,7 +13,8 @@ class Hub:
     TOKEN = "hf_s3cretT0ken"
 
     def __init__(self):
-        self.commits, self.downloads = {}, []
+        self.commits, self.downloads, self.ranges = {}, [], []
+        self.lists_trees, self.is_gated, self.breaks_off = True, False, False
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": self}))
 
     def commit(self, files):
@@ -42,26 +43,47 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        asked = re.fullmatch(
-            r"/api/models/team/toy(?:/revision/(\w+))?|/team/toy/resolve/(\w+)/(.+)", self.path.partition("?")[0]
-        )
+        path = self.path.partition("?")[0]
+        asked = re.fullmatch(r"/api/models/team/toy(?:/(revision|tree)/(\w+))?|/team/toy/resolve/(\w+)/(.+)", path)
         if not asked or self.headers["Authorization"] != f"Bearer {Hub.TOKEN}":
             return self.send_error(404)
-        commit = asked[1] or asked[2] or self.hub.head
-        files = self.hub.commits[commit]
-        listing = {"id": "team/toy", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
-        body = (files[asked[3]] if asked[3] else json.dumps(listing)).encode()
-        self.send_response(200)
-        for name, value in {
-            "Content-Length": len(body),
-            "ETag": hashlib.sha1(body).hexdigest(),
-            "X-Repo-Commit": commit,
-        }.items():
+        commit = asked[2] or asked[3] or self.hub.head
+        files = {name: text.encode() for name, text in self.hub.commits[commit].items()}
+        if asked[4]:
+            return self.send_file(asked[4], files[asked[4]], commit)
+        if asked[1] != "tree":
+            names = list(files)[: 1 if self.hub.lists_trees else None]  # a large repository's are cut short
+            info = {"id": "team/toy", "sha": commit, "siblings": [{"rfilename": name} for name in names]}
+            return self.send(200, json.dumps(info).encode())
+        if not self.hub.lists_trees:
+            return self.send_error(404)
+        return self.send(200, json.dumps([_entry(name, data) for name, data in files.items()]).encode())
+
+    do_HEAD = do_GET
+
+    def send_file(self, name, data, commit):
+        if self.hub.is_gated:
+            return self.send_error(403)
+        self.hub.downloads += [name] * (self.command == "GET")
+        headers = {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": commit}
+        if wanted := self.headers["Range"]:
+            self.hub.ranges.append(wanted)
+            start = int(wanted.removeprefix("bytes=").rstrip("-"))
+            return self.send_error(400) if self.hub.breaks_off else self.send(206, data[start:], headers)
+        return self.send(200, data, headers, sent=len(data) // 2 if self.hub.breaks_off else None)
+
+    def send(self, status, body, headers=(), sent=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **dict(headers)}.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            self.hub.downloads += [asked[3]] * bool(asked[3])
-            self.wfile.write(body)
-        return None
+            self.wfile.write(body[:sent])
 
-    do_HEAD = do_GET
+
+def _entry(name, data):
+    """As the hub lists a file. Weights are in LFS."""
+    entry = {"type": "file", "path": name, "size": len(data)}
+    entry["oid"] = hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
+    lfs = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 133}
+    return entry if name.endswith(".json") else entry | {"lfs": lfs}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kiln.host import run_options
 from kiln.site.config import Site
 from kiln.stack.service import MODELS
-from kiln.store import hub
+from kiln.store import hub, weights
 from kiln.util import progress
 from kiln.util.errors import BadInput, KilnError
 
@@ -51,7 +51,8 @@ def _download(name: str) -> str:
     with progress.step(f"fetch the model {name}"):
         try:
             _, files = hub.listing(name, None, Site.load())
-            return str(huggingface_hub.snapshot_download(name, allow_patterns=hub.wanted(files, [])))
+            wanted = weights.wanted([each.path for each in files], [])
+            return str(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
         except Exception as error:  # which kinds there are depends on the client's HTTP library
             if config := _cached(name):
                 progress.warn("model.cached", f"the hub does not serve {name} now; using the cached copy")

@@ -19,7 +19,7 @@ from kiln.stack.remotes import Remote
 from kiln.stack.schema import Build
 from kiln.store import by_url, download, git, wheels
 from kiln.store.indexes import WHEEL_FOLDERS, sdist_of
-from kiln.util import archives, home
+from kiln.util import archives, home, lfs
 from kiln.util.digests import sha256_of
 from kiln.util.errors import Refused
 
@@ -115,7 +115,10 @@ class SourceReader:
             found = metadata.parse(wheels.metadata_of(path))
             return Metadata(canonicalize_name(found.name), str(version_of(package.file)), found.requires)
         with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
-            return self._read_tree(archives.unpack(path, Path(scratch)), package)
+            tree = archives.unpack(path, Path(scratch))
+            if package.url:  # a forge's archive of a repository
+                lfs.require_none_in_source(tree / (package.subdirectory or ""), package.url)
+            return self._read_tree(tree, package)
 
     def _read_tree(self, tree: Path, package: Package) -> Metadata:
         label = str(by_url.remote_of(package, self._stack)) if package.url else package.file

@@ -8,9 +8,7 @@ from unidiff.patch import PatchedFile, PatchSet
 
 from kiln.util.errors import BadInput
 from kiln.util.files import MIB, read_text
-
-# A commit changes these too, and no wheel has them.
-_NOT_INSTALLED = ("test", "tests", "doc", "docs", "examples", "benchmarks", ".github")
+from kiln.util.lfs import NOT_INSTALLED
 
 # As templates/scripts/patch.py takes it: a name, and the files that it changes.
 Patch = dict[str, Any]
@@ -62,7 +60,7 @@ def _changes(file: PatchedFile, patch: Path) -> dict[str, Any]:
         }
         for hunk in file
     ]
-    aside = next((depth for depth, part in enumerate(path.parts[:-1]) if part in _NOT_INSTALLED), None)
+    aside = next((depth for depth, part in enumerate(path.parts[:-1]) if part in NOT_INSTALLED), None)
     # A path may start with folders, such as src/, that the package lacks. tests/ is never one of them.
     depths = range(len(path.parts) if aside is None else aside + 1)
     return {

@@ -10,7 +10,7 @@ from kiln.stack.model import Stack
 from kiln.stack.service import Model
 from kiln.util import dockerignore
 from kiln.util.errors import BadInput
-from kiln.util.selection import Policy, select_files
+from kiln.util.selection import Policy, select_files, usable
 
 BUILD_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg")
 # The other dot files at the top of a project belong to its developers' tools.
@@ -23,7 +23,7 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
     """By their names under the target. A lone file, or an empty folder, has the empty name."""
     source = Path(stack.service.files[target])
     if source.is_file() or not any(source.iterdir()):
-        return {"": source}
+        return {"": usable(source, source)}
     elsewhere = {stack.path.with_suffix(".lock"), *_model_folders(stack)}
     policy = Policy(_ignores(stack, source), elsewhere.__contains__, _named_targets(stack), empty_folders=True)
     found, where = select_files(source, policy), f'{stack.path}: `files."{target}"`'

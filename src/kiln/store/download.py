@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import requests
@@ -30,6 +30,8 @@ class Source:
     sha256: str | None = None
     requires_python: str | None = None
     yanked: bool = False
+    token: str | None = field(default=None, repr=False)  # requests drops it on a redirect to another host
+    label: str = ""  # what progress calls it, where `file` says nothing
 
 
 class Absent(Unavailable):
@@ -121,13 +123,14 @@ def _download(source: Source, partial: Path, site: Site) -> None:
                     f"cannot download {source.url}: {http.explain(error)}",
                     f"Run again to resume, or name a mirror in {site.file_name}.",
                 ) from error
-            progress.say(f"  {source.file} broke off at {human_size(size)}; resuming")
+            progress.say(f"  {source.label or source.file} broke off at {human_size(size)}; resuming")
             time.sleep(0.3 * fruitless)
 
 
 def _continue(source: Source, partial: Path, site: Site) -> None:
     done = partial.stat().st_size
     headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={done}-"} if done else {})}
+    headers |= {"Authorization": f"Bearer {source.token}"} if source.token else {}
     with site.session.get(source.url, headers=headers, stream=True) as response:
         if response.status_code == requests.codes.range_not_satisfiable:
             return  # nothing is left to send; the hash decides
@@ -137,10 +140,10 @@ def _continue(source: Source, partial: Path, site: Site) -> None:
         total = done + int(response.headers.get("Content-Length", 0))
         with (
             partial.open("ab" if done else "wb") as file,
-            progress.transfer(source.file, total or None) as report,
+            progress.transfer(source.label or source.file, total or None) as report,
         ):
             for block in response.iter_content(_BLOCK):
                 done += file.write(block)
                 report(done)
     if progress.verbose:
-        progress.say(f"  fetched {source.file} ({human_size(done)})")
+        progress.say(f"  fetched {source.label or source.file} ({human_size(done)})")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kiln.site.config import Site
 from kiln.stack.remotes import Remote
 from kiln.store import download
-from kiln.util import archives, home, processes, progress
+from kiln.util import archives, home, lfs, processes, progress
 from kiln.util.errors import KilnError, Refused, Unavailable
 
 FILE = "source.tar"
@@ -48,6 +48,7 @@ def checked_out(remote: Remote, site: Site, commit: str | None = None) -> Iterat
     with tempfile.TemporaryDirectory(prefix="git-", dir=home.folder("partial")) as folder:
         with progress.step(f"fetch {remote}"):
             found = _check_out(remote, site, commit, folder)
+        lfs.require_none_in_source(Path(folder, remote.subdirectory or ""), str(remote))
         yield Checkout(Path(folder), found)
 
 

@@ -1,90 +1,96 @@
-"""Models from the Hugging Face hub, through its own client, so that its HF_* variables and its login apply."""
+"""Models from the Hugging Face hub. Its own client lists them, so that its HF_* variables and its login apply."""
 
-import errno
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from fnmatch import fnmatch
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kiln.site.config import Site
 from kiln.store import download
-from kiln.util import home
-from kiln.util.errors import BadInput, KilnError, Unavailable
-
-# Repositories often hold the same weights several times over.
-_PICKLES = ["*pytorch_model*.bin", "*pytorch_model*.bin.index.json"]
-_OTHER_RUNTIMES = ["*.onnx", "*.onnx_data", "*.h5", "*.msgpack", "*.ot", "*.tflite", "*.gguf", "*.mlmodel"]
-_OTHER_FOLDERS = ["onnx/*", "openvino/*", "coreml/*", "original/*", "runs/*"]
+from kiln.util.errors import BadInput, KilnError, Refused, Unavailable
 
 
-def wanted(paths: list[str], patterns: list[str]) -> list[str]:
-    """The files that match; with no patterns, all but second copies of PyTorch's weights."""
-    if patterns:
-        return [path for path in paths if _matches(path, patterns)]
-    has_safetensors = any(path.endswith(".safetensors") for path in paths)
-    unwanted = [".git*", *(_PICKLES if has_safetensors else [])]
-    if has_safetensors or any(_matches(path, _PICKLES) for path in paths):
-        unwanted += _OTHER_RUNTIMES + _OTHER_FOLDERS
-    return [path for path in paths if not _matches(path, unwanted)]
+class HubFile(NamedTuple):
+    path: str
+    size: int
+    sha256: str | None  # the hub gives it for files in LFS, as all weights are
 
 
-def listing(name: str, revision: str | None, site: Site) -> tuple[str, list[str]]:
+def listing(name: str, revision: str | None, site: Site) -> tuple[str, list[HubFile]]:
     """The commit that a revision means now, and its files."""
-    with _client(name, site) as client:
-        info = client.model_info(name, revision=revision, timeout=30)
-    return info.sha, [file.rfilename for file in info.siblings or []]
+    _require_online(name, site)
+    if site.settings.ca_bundle:
+        os.environ.update(dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), str(site.ca_bundle)))
+    import huggingface_hub  # slow to import
+
+    try:
+        info = huggingface_hub.model_info(name, revision=revision, timeout=30)
+        return str(info.sha), _files_of(name, info)
+    except Exception as error:  # which kinds there are depends on the client's HTTP library
+        raise failure(name, error) from error
 
 
-def fetch(name: str, commit: str, path: str, site: Site, *, as_file: str) -> Path:
-    """One file, into the store. The client's own cache is read, and not filled."""
+def _files_of(name: str, info: Any) -> list[HubFile]:
+    """`siblings` is cut short in a large repository, so it serves only a mirror that does not list trees."""
+    from huggingface_hub import errors, hf_api
+
+    try:
+        entries = list(hf_api.list_repo_tree(name, revision=info.sha, recursive=True))
+    except errors.HfHubHTTPError as error:
+        if _status_of(error) != 404:
+            raise
+        return [HubFile(each.rfilename, 0, None) for each in info.siblings]
+    files = (each for each in entries if isinstance(each, hf_api.RepoFile))
+    return [HubFile(each.path, each.size, each.lfs.sha256 if each.lfs else None) for each in files]
+
+
+def fetch(name: str, commit: str, file: HubFile, site: Site, *, as_file: str) -> Path:
+    """One file, into the store. The client's cache is read where a hash can vouch for it, and is not filled."""
     import huggingface_hub
 
-    with tempfile.TemporaryDirectory(dir=home.folder("partial")) as scratch:
-        if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, path, revision=commit), str):
-            return download.keep(shutil.copyfile(cached, Path(scratch, "copy")), as_file)
-        with _client(name, site) as client:
-            return download.keep(Path(client.hf_hub_download(name, path, revision=commit, local_dir=scratch)), as_file)
+    cached = huggingface_hub.try_to_load_from_cache(name, file.path, revision=commit)
+    if file.sha256 and isinstance(cached, str):
+        with suppress(Refused):  # it was edited there, or cut short
+            return download.fetch(download.Source(as_file, Path(cached).absolute().as_uri(), file.sha256), site)
+    if not (file.sha256 and download.is_stored(file.sha256, as_file)):
+        _require_online(name, site)
+    # Not through the client, which starts a broken download anew in the next run.
+    url, token = huggingface_hub.hf_hub_url(name, file.path, revision=commit), huggingface_hub.get_token()
+    try:
+        return download.fetch(download.Source(as_file, url, file.sha256, token=token, label=file.path), site)
+    except Unavailable as error:
+        if _status_of(error.__cause__) in (401, 403):
+            raise _gated(name, has_token=bool(token)) from error
+        raise Unavailable("model.fetch", str(error), "Run again to resume, or set HF_ENDPOINT to a mirror.") from error
 
 
 def failure(name: str, error: Exception) -> KilnError:
-    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+    from huggingface_hub import errors, get_token
 
-    if isinstance(error, RevisionNotFoundError):
+    if isinstance(error, errors.RevisionNotFoundError):
         return BadInput("model.unknown", f"{name} has no such revision", "Check it, or run `kiln lock --upgrade`.")
-    if isinstance(error, RepositoryNotFoundError) or _status_of(error) in (401, 403, 404):
+    if isinstance(error, errors.GatedRepoError):
+        return _gated(name, has_token=bool(get_token()))
+    if isinstance(error, errors.RepositoryNotFoundError) or _status_of(error) in (401, 403, 404):
         message = f"{name} is neither a folder here nor a model that the hub will give"
-        return BadInput("model.unknown", message, "Check the name. A gated model needs HF_TOKEN.")
+        return BadInput("model.unknown", message, "Check the name. A private model needs HF_TOKEN.")
     message = f"cannot fetch the model {name}: {' '.join(str(error).split())[:300]}"
     return Unavailable("model.fetch", message, "Set HF_ENDPOINT to a mirror, or give a folder.")
 
 
-@contextmanager
-def _client(name: str, site: Site) -> Iterator[Any]:
+def _gated(name: str, *, has_token: bool) -> KilnError:
+    if has_token:
+        fix = "Accept its licence on its page with the token's account, and let the token read gated repositories."
+    else:
+        fix = "Accept its licence on its page, and set HF_TOKEN."
+    return BadInput("model.unknown", f"the hub lists {name}, and withholds its files", fix)
+
+
+def _require_online(name: str, site: Site) -> None:
     if site.offline:
-        raise Unavailable(
-            "offline", f"the model {name} is not in the store, and --offline was given", "Run once without it."
-        )
-    if site.settings.ca_bundle:
-        os.environ.update(dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), str(site.ca_bundle)))
-    import huggingface_hub  # slow to import
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    disable_progress_bars()  # they would draw over our own
-    try:
-        yield huggingface_hub
-    except Exception as error:  # which kinds there are depends on the client's HTTP library
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            raise
-        raise failure(name, error) from error
+        message = f"the model {name} is not in the store, and --offline was given"
+        raise Unavailable("offline", message, "Run once without it.")
 
 
-def _status_of(error: Exception) -> int | None:
+def _status_of(error: BaseException | None) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _matches(path: str, patterns: list[str]) -> bool:
-    return any(fnmatch(path, pattern) for pattern in patterns)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import translate
 from pathlib import Path
 
-from kiln.util import home, progress
+from kiln.util import home, lfs, progress
 from kiln.util.dockerignore import Dockerignore
 from kiln.util.errors import BadInput, Finding
 
@@ -62,9 +62,9 @@ class _Walk:
                 continue
             elif is_folder:
                 keeps_empty = self._policy.empty_folders and not is_ignored
-                yield from list(self.under(path)) or ([_usable(path, self._root)] if keeps_empty else [])
+                yield from list(self.under(path)) or ([usable(path, self._root)] if keeps_empty else [])
             elif path.is_file():  # and no socket or pipe
-                yield _usable(path, self._root)
+                yield usable(path, self._root)
 
     def _is_skipped(self, path: Path) -> bool:
         is_environment = os.path.exists(f"{path}/pyvenv.cfg")
@@ -104,7 +104,7 @@ def _entries(folder: Path) -> list[Path]:
         raise BadInput("file.unreadable", f"{folder}: {error.strerror}", fix) from error
 
 
-def _usable(path: Path, root: Path) -> Path:
+def usable(path: Path, root: Path) -> Path:
     try:
         str(path).removeprefix(str(root)).encode()
     except UnicodeEncodeError as error:
@@ -113,4 +113,7 @@ def _usable(path: Path, root: Path) -> Path:
         raise BadInput("files.name", f"the name of {shown} is not UTF-8, as an engine needs it to be", fix) from error
     if not os.access(path, os.R_OK):
         raise BadInput("file.unreadable", f"{path}: Permission denied", "Allow it, or list it in .dockerignore.")
+    if lfs.is_pointer(path):
+        fix = "Run `git lfs pull` there, or list it in .dockerignore."
+        raise BadInput("files.lfs", f"{path} is a Git LFS pointer, not the file itself", fix)
     return path

@@ -1,6 +1,7 @@
+import hashlib
+
 import pytest
 
-from kiln.store import hub as hubs
 from support import toys
 from support.model_hub import Hub
 
@@ -19,7 +20,7 @@ def hub(world):
 
 def test_a_model_stays_at_its_revision_until_it_is_upgraded(world, hub):
     first = hub.head
-    world.lock('models.m = "team/toy"').ok()
+    assert "onnx/model.onnx, pytorch_model.bin" in world.lock('models.m = "team/toy"').ok().stderr
     (model,) = world.target.models
     assert (model.revision, [each.path for each in model.files]) == (first, ["config.json", "model.safetensors"])
     assert Hub.TOKEN not in (world.folder / "toy.lock").read_text()
@@ -55,5 +56,46 @@ def test_a_changed_folder_makes_the_lock_stale(world):
     assert world.lock('models.m = "weights"', "", "--locked").rules == ["lock.stale"]
 
 
-def test_a_model_for_another_runtime_alone_is_taken_whole():
-    assert hubs.wanted(["config.json", "onnx/model.onnx"], []) == ["config.json", "onnx/model.onnx"]
+def test_the_clients_cache_is_used_only_where_the_hubs_hash_vouches_for_it(world, hub):
+    hub.commit({"config.json": "{}", "edited.safetensors": "true", "sound.safetensors": "sound"})
+    snapshot = world.folder / f"hf/hub/models--team--toy/snapshots/{hub.head}"
+    for name, text in {"config.json": "[]", "edited.safetensors": "fake", "sound.safetensors": "sound"}.items():
+        toys.write(snapshot / name, text)
+    world.lock('models.m = "team/toy"').ok()
+    hashes = [hashlib.sha256(data).hexdigest() for data in (b"{}", b"true", b"sound")]
+    assert [each.sha256 for each in world.target.models[0].files] == hashes
+    assert sorted(hub.downloads) == ["config.json", "edited.safetensors"]
+
+
+def test_a_download_that_broke_off_goes_on_in_the_next_run(world, hub):
+    hub.commit({"model.safetensors": "w" * 2**20})
+    hub.breaks_off = True
+    assert world.lock('models.m = "team/toy"').rules == ["model.fetch"]
+    hub.breaks_off, hub.downloads[:], hub.ranges[:] = False, [], []
+    world.lock('models.m = "team/toy"').ok()
+    assert (len(hub.downloads), hub.ranges) == (1, [f"bytes={2**19}-"])
+
+
+def test_a_mirror_that_lists_no_trees_serves_and_a_gated_model_names_its_licence(world, hub):
+    hub.lists_trees, hub.is_gated = False, True
+    assert "Accept its licence" in world.lock('models.m = "team/toy"').stderr
+    hub.is_gated = False
+    world.lock('models.m = "team/toy"').ok()
+    assert len(world.target.models[0].files) == 2
+
+
+def test_a_folder_with_damaged_weights_is_refused_and_the_lock_is_kept(world):
+    weights = toys.write(world.folder / "weights/model.safetensors", b"\x02\0\0\0\0\0\0\0{}")
+    world.lock('models.m = "weights"').ok()
+    before = (world.folder / "toy.lock").read_text()
+    for data, rule in ((weights.read_bytes()[:-1], "model.damaged"), (toys.LFS_POINTER, "files.lfs")):
+        toys.write(weights, data)
+        assert world.lock('models.m = "weights"').rules == [rule]
+    assert (world.folder / "toy.lock").read_text() == before
+
+
+def test_a_folder_with_more_files_than_a_lock_can_list_is_refused(world):
+    for number in range(2600):
+        toys.write(world.folder.joinpath("weights", *["d" * 250] * 13, str(number)), "")
+    assert world.lock('models.m = "weights"').rules == ["lock.too-large"]
+    assert not (world.folder / "toy.lock").exists()

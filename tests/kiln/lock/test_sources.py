@@ -260,3 +260,13 @@ def test_a_later_file_for_a_name_replaces_an_earlier_url(world, line):
         toys.write(world.folder / "r.txt", f"tool @ http://{CLOSED}/tool-1.0-py3-none-any.whl\n{mine}")
         world.lock('requirement_files = ["r.txt"]').ok()
     assert world.locked["tool"].version == "2.0"
+
+
+def test_a_git_lfs_pointer_that_could_reach_the_wheel_is_refused(world, repository):
+    repository.commit({"docs/demo.gif": toys.LFS_POINTER})
+    world.lock(f'requirements = ["{repository.url}"]').ok()
+    repository.commit(pointer := {"tool/vocabulary.bin": toys.LFS_POINTER})
+    archive = sources.sdist(world.vendor.folder, "tool", files=sources.project("tool", files=pointer))
+    for url in (repository.url, f"http://{world.vendor.address}/{archive.name}"):
+        run = world.lock(f'requirements = ["{url}"]', "", "--upgrade")
+        assert (run.rules, "tool/vocabulary.bin" in run.stderr) == (["source.lfs"], True)

@@ -9,7 +9,7 @@ from kiln.stack import user_files
 from kiln.stack.load import load
 from kiln.util.digests import fingerprint
 from kiln.util.errors import BadInput
-from support.toys import write
+from support.toys import LFS_POINTER, write
 
 KINDS = {
     "files": lambda stack, folder: user_files.of_entry(stack, "/app"),
@@ -122,3 +122,10 @@ def test_empty_folders_reach_the_context(folder, tmp_path):
     context.write(found, out := tmp_path / "context")
     assert {str(path.relative_to(out)) for path in out.rglob("*")} == {"main.py", "logs", "uploads", "uploads/new"}
     assert select("files", folder / "uploads/new") == {"": folder / "uploads/new"}
+
+
+@each_kind
+def test_a_git_lfs_pointer_is_refused(kind, folder):
+    write(folder / "voice.bin", LFS_POINTER)
+    with pytest.raises(BadInput, match=r"voice\.bin is a Git LFS pointer"):
+        select(kind, folder)
