@@ -56,9 +56,10 @@ class Project(Table):
 
     name: str
     version: str
-    # Where a backend computed the metadata: hashes of the files that it may have read, and of the requirements.
+    # Where a backend computed the metadata: hashes of the files that it likely read, of the result, and of all files.
     watched: str | None = None
     requires: str | None = None
+    contents: str | None = None
 
 
 class ModelFile(Table):

@@ -21,6 +21,7 @@ from kiln.stack.ruleset import RuleSet
 from kiln.stack.schema import PUBLIC
 from kiln.util import home
 from kiln.util.digests import sha256_of
+from kiln.util.errors import Unavailable
 from kiln.util.files import sha256_file, short_hash
 
 _STUBS = "driver stubs"  # they are taken off the LD_LIBRARY_PATH that the SDK's scripts set
@@ -174,7 +175,8 @@ def direct_specifiers(stack: Stack) -> dict[str, SpecifierSet]:
 def entry_of(stack: Stack, project: Path, found: Metadata) -> Project:
     if not found.computed or project.is_file():
         return Project(found.name, found.version)
-    return Project(found.name, found.version, projects.watched_files(stack, project), short_hash(*found.requires))
+    watched, contents = projects.watched_files(stack, project), projects.contents(stack, project)
+    return Project(found.name, found.version, watched, short_hash(*found.requires), contents)
 
 
 def _superseded(stack: Stack, target: Target) -> list[Package]:
@@ -211,13 +213,13 @@ def _replaced_by_folders(stack: Stack, target: Target) -> Iterator[Package]:
 
 
 def _changed_projects(stack: Stack, target: Target, site: Site | None) -> Iterator[str]:
-    """A backend is asked again only once a file that it may have read has changed."""
+    """A backend is asked again once any of the project's files has changed."""
     for path, locked in zip(projects.of(stack), target.projects, strict=False):
-        if locked.watched and locked.watched != projects.watched_files(stack, path):
+        if locked.watched and locked.contents != projects.contents(stack, path):
             try:
                 found = metadata.of_project(stack, path, site or Site.load(), None)
-            except metadata.NeedsImage:
+                is_same = (found.version, short_hash(*found.requires)) == (locked.version, locked.requires)
+            except (metadata.NeedsImage, Unavailable):
+                is_same = projects.watched_files(stack, path).startswith(locked.watched)
+            if not is_same:
                 yield locked.name
-            else:
-                if (found.version, short_hash(*found.requires)) != (locked.version, locked.requires):
-                    yield locked.name

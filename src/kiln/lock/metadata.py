@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.parser import BytesHeaderParser
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import msgspec
@@ -15,28 +15,17 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from kiln.lock import projects
+from kiln.lock import backend, projects
 from kiln.site.config import Site
 from kiln.stack import remotes, requirements, user_files
 from kiln.stack.model import Stack
-from kiln.util import home, processes, progress, toml
-from kiln.util.errors import BadInput, Finding, Refused, Unavailable
-from kiln.util.files import MIB, read_text, short_hash, write_atomically
+from kiln.util import home, toml
+from kiln.util.errors import BadInput
+from kiln.util.files import MIB, short_hash, write_atomically
 
 # The first setuptools that builds a wheel by itself, up to the last that has the pkg_resources of old setup scripts.
 _DEFAULT_BUILD_REQUIRES = ["setuptools>=70.1,<82"]
 _WORTH_A_LINK = 8 * MIB
-_ASK_BACKEND = """
-import sys, build.util
-try:
-    fields = build.util.project_wheel_metadata(sys.argv[1])
-except Exception as error:
-    output = getattr(getattr(error, "exception", error), "output", None)
-    sys.exit(output.decode(errors="replace") if output else str(error))
-with open(sys.argv[2], "w", encoding="utf-8") as file:
-    for key in ("Name", "Version", "Requires-Dist"):
-        file.writelines(f"{key}: {value}\\n" for value in fields.get_all(key) or [])
-"""
 
 
 class Metadata(msgspec.Struct, frozen=True):
@@ -83,8 +72,7 @@ def of_project(stack: Stack, project: Path, site: Site, in_image: InImage | None
         with scratch_copy(stack, project) as folder:
             return of_tree(folder, str(project), site, env, in_image)
 
-    key = [str(project), *projects.metadata_fingerprint(project), projects.watched_files(stack, project), repr(env)]
-    return remembered(key, ask)
+    return remembered([str(project), projects.contents(stack, project), repr(env)], ask)
 
 
 def of_tree(folder: Path, label: str, site: Site, env: dict[str, str], in_image: InImage | None) -> Metadata:
@@ -92,7 +80,7 @@ def of_tree(folder: Path, label: str, site: Site, env: dict[str, str], in_image:
     build_requires = _with_implied_tools(pyproject.build_system.requires)
     if (found := _declared(pyproject.project) or _as_packed(folder, has_variables=bool(env))) is None:
         if not _imports_torch(folder, build_requires):
-            found = replace(parse(_asked_on_host(folder, label, site, env)), computed=True)
+            found = replace(parse(backend.ask(folder, label, site, env)), computed=True)
         elif in_image:
             found = replace(parse(in_image(build_requires)), computed=True, built=True)
         else:
@@ -180,43 +168,9 @@ def _as_packed(folder: Path, *, has_variables: bool) -> Metadata | None:
     if found.requires:
         return found
     egg_info = next(folder.glob("**/*.egg-info"), None)
-    return replace(found, requires=_listed_in(egg_info / "requires.txt")) if egg_info else None
-
-
-def _listed_in(listing: Path) -> list[str]:
-    """setuptools' own list, in sections such as [extra:marker]."""
-    requires, conditions = [], []
-    for line in filter(None, map(str.strip, read_text(listing).splitlines() if listing.exists() else [])):
-        if section := re.fullmatch(r"\[([^:]*):?(.*)\]", line):
-            extra, marker = section.groups()
-            conditions = [each for each in (marker and f"({marker})", extra and f"extra == '{extra}'") if each]
-        else:
-            requires.append(_only_if(line, " and ".join(conditions)) if conditions else line)
-    return requires
+    return replace(found, requires=PathDistribution(egg_info).requires or []) if egg_info else None
 
 
 def _only_if(line: str, condition: str) -> str:
     requirement, _, marker = line.partition(";")
     return f"{requirement.strip()} ; {f'({marker.strip()}) and ' if marker else ''}{condition}"
-
-
-def _asked_on_host(folder: Path, label: str, site: Site, env: dict[str, str]) -> bytes:
-    if site.offline:
-        raise Unavailable(
-            "offline", f"the build backend of {label} is needed, and --offline was given", "Run once without it."
-        )
-    message = f"running the build backend of {label} on this host, since its files do not state its requirements"
-    progress.report(Finding("note", "lock.backend", message))
-    # In a process of its own, which has the build's variables and the site's index.
-    own = {"PIP_INDEX_URL": site.python.default or "", "PIP_CERT": str(site.ca_bundle)}
-    with tempfile.NamedTemporaryFile() as answer:
-        environment = os.environ | {name: value for name, value in own.items() if value} | env
-        result = processes.run([sys.executable, "-I", "-c", _ASK_BACKEND, str(folder), answer.name], env=environment)
-        if result.returncode:
-            raise Refused(
-                "project.metadata",
-                f"cannot read the metadata of {label}:\n{(result.stdout + result.stderr)[-1500:]}",
-                "Set the variables that it needs under [build.NAME]. For a project of yours, declare name, version "
-                "and dependencies under [project] in its pyproject.toml; then none of its code runs on the host.",
-            )
-        return answer.read()

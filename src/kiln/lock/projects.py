@@ -12,9 +12,10 @@ from packaging.version import Version
 from kiln.stack import user_files
 from kiln.stack.model import Stack
 from kiln.util import files, processes, toml
-from kiln.util.digests import sha256_of
+from kiln.util.digests import fingerprint, sha256_of
 
 _METADATA_FILES = (*user_files.BUILD_SETTINGS, "requirements*.txt")
+_DATA = (".json", ".yaml", ".yml", ".toml", ".cfg", ".ini")
 
 
 def of(stack: Stack) -> list[Path]:
@@ -42,20 +43,30 @@ def metadata_fingerprint(project: Path) -> list[str]:
     return [files.sha256_file(path) for path in paths]
 
 
+def contents(stack: Stack, project: Path) -> str:
+    """A hash of all that its backend can see."""
+    return fingerprint(dict(user_files.of_project(stack, project)), watched_files(stack, project))[:16]
+
+
 def watched_files(stack: Stack, project: Path) -> str:
-    """A hash of what a backend may read for a version or requirements, beyond `metadata_fingerprint`."""
-    settings = "".join(files.read_text(path) for name in _METADATA_FILES[:3] for path in project.glob(name))
-    parts = []
+    """Hashes of what a backend most likely reads, for when it cannot be asked: offline, or without a long compile.
+
+    Earlier releases recorded only the first.
+    """
+    settings = "".join(files.read_text(path) for name in user_files.BUILD_SETTINGS for path in project.glob(name))
+    usual, named = [], []
     for name, path in user_files.of_project(stack, project).items():
         if path.name == "__init__.py":
-            parts += re.findall(r"(?im)^.*version.*=.*", path.read_text(errors="replace"))
+            usual += re.findall(r"(?im)^.*version.*=.*", path.read_text(errors="replace"))
         elif re.search(r"(?i)version|__about__|requirement|constraint", name) or (
             path.suffix in (".txt", ".in") and path.name in settings
         ):
-            parts.append(f"{name} {sha256_of(path)}")
+            usual.append(f"{name} {sha256_of(path)}")
+        elif path.suffix in _DATA and path.name in settings:
+            named.append(f"{name} {sha256_of(path)}")
     if re.search("scm|vcs|versioneer", settings) and shutil.which("git"):
-        parts.append(processes.run(["git", "describe", "--tags", "--abbrev=0"], cwd=project).stdout)
-    return files.short_hash(*parts)
+        usual.append(processes.run(["git", "describe", "--tags", "--abbrev=0"], cwd=project).stdout)
+    return files.short_hash(*usual) + files.short_hash(*named)
 
 
 def env_of(stack: Stack, project: Path) -> dict[str, str]:

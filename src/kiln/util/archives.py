@@ -2,9 +2,8 @@
 
 import gzip
 import lzma
-import os
-import shutil
-import tarfile
+import sys
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -12,6 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kiln.util.errors import BadInput
+
+if sys.version_info >= (3, 12):
+    import tarfile
+else:
+    from backports import tarfile  # Debian 12's Python has no extraction filters
 
 EPOCH = 946_684_800  # the time of every file that must be the same in each build
 
@@ -29,13 +33,14 @@ def pack(folder: Path, archive: Path, top: str, keep: Callable[[Path], bool] = l
 
 
 def unpack(archive: Path, folder: Path) -> Path:
-    """Its plain files. Returns the one folder that holds them all, if there is one."""
+    """Returns the one folder that holds them all, if there is one."""
     with _reading(archive):
         if _is_zip(archive):
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(folder)  # zipfile keeps every member inside the folder
         else:
-            _untar(archive, folder)
+            with tarfile.open(archive) as tar:
+                tar.extractall(folder, filter=_as_data)
     entries = list(folder.iterdir())
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
 
@@ -60,13 +65,9 @@ def _reading(archive: Path) -> Iterator[None]:
         raise BadInput("project.invalid", message, "Rebuild it, or take another release.") from error
 
 
-def _untar(archive: Path, folder: Path) -> None:
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            target = Path(os.path.normpath(folder / member.name))
-            if not target.is_relative_to(folder):
-                raise tarfile.TarError(f"{member.name!r} leaves its folder")
-            if member.isfile() and (content := tar.extractfile(member)):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("wb") as file:
-                    shutil.copyfileobj(content, file)
+def _as_data(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """A device, or a link to the host's files, is passed over: sdists and containers have such."""
+    try:
+        return tarfile.data_filter(member, folder).replace(mtime=time.time())
+    except (tarfile.AbsoluteLinkError, tarfile.LinkOutsideDestinationError, tarfile.SpecialFileError):
+        return None

@@ -270,3 +270,12 @@ def test_a_git_lfs_pointer_that_could_reach_the_wheel_is_refused(world, reposito
     for url in (repository.url, f"http://{world.vendor.address}/{archive.name}"):
         run = world.lock(f'requirements = ["{url}"]', "", "--upgrade")
         assert (run.rules, "tool/vocabulary.bin" in run.stderr) == (["source.lfs"], True)
+
+
+def test_an_old_sdists_requirements_are_read_from_its_egg_info(world):
+    listing = "filelock\n\n[:python_version < '3']\nabsent\n\n[fast:sys_platform == 'linux']\nninja\n\n[dev]\nabsent\n"
+    info = "Metadata-Version: 1.1\nName: old\nVersion: 1.0\n"
+    files = {"setup.py": "", "PKG-INFO": info, "old.egg-info/PKG-INFO": info, "old.egg-info/requires.txt": listing}
+    sources.sdist(world.public.folder, "old", files=files)
+    assert "lock.backend" not in world.lock('requirements = ["old[fast]"]').ok().notices
+    assert "ninja" in world.locked

@@ -150,25 +150,41 @@ from pathlib import Path
 def get_requires_for_build_wheel(*_, **__): return []
 def prepare_metadata_for_build_wheel(folder, *_, **__):
     (info := Path(folder, "mine.dist-info")).mkdir()
-    version, needs = Path("VERSION").read_text(), Path("requirements/run.txt").read_text()
+    version, needs = Path("VERSION").read_text(), Path("data/needs").read_text()
     (info / "METADATA").write_text(f"Name: mine\\nVersion: {version}\\nRequires-Dist: {needs}\\n")
     return info.name
 """
 
 
+@pytest.mark.extended
 def test_metadata_that_a_backend_computes_is_watched_and_the_user_is_told_that_it_ran(world):
     table = 'build-system = { requires = [], build-backend = "backend", backend-path = ["."] }'
-    files = {"pyproject.toml": table, "backend.py": BACKEND, "VERSION": "1.0", "requirements/run.txt": "filelock"}
+    files = {"pyproject.toml": table, "backend.py": BACKEND, "VERSION": "1.0", "data/needs": "filelock"}
     for name, text in files.items():
         toys.write(world.folder / "mine" / name, text)
     assert "lock.backend" in world.lock('projects = ["mine"]').ok().notices
     toys.write(world.folder / "mine/README.md", "no matter")
-    world.lock('projects = ["mine"]', "", "--locked").ok()
-    for name, text in {"VERSION": "1.1", "requirements/run.txt": "ninja"}.items():
-        toys.write(world.folder / "mine" / name, text)
-        assert "lock.stale" in world.lock('projects = ["mine"]', "", "--locked").rules
-        world.lock('projects = ["mine"]').ok()
-    assert (world.target.projects[0].version, "ninja" in world.locked) == ("1.1", True)
+    world.lock('projects = ["mine"]', "", "--locked", "--offline").ok()
+    toys.write(world.folder / "mine/VERSION", "1.1")
+    assert "lock.stale" in world.lock('projects = ["mine"]', "", "--locked", "--offline").rules
+    toys.write(world.folder / "mine/VERSION", "1.0")
+    toys.write(world.folder / "mine/data/needs", "ninja")
+    assert "lock.stale" in world.lock('projects = ["mine"]', "", "--locked").rules
+    world.lock('projects = ["mine"]').ok()
+    assert "ninja" in world.locked
+
+
+@pytest.mark.extended
+def test_a_backend_sees_its_own_variables_and_none_of_the_users(world):
+    table = 'build-system = { requires = ["tool"], build-backend = "backend", backend-path = ["."] }'
+    toys.write(world.folder / "mine/pyproject.toml", table)
+    toys.write(world.folder / "mine/backend.py", "import os, sys\nsys.exit(' '.join(sorted(os.environ)))")
+    stack = 'projects = ["mine"]\nbuild.mine.env.FLAVOUR = "plain"'
+    assert world.lock(stack).rules == ["project.backend"]
+    toys.wheel(world.public.folder, "tool", "1.0")
+    run = world.lock(stack, env={"COSIGN_PASSWORD": "hunter2"})
+    assert (run.rules, "FLAVOUR" in run.stderr) == (["project.metadata"], True)
+    assert "COSIGN_PASSWORD" not in run.stderr and "PIP_INDEX_URL" not in run.stderr
 
 
 def test_one_package_is_upgraded_with_only_what_must_follow(world):
