@@ -31,6 +31,7 @@ def check(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
         *_coherence(stack),
         *_name(stack),
         *_secrets(stack),
+        *_idle_tests(stack),
         *demands.findings(stack),
         *findings,
         *_idle_waivers(stack, book),
@@ -132,6 +133,13 @@ def _published_texts(stack: Stack) -> Iterator[tuple[str, str, str, str]]:
             yield f"serve.test_env.{name}", "", value, "List its name in `test_secrets`."
     for key, words in commands.items():
         yield key, "", " ".join(words or []), "Have the program read a variable, and pass that when the image runs."
+
+
+def _idle_tests(stack: Stack) -> Iterator[Finding]:
+    if (serve := stack.service.serve) and serve.tests and not serve.default:
+        message = "[serve] has `tests`, which would never run: the self-test starts only a server with default = true"
+        fix = "Set default = true in [serve], and move the server's command there from [image]."
+        yield Finding("error", "serve.tests", message, fix)
 
 
 def _idle_waivers(stack: Stack, book: RuleSet) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kiln.stack import user_files
+from kiln.stack import rules, user_files
 from kiln.stack.load import load
 from kiln.util.errors import BadInput
 from support import toys
@@ -51,6 +51,16 @@ def test_bad_input_is_refused_with_its_fix(tmp_path, text, said):
     with pytest.raises(BadInput) as caught:
         stack(tmp_path, text)
     assert said in f"{caught.value} {caught.value.findings[0].fix}"
+
+
+@pytest.mark.parametrize(
+    ("text", "errors"),
+    [('image.command = ["x"]', ["serve.tests"]), ('serve.default = true\nserve.command = ["x"]', [])],
+)
+def test_tests_of_a_server_that_is_never_started_are_refused(tmp_path, text, errors):
+    toys.write(tmp_path / "test_it.py", "")
+    findings = rules.check(stack(tmp_path, f'serve.tests = ["test_it.py"]\n{text}'))
+    assert [finding.rule for finding in findings if finding.severity == "error"] == errors
 
 
 def test_one_file_serves_every_vendor(tmp_path):
