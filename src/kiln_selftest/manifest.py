@@ -42,6 +42,7 @@ class Manifest:
     serve: dict[str, Any] = field(default_factory=dict)
     starts: list[str] = field(default_factory=list)  # the image's entrypoint and command
     models: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # by their paths in the image
 
     # From "selftest".
     device: str = "cpu"
@@ -59,6 +60,7 @@ class Manifest:
     tolerances: dict[str, float] = field(default_factory=dict)
     capabilities: dict[str, bool] = field(default_factory=dict)
     waive: dict[str, str] = field(default_factory=dict)
+    shipped_waivers: list[str] = field(default_factory=list)
     timeout: float = 300
     tests: list[str] = field(default_factory=list)
     serve_tests: list[str] = field(default_factory=list)

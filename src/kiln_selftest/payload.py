@@ -8,7 +8,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent
 SUITES = PACKAGE / "suites"
 VENDORS = PACKAGE.parent / "vendors.json"
-_LIBRARIES = PACKAGE.parent / "lib"
+LIBRARIES = PACKAGE.parent / "lib"
 
 # Tests say `import pytest`, and must get the one that is running them.
 _SHARED_WITH_TESTS = {"pytest", "_pytest"}
@@ -25,16 +25,16 @@ def own_libraries() -> Iterator[None]:
     Modules imported inside keep their references. Code under test that later imports `packaging`
     gets the stack's, or an ImportError if the stack has none.
     """
-    if not _LIBRARIES.is_dir():  # in a checkout they are simply installed
+    if not LIBRARIES.is_dir():  # in a checkout they are simply installed
         yield
         return
-    private = {entry.stem for entry in _LIBRARIES.iterdir()} - _SHARED_WITH_TESTS
+    private = {entry.stem for entry in LIBRARIES.iterdir()} - _SHARED_WITH_TESTS
     displaced = {name: sys.modules.pop(name) for name in _loaded(private)}
-    sys.path.insert(0, str(_LIBRARIES))
+    sys.path.insert(0, str(LIBRARIES))
     try:
         yield
     finally:
-        sys.path.remove(str(_LIBRARIES))
+        sys.path.remove(str(LIBRARIES))
         for name in _loaded(private):
             del sys.modules[name]
         sys.modules.update(displaced)

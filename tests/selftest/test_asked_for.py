@@ -64,8 +64,13 @@ def result(make_image):
     install_editable(image, "edited")
     require("reads-here", {"reads_here.py": "open('settings.ini')"})
     image.write("work/settings.ini", "")
+    require("uses", {"uses/version.py": "", "uses/retired/__init__.py": RAISES})
+    require("audio", {"audio.py": "import warnings; warnings.warn('Could not find tesseract')"})
+    image.env["PATH"] = str(image.python.parent)
 
     # Broken.
+    require("used", {"used/version.py": "", "used/retired/__init__.py": RAISES})
+    image.stack["files"] = {str(image.write("work/main.py", "def route():\n    from used import retired")): ""}
     require("undeclared", {"undeclared.py": "import absent"}, scripts={"undeclared": "undeclared:main"})
     require("two", {"two.py": "", "second.py": "import absent"})
     require(
@@ -121,6 +126,9 @@ def result(make_image):
         ("script[tool-show]", "warned", "which tool does not require"),
         ("script[from-other]", "warned", "No module named 'other_framework'"),
         ("script[make-manual]", "warned", "No module named 'noxfile'"),
+        ("import[uses]", "warned", "uses.retired, which none of your code imports"),
+        ("import[used]", "failed", "Your code imports used.retired"),
+        ("import[audio]", "warned", 'apt = ["tesseract-ocr"]'),
         ("import-together", "passed", "modules"),
         ("import[undeclared]", "failed", "Fix: add the package that has absent to `requirements`"),
         ("script[undeclared]", "skipped", "undeclared itself does not import"),

@@ -18,7 +18,8 @@ from support.toy_image import run_suite
 pytestmark = pytest.mark.slow
 
 UNRULY = """
-import ctypes, os, signal, subprocess, sys, time, pytest
+import ctypes, json, os, signal, subprocess, sys, threading, time, pytest
+from concurrent.futures import ThreadPoolExecutor
 
 def test_first(): pass
 def test_abort():
@@ -46,6 +47,17 @@ def messy():
     raise OSError("cannot clean up")
 def test_teardown(messy): pass
 def test_waived(): assert False
+def test_returns_false(): return 1 + 1 == 3
+def test_returns_true(): return 1 + 1 == 2
+def wrong(): assert 1 + 1 == 3
+def test_thread(): threading.Thread(target=wrong).start()
+def test_sound_thread(): threading.Thread(target=test_first).start()
+def test_thread_of_a_library(): threading.Thread(target=json.loads, args=[""]).start()
+def test_pool():
+    with ThreadPoolExecutor() as pool: pool.submit(wrong)
+def test_pool_that_is_asked():
+    with ThreadPoolExecutor() as pool, pytest.raises(AssertionError): pool.submit(wrong).result()
+def test_helper(): __import__("helper").wrong()
 def test_last(): pass
 """
 
@@ -71,6 +83,8 @@ def unruly(make_image):
     image.selftest = {"timeout": 5, "waive": {"host.user.unruly/test_it.py::test_waived": "tracked upstream"}}
     image.env["PID_FILE"] = str(image.folder / "pid")
     image.write("tests/0-unruly/test_it.py", UNRULY)
+    image.write("tests/0-unruly/helper.py", "def wrong(): assert 1 + 1 == 3\n")
+    image.env["PYTHONOPTIMIZE"] = "1"
     image.write("tests/0-unruly/test_fatal_import.py", "import os\nos.kill(os.getpid(), 11)\n")
     image.write("tests/1-test_dies.py", "import os\nos.abort()\n")
     image.write("tests/2-test_syntax.py", "def test_a(:\n")
@@ -121,6 +135,14 @@ def unruly(make_image):
         ("xfail", "warned", ["known"]),
         ("teardown", "failed", ["cannot clean up"]),
         ("waived", "warned", ["tracked upstream", "AssertionError"]),
+        ("returns_false", "failed", ["returned False"]),
+        ("returns_true", "passed", []),
+        ("thread", "failed", ["assert (1 + 1) == 3", "in wrong"]),
+        ("sound_thread", "passed", []),
+        ("thread_of_a_library", "passed", []),
+        ("pool", "failed", ["in wrong"]),
+        ("pool_that_is_asked", "passed", []),
+        ("helper", "failed", ["helper.py:1"]),
         ("last", "passed", []),
     ],
 )

@@ -78,6 +78,7 @@ def _selftest(stack: Stack, target: Target, kernels: list[str]) -> SelftestConfi
         serve_tests=list(numbered(serve.tests if serve else [])),
         kernels=kernels,
         waive={name: reason for name, reason in checks.waive.items() if name.startswith(CHECK_PREFIXES)},
+        shipped_waivers=checks.shipped_waivers,
     )
 
 

@@ -41,7 +41,7 @@ def load(
     chip, chip_origin = _choose_chip(vendor, links, chips, chip, host_chip)
 
     merged: dict[str, Any] = {"env": dict(vendor.chips[chip].env)}
-    sdk_variables, shipped_pins = set(merged["env"]), set[str]()
+    sdk_variables, shipped_pins, shipped_waivers = set(merged["env"]), set[str](), set[str]()
     requirements: dict[str, list[str]] = {"pins": [], "framework": [], "user": []}
     details = Details()
     for link in links:
@@ -57,6 +57,7 @@ def load(
             if link.shipped:
                 sdk_variables.update(table.get("env", {}))
                 shipped_pins.update(table.get("pins", {}))
+                shipped_waivers.update(table.get("waive", {}))
 
     settings = toml.convert(merged, Settings, own.path)
     if settings.base is None or settings.python is None:
@@ -104,7 +105,7 @@ def load(
     )
     own_env = {name: value for name, value in env.items() if name not in sdk_variables}
     service = _part(Service, settings, env=own_env, files=_texts(settings.files), models=models)
-    checks = _part(Checks, settings)
+    checks = _part(Checks, settings, shipped_waivers=sorted(shipped_waivers))
     return Stack(own.path, vendor, chip, platform, identity, hardware, base, dependencies, service, checks)
 
 

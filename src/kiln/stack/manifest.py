@@ -57,6 +57,7 @@ class SelftestConfig(Selftest, forbid_unknown_fields=False):
     serve_tests: list[str] = []
     kernels: list[str] = []
     waive: dict[str, str] = {}
+    shipped_waivers: list[str] = []
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

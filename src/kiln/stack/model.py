@@ -123,6 +123,7 @@ class Checks:
     kernels: list[str]
     audit: Policy
     waive: dict[str, str]
+    shipped_waivers: list[str]  # the keys that a user cannot remove
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,10 @@ _NAME = re.compile(rf"(?i)(?<![\w./-])({'|'.join(_PACKAGES)})(?![\w/-]|\.\w)")
 _NO_WEBSOCKETS = "No supported WebSocket library detected"  # uvicorn
 
 
+def is_known(program: str) -> bool:
+    return program in _PACKAGES
+
+
 def fix_for(program: str) -> str:
     if package := _PACKAGES.get(program):
         return f'add to the stack: apt = ["{package}"]'

@@ -79,6 +79,9 @@ class Session:
             # Only now, as a server may clear /tmp when it starts.
             supervisor = cleanup.enter_context(self._supervisor())
             self._run_tiers(supervisor, serving)
+        is_whole = not (self._selection.narrowed or self._manifest.foreign)
+        if is_whole and (needless := self._waivers.needless(self._checks)):
+            self._add(needless)
         checks = sorted(self._checks, key=lambda check: (ALL_TIERS.index(check.tier), check.id))
         if not self._manifest.foreign:
             checks = self._waivers.explain_how(checks)

@@ -83,7 +83,9 @@ class Supervisor:
             config.finished.append(check.id)
             self.on_check(check)
 
-        with Child(command, child_environment({**env, **config.job.env}, folder), folder, self.stop) as child:
+        env = child_environment({**env, **config.job.env}, folder)
+        env.pop("PYTHONOPTIMIZE", None)  # it would remove the asserts of every module that pytest does not rewrite
+        with Child(command, env, folder, self.stop) as child:
             for event in child.events(time_limit):
                 match event["event"]:
                     case "importing":

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kiln_selftest import explain
 from kiln_selftest.manifest import Manifest, read_json
@@ -19,13 +19,15 @@ _ALSO_WAIVED_BY = {"host.libraries": ("image.libraries", "image.symbols")}
 class Waivers:
     reasons: dict[str, str]  # by check id
     base_faults: frozenset[str] = frozenset()
+    shipped: frozenset[str] = frozenset()  # keys that come with the vendor's stack
+    _used: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Waivers":
         baseline = manifest.beside("baseline.json") if manifest.adopt else None
         checks = read_json(baseline)["checks"] if baseline else []
         faults = (fault for check in checks for key in ("faults", "tolerated") for fault in check.get(key, []))
-        return cls(manifest.waive, frozenset(faults))
+        return cls(manifest.waive, frozenset(faults), frozenset(manifest.shipped_waivers))
 
     def apply(self, check: Check) -> Check:
         if check.outcome == "failed":
@@ -39,7 +41,24 @@ class Waivers:
         return check
 
     def _first_reason(self, *keys: str) -> str | None:
+        self._used.update(keys)
         return next(filter(None, map(self.reasons.get, keys)), None)
+
+    def needless(self, checks: list[Check]) -> Check | None:
+        """After a whole run. A waiver that outlives its fault would hide the next one."""
+        by_family = defaultdict(list)
+        for check in checks:
+            by_family[check.family].append(check)
+
+        def is_needless(key: str) -> bool:
+            family = by_family[key.partition("[")[0]]
+            meant = [check for check in family if key in (check.id, *check.waive_as)] or family
+            return bool(meant) and all(check.outcome in ("passed", "warned") for check in meant)
+
+        keys = [key for key in self.reasons if key not in {*self._used, *self.shipped} and is_needless(key)]
+        fix = "remove from [waive] each that no other host, vendor or chip needs"
+        faults = [f"`{key}` is waived, and nothing that it covers failed" for key in keys]
+        return Check("image.waivers", "warned", list_faults(faults, fix), fix=fix) if keys else None
 
     def _near_miss(self, check: Check) -> str | None:
         """A waiver that looks like a misspelling of this check's name. Other parameters are taken as meant."""

@@ -18,7 +18,7 @@ from _pytest.config import default_plugins
 
 from kiln_selftest import explain, keywords, manifest, outcomes, payload
 from kiln_selftest.report import Check
-from kiln_selftest.runner import capabilities, fixtures
+from kiln_selftest.runner import capabilities, fixtures, lost_failures
 from kiln_selftest.runner.jobs import DESELECTED, WorkerConfig
 
 for _plugin in default_plugins:  # now, while the payload's libraries can still be imported
@@ -170,7 +170,7 @@ def main(arguments: list[str]) -> NoReturn:
     config = WorkerConfig.load(Path(arguments[0]))
     stack = manifest.load(Path(config.manifest) if config.manifest else None)
     reporter = Reporter(config, stack, channel)
-    plugins: list[object] = [reporter] if config.job.user else [reporter, fixtures.Fixtures(stack, config)]
+    plugins: list[object] = [reporter, lost_failures if config.job.user else fixtures.Fixtures(stack, config)]
     if config.job.tier == "image":  # no code under test runs here, and the checks need the payload's libraries
         with payload.own_libraries():
             status = pytest.main(_pytest_arguments(config), plugins)

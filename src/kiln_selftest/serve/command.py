@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import Check
-from kiln_selftest.serve import diagnosis, process
+from kiln_selftest.serve import diagnosis, log, process, tracebacks
 from kiln_selftest.serve.process import Process
 from kiln_selftest.serve.server import describe_end
 
@@ -39,12 +39,14 @@ def check(manifest: Manifest, env: dict[str, str], redact: Callable[[str], str])
         return diagnostician.of_death(
             replace(failed, detail=f"cannot start {command[0]}: {error.strerror}"), command, ""
         )
-    seconds, log = time.monotonic() - started, running.log.text()
-    if not status or re.search(r"(?im)^usage: ", log):
-        return Check(COMMAND, "passed", "it started" if status is None else f"it exited with status {status}", seconds)
+    seconds, said = time.monotonic() - started, running.log.text()
+    if not status or re.search(r"(?im)^usage: ", said):
+        scans = (log.scan(sign, tracebacks.lines_of(said), diagnostician) for sign in ("weights", "missing"))
+        passed = Check("", "passed", "it started" if status is None else f"it exited with status {status}")
+        return replace(next((each for each in scans if each.outcome == "warned"), passed), id=COMMAND, seconds=seconds)
     failed = replace(failed, detail=f"the image's command {describe_end(status, command)}", seconds=seconds)
-    failed = diagnostician.of_death(failed, command, log)
-    is_broken = status < 0 or status in _NOT_STARTED or failed.missing_libraries or _CANNOT_LOAD.search(log)
+    failed = diagnostician.of_death(failed, command, said)
+    is_broken = status < 0 or status in _NOT_STARTED or failed.missing_libraries or _CANNOT_LOAD.search(said)
     if is_broken or diagnosis.of_program(command):
         return failed
     untested = "It had no arguments, network or volumes here. Whether it works with them was not tested."

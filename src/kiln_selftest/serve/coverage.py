@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from kiln_selftest.outcomes import list_faults
 from kiln_selftest.report import Check
 from kiln_selftest.serve.client import Client, ServerError, pick
 from kiln_selftest.serve.options import TCP
@@ -10,7 +11,7 @@ from kiln_selftest.serve.server import Server
 
 REQUESTS = "serve.requests"
 
-_FIX = "add tests = [...] to [serve], with a request to $KILN_SERVE_URL for each route, or add [answers]"
+_FIX = "add tests = [...] to [serve], with a request for each route, or add [answers]"
 _METHODS = ("get", "post", "put", "patch", "delete")
 _MOST_NAMED = 10
 
@@ -25,8 +26,12 @@ def check(server: Server) -> Check:
     more = f" and {len(untested) - _MOST_NAMED} more" if len(untested) > _MOST_NAMED else ""
     rest = f"\nNot tested: {', '.join(untested[:_MOST_NAMED])}{more}" if untested else ""
     if not sent:
-        detail = f"No request was sent but the health check, so no route is known to work{rest}\nFix: {_FIX}"
-        return Check(REQUESTS, "warned", detail, fix=_FIX)
+        detail = f"No request was sent to $KILN_SERVE_URL but the health check, so no route is known to work{rest}"
+        return Check(REQUESTS, "warned", f"{detail}\nFix: {_FIX}", fix=_FIX)
+    working = {str(each) for each in sent if each.status < 500}
+    if failing := {str(each): each.status for each in sent if str(each) not in working}:
+        faults = [f"{route} gave only errors, such as {status}" for route, status in failing.items()]
+        return Check(REQUESTS, "warned", list_faults(faults) + rest)
     routes = list(dict.fromkeys(str(each) for each in sent if each.method))
     return Check(REQUESTS, "passed", f"sent {', '.join(routes[:_MOST_NAMED]) or 'requests other than HTTP/1'}{rest}")
 

@@ -43,8 +43,8 @@ def _new_weights(lines: list[str], _: Diagnostician) -> Check | None:
 
 def _missing_parts(lines: list[str], _: Diagnostician) -> Check | None:
     found = programs.complaints(lines)
-    text = "\n".join(f"{line}\nFix: {fix}" for fix, line in found.items())
-    return Check("", "warned", f"Part of the server cannot work:\n{text}", fix="; ".join(found)) if found else None
+    detail = "\n".join(["Part of it cannot work:", *(f"{line}\nFix: {fix}" for fix, line in found.items())])
+    return Check("", "warned", detail, fix="; ".join(found)) if found else None
 
 
 SIGNS: dict[str, Callable[[list[str], Diagnostician], Check | None]] = {

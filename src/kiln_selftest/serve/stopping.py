@@ -42,8 +42,8 @@ def stop(server: Server) -> str:
 
 
 def _longest(server: Server) -> Request | None:
-    known = [each for each in server.traffic.requests if each.is_answered and each.body is not None]
-    lasting = [each for each in known if each.body or each.seconds > 2 * _PAUSE_SECONDS]
+    sound = [each for each in server.traffic.requests if each.is_answered and each.status < 400]
+    lasting = [each for each in sound if each.body or (each.body == b"" and each.seconds > 2 * _PAUSE_SECONDS)]
     in_time = [each for each in lasting if each.seconds < server.config.stop_grace / 2]
     return max(in_time, key=lambda each: each.seconds, default=None)
 

@@ -1,6 +1,7 @@
 """The requests that the server was sent. The user's tests reach it through a relay, which notes theirs."""
 
 import io
+import re
 import select
 import socket
 import socketserver
@@ -23,6 +24,7 @@ class Request:
     body: bytes | None = b""  # None if it is not known in full
     seconds: float = 0.0  # until the answer began, or the client gave up
     is_answered: bool = True
+    status: int = 200  # also where it is not known
 
     @property
     def route(self) -> str:
@@ -94,10 +96,12 @@ class Traffic:
             end.setblocking(False)
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-        def end_turn(*, is_answered: bool) -> None:
+        def end_turn(answer: bytes | None) -> None:
             if asked:
                 request = Request.parse(bytes(asked))
-                request.seconds, request.is_answered = time.monotonic() - asked_at, is_answered
+                request.seconds, request.is_answered = time.monotonic() - asked_at, answer is not None
+                if status := re.match(rb"HTTP/1\.\d (\d{3})", answer or b""):
+                    request.status = int(status[1])
                 self.note(request)
                 asked.clear()
 
@@ -110,7 +114,7 @@ class Traffic:
                 for end in readable:
                     unsent[other[end]] = data = end.recv(1 << 16)
                     if end is upstream and client in speaking:
-                        end_turn(is_answered=True)
+                        end_turn(data)
                     elif end is client and data and len(asked) < _MOST_NOTED:
                         asked += data
                         asked_at = time.monotonic()
@@ -118,4 +122,4 @@ class Traffic:
                         speaking.remove(end)
                         other[end].shutdown(socket.SHUT_WR)
         finally:
-            end_turn(is_answered=False)
+            end_turn(None)

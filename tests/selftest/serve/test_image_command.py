@@ -57,6 +57,11 @@ def test_one_that_starts_and_then_wants_its_surroundings_only_warns(start):
     assert check.outcome == "warned" and "cannot reach the queue" in check.detail
 
 
+def test_weights_that_it_says_are_lost_are_named(start):
+    check = start(["echo", "Some weights are newly initialized: ['head.bias']"])
+    assert (check.id, check.outcome) == ("host.command", "warned") and "head.bias" in check.detail
+
+
 @pytest.mark.slow
 def test_it_is_a_check_of_the_host_tier(image):
     image.stack["starts"] = ["not-installed"]

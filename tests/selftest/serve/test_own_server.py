@@ -166,6 +166,13 @@ def test_a_server_that_was_asked_only_for_its_health_is_warned_of(service):
     assert "Not tested: GET /, POST /items/{id}" in result["serve.requests"]["detail"]
 
 
+def test_a_route_that_only_fails_is_warned_of_though_its_test_passes(service):
+    image = service(on_get="if self.path == '/': return self.send_error(500)")
+    test = "import os, http.client as h\ndef test_it(): c = h.HTTPConnection(os.environ['KILN_SERVE_URL'][7:])"
+    image.write("serve-tests/0-test_it.py", f"{test}; c.request('GET', '/'); c.getresponse()")
+    assert "GET / gave only errors, such as 500" in image.test("serve").detail("serve.requests", "warned")
+
+
 def test_routes_that_no_test_asked_are_named(service):
     assert service().test("serve").detail("serve.requests", "passed") == "sent GET /\nNot tested: POST /items/{id}"
 

@@ -14,7 +14,7 @@ from kiln_selftest.inspection.binaries import Fault, Weight
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import BY_SEVERITY, Declared, list_faults
 from kiln_selftest.report import Check
-from kiln_selftest.runner.imports import another_uid, subjects, together
+from kiln_selftest.runner.imports import another_uid, diagnosis, subjects, together
 from kiln_selftest.runner.imports.diagnosis import Diagnosis, Diagnostician
 from kiln_selftest.runner.imports.interpreter import Interpreter, Step
 from kiln_selftest.runner.imports.subjects import Subject
@@ -151,12 +151,11 @@ class ImportChecks:
         else:
             failures = interpreter.failures(subject.steps)
         sound = [step for step in subject.steps if step not in failures]
-        diagnoses = [Diagnosis("passed", "")] * bool(sound)
-        diagnoses += [
-            self._diagnostician.of(subject, failures[step], on_card=on_card)
-            for step in subject.steps
-            if step in failures
-        ]
+        output = interpreter.run(sound).output if subject.kind == "import" and not failures else ""
+        diagnoses = [diagnosis.of_output(output)] * bool(sound)
+        for step in filter(failures.__contains__, subject.steps):
+            found = self._diagnostician.of(subject, failures[step], on_card=on_card)
+            diagnoses.append(self._diagnostician.unless_unused(found, subject, step.module) if sound else found)
         # Of a namespace's modules, those for an extra take nothing from the others.
         telling = [each for each in diagnoses if each.outcome != "skipped"] or diagnoses
         return _Result(max(telling, key=lambda each: BY_SEVERITY.index(each.outcome)), sound)
@@ -244,13 +243,13 @@ class ImportChecks:
         return Check(_ANY_UID, "passed", f"UID {trial.uid}")
 
 
-def _check_of(subject: Subject, tier: str, diagnosis: Diagnosis) -> Check:
+def _check_of(subject: Subject, tier: str, found: Diagnosis) -> Check:
     return Check(
         subject.id(tier),
-        diagnosis.outcome,
-        f"{diagnosis.detail}\nFix: {diagnosis.fix}" if diagnosis.fix else diagnosis.detail,
-        fix=diagnosis.fix,
-        missing_libraries=diagnosis.missing_libraries,
+        found.outcome,
+        f"{found.detail}\nFix: {found.fix}" if found.fix else found.detail,
+        fix=found.fix,
+        missing_libraries=found.missing_libraries,
         # What is waived on the host stays waived when it is left to the device.
         waive_as=[f"{each}.{subject.kind}[{name}]" for each in (tier, "host") for name in subject.names],
     )

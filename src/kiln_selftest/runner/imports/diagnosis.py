@@ -4,11 +4,12 @@ import errno
 import os
 import re
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kiln_selftest import explain
-from kiln_selftest.inspection import cures, loader, modules
+from kiln_selftest.inspection import cures, loader, modules, programs
 from kiln_selftest.inspection.binaries import Binaries, Fault
+from kiln_selftest.inspection.own_code import OwnCode
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Outcome
 from kiln_selftest.runner.imports.interpreter import Failure
@@ -41,6 +42,7 @@ class Diagnostician:
         self._beside_server = beside_server
         self._manifest = manifest
         self._env = env
+        self._own = OwnCode(manifest)
         self._binaries: Binaries | None = None
         self._lock = threading.Lock()
 
@@ -72,6 +74,17 @@ class Diagnostician:
         )
         detail = explain.with_output(failure.detail, failure.output, limit=8) if failure.exits else failure.detail
         return Diagnosis("failed", detail, fix or "", cures.system_libraries(others))
+
+    def unless_unused(self, found: Diagnosis, subject: Subject, module: str) -> Diagnosis:
+        """For one of a namespace's modules, beside others that import. optimum has a dozen, for as many uses."""
+        manifest, package = self._manifest, subject.package
+        is_named = module in (*manifest.imports, *manifest.device_imports)
+        if found.outcome != "failed" or is_named or package is None or package.name in manifest.projects:
+            return found
+        if self._own.imports(module):
+            return replace(found, detail=f"{found.detail}\nYour code imports {module}.")
+        detail = f"{module}, which none of your code imports, does not import:\n{found.detail}"
+        return Diagnosis("warned", detail, found.fix and f"if you use it: {found.fix}")
 
     def _excuse(self, subject: Subject, failure: Failure) -> Diagnosis | None:
         """A script or a second module may be meant for those who install more."""
@@ -110,6 +123,13 @@ class Diagnostician:
         wanted = named or (searched if "librar" in failure.said.lower() else [])
         found = [*(fault.library for fault in faults), *_NOT_OPENED.findall(failure.said)]
         return list(dict.fromkeys(filter(None, [*found, *(f"lib{name}.so.*" for name in wanted)])))
+
+
+def of_output(output: str) -> Diagnosis:
+    """Of an import that passed."""
+    if found := programs.complaints(output.splitlines()):
+        return Diagnosis("warned", "\n".join(["It imports, and says:", *found.values()]), "; ".join(found))
+    return Diagnosis("passed", "")
 
 
 def _says_it_wants_a_card(failure: Failure) -> bool:

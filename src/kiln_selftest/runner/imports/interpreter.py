@@ -41,6 +41,7 @@ class Failure:
 class Attempt:
     passed: int  # how many steps. With all of them and a failure, the interpreter did not exit cleanly
     failure: Failure | None
+    output: str = ""  # of one that passed
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Interpreter:
                 self.loads.setdefault(steps[passed], event["loads"])
                 passed += 1
             if passed == len(steps) and child.status == 0:
-                return Attempt(passed, None)
+                return Attempt(passed, None, child.output())
             cause = child.cause_of_death(limit)
             if passed == len(steps):
                 cause = f"After its imports, on its way out: {cause.removesuffix(' before it gave a result')}"
