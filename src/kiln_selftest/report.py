@@ -58,6 +58,7 @@ class Report:
     environment: dict[str, object]
     seconds: float
     server_log: str | None = None  # kiln moves it to a file beside the report
+    reference: str | None = None  # with --record
 
     def capabilities(self, *states: str) -> list[str]:
         return [check.id for check in self.checks if check.capability in states]
@@ -74,6 +75,7 @@ class Report:
                 "accepted": self.capabilities("accepted"),
             },
             "environment": self.environment,
+            **({} if self.reference is None else {"reference": self.reference}),
             **({} if self.server_log is None else {"server_log": self.server_log}),
         }
 

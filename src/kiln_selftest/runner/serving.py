@@ -8,6 +8,7 @@ from functools import partial
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import Check
 from kiln_selftest.runner import jobs
+from kiln_selftest.runner.answering import Answering
 from kiln_selftest.runner.jobs import Job
 from kiln_selftest.serve import questions
 from kiln_selftest.serve.diagnosis import Diagnostician
@@ -34,6 +35,7 @@ class Serving:
         self._run_tests, self._selects, self._add = run_tests, selects, add
         self._is_only_tier = is_only_tier
         self.facts: dict[str, object] = {"model": config.model}
+        self.answering = Answering(manifest, config, env, selects)
         self.tier = ServeTier(config, self._probes(), Diagnostician(manifest), selects, add)
         self._watch = warmth.Watch(env) if manifest.warm and config.is_own else None
         self._ready: Server | None = None
@@ -52,8 +54,10 @@ class Serving:
         return self.tier.server.log.text() if self.tier.server else None
 
     def start(self, redact: Callable[[str], str], cleanup: ExitStack) -> None:
-        if self.tier.start(self._environment(), redact, cleanup.enter_context(self._lifetime)):
+        lifetime = cleanup.enter_context(self._lifetime)
+        if self.tier.start(self.answering.environment(lifetime), redact, lifetime):
             self._ready = self.tier.server
+            self.answering.begin()
 
     def finish(self) -> None:
         if self._ready:
@@ -61,9 +65,6 @@ class Serving:
         self._lifetime.close()
         if self._watch and self._selects(name := warmth.OF_SERVER):
             self._add(self._watch.result(name) if self.is_up else Check(name, "not-run", "no server ran"))
-
-    def _environment(self) -> dict[str, str]:
-        return self._env
 
     def _probes(self) -> dict[str, Probe]:
         """Whatever is asked of the running server, in order."""
@@ -74,7 +75,7 @@ class Serving:
             # -k may name a test that only pytest could find, which is worth a server if no other tier is asked for.
             if self._is_only_tier or self._selects(job.id):
                 probes[job.id] = partial(self._run_entry, job)
-        return probes
+        return probes | self.answering.probes
 
     def _run_entry(self, job: Job, server: Server) -> Iterator[Check]:
         results: list[Check] = []

@@ -86,8 +86,8 @@ class Session:
         if not self._manifest.foreign:
             checks = self._waivers.explain_how(checks)
         verdict = report.verdict_of(checks, narrowed=self._selection.narrowed)
-        server_log = serving.log if serving else None
-        return Report(verdict, checks, self._environment, time.monotonic() - started, server_log)
+        server_log, reference = (serving.log, serving.answering.reference) if serving else (None, None)
+        return Report(verdict, checks, self._environment, time.monotonic() - started, server_log, reference)
 
     @contextmanager
     def _supervisor(self) -> Iterator[Supervisor]:

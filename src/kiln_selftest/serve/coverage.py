@@ -8,6 +8,7 @@ from kiln_selftest.report import Check
 from kiln_selftest.serve.client import Client, ServerError, pick
 from kiln_selftest.serve.options import TCP
 from kiln_selftest.serve.server import Server
+from kiln_selftest.serve.traffic import Request
 
 REQUESTS = "serve.requests"
 
@@ -16,8 +17,12 @@ _METHODS = ("get", "post", "put", "patch", "delete")
 _MOST_NAMED = 10
 
 
+def beyond_health(server: Server) -> list[Request]:
+    return [each for each in server.traffic.requests if each.route != server.config.health.partition("?")[0]]
+
+
 def check(server: Server) -> Check:
-    sent = [each for each in server.traffic.requests if each.route != server.config.health.partition("?")[0]]
+    sent = beyond_health(server)
     untested = [
         f"{method} {template}"
         for method, template in _declared_routes(server)

@@ -34,6 +34,7 @@ class ServeConfig:
     stop_grace: float = 30
     memory: int = 0  # its limit in bytes, if it has one
     tolerates_tracebacks: bool = False
+    records: bool = False  # its answers make a new reference, and are not held to the old one
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +42,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="FOLDER", help="the model to serve")
     add("--server", metavar="COMMAND", help="start this, not the stack's server; {model} {host} {port} are filled in")
     add("--offers", action="append", choices=kinds.ALL, help="a kind of request; default: told from the model's files")
+    add("--record", action="store_true", help="put a new reference for [answers] in the report, as kiln record does")
     add("--eval", type=Path, metavar="FILE", help="score the model on these questions, in GSM8K's JSON lines")
     add("--shots", type=int, default=5, metavar="N", help="how many of the first questions are worked examples (5)")
     add("--questions", type=int, metavar="N", help="score at most so many")
@@ -50,7 +52,7 @@ def add(parser: argparse.ArgumentParser) -> None:
 def configure(options: argparse.Namespace, manifest: Manifest, tiers: frozenset[str]) -> ServeConfig | None:
     """A whole self-test of an image that is a server starts it."""
     table = manifest.serve
-    given = [name for name in ("model", "server", "offers", "eval") if getattr(options, name)]
+    given = [name for name in ("model", "server", "offers", "eval", "record") if getattr(options, name)]
     if not options.eval and (options.questions, options.min_accuracy) != (None, None):
         raise UsageError("--questions and --min-accuracy belong to --eval", "add --eval FILE")
     if given and "serve" not in tiers:
@@ -84,6 +86,7 @@ def configure(options: argparse.Namespace, manifest: Manifest, tiers: frozenset[
         stop_signal=table.get("stop_signal", ServeConfig.stop_signal),
         stop_grace=table.get("stop_grace", ServeConfig.stop_grace),
         memory=int(os.environ.get("KILN_SELFTEST_MEMORY") or 0),
+        records=options.record,
         tolerates_tracebacks=bool({"serve.log", "serve.log[traceback]"} & manifest.waive.keys()),
     )
 

@@ -41,7 +41,7 @@ def _ask(name: str, question: Question | None, server: Server) -> Iterator[Check
         yield Check(name, "skipped", "the model does not offer it")
         return
     started, is_guessed = time.monotonic(), server.config.offers_are_guessed
-    client = Client(server.port, _served_name(server), host=server.host, note=server.traffic.note)
+    client = Client(server.port, served_name(server), host=server.host, note=server.traffic.note)
     try:
         yield Check(name, "passed", question(client), time.monotonic() - started)
     except ServerError as error:
@@ -59,7 +59,7 @@ def _evaluate(question_set: evaluation.QuestionSet, facts: dict[str, object], cl
     return evaluation.describe(score)
 
 
-def _served_name(server: Server) -> str:
+def served_name(server: Server) -> str:
     """A command may give the model another name. A server that lists just one has."""
     with suppress(ServerError):
         listed = Client(server.port, "", 30, server.host).get("/v1/models")
