@@ -9,6 +9,7 @@ import importlib.metadata
 import json
 import sys
 from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
@@ -33,9 +34,22 @@ def apply_to_package(name: str, patches: list[Patch]) -> None:
     else:
         changed = _apply_to_installed(distribution, patches)
     for path in changed:
+        if twin := _compiled_twin(path):
+            _fail(
+                f"{path.name} of {name} is compiled into {twin.name}, which Python loads in its place, so the patch "
+                f'would have no effect. Add "--no-binary {name}" to `requirements`; if its source compiles the file '
+                "too, require a patched fork"
+            )
         for stale in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
             stale.unlink()
     bytecode.compile_all([path for path in set(changed) if path.suffix == ".py" and path.exists()])
+
+
+def _compiled_twin(path: Path) -> Path | None:
+    """As mypyc and Cython leave beside a module's source."""
+    twins = (path.with_name(path.stem + suffix) for suffix in EXTENSION_SUFFIXES)
+    is_source = path.suffix in (".py", ".pyx", ".c", ".cc", ".cpp")
+    return next((twin for twin in twins if is_source and twin.exists()), None)
 
 
 def _apply_to_installed(distribution: importlib.metadata.Distribution, patches: list[Patch]) -> list[Path]:

@@ -1,5 +1,6 @@
 """[patches]: unified diffs, read on the host so that a malformed one is refused by `kiln check`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,17 @@ from kiln.util.errors import BadInput
 from kiln.util.files import MIB, read_text
 from kiln.util.lfs import NOT_INSTALLED
 
+_HEADER = re.compile(r"^(?:diff --git .*|--- .*\n\+\+\+ .*(?=\n@@ ))$", re.MULTILINE)
+# A tab ends a path. With none, as in a patch that was pasted, so does the first space that is not inside a name.
+_PATH = re.compile(r'(?:---|\+\+\+) +(?:".*"|[^\t]*\S(?= *\t)|.*?\.[A-Za-z]\w*(?= |$)|\S+)')
+
 # As templates/scripts/patch.py takes it: a name, and the files that it changes.
 Patch = dict[str, Any]
 
 
 def read(path: Path) -> Patch:
     try:
-        files = PatchSet.from_string(read_text(path, 8 * MIB).removesuffix("\n") + "\n")
+        files = PatchSet.from_string(_HEADER.sub(_bare_paths, read_text(path, 8 * MIB).removesuffix("\n") + "\n"))
     except UnidiffParseError as error:
         raise _malformed(path, str(error).strip()) from error
     for file in files:
@@ -26,6 +31,11 @@ def read(path: Path) -> Patch:
     if not changed:
         raise _malformed(path, "it has no hunk")
     return {"name": path.name, "files": [_changes(file, path) for file in changed]}
+
+
+def _bare_paths(header: re.Match[str]) -> str:
+    """unidiff takes all up to a tab for the path."""
+    return "\n".join(path[0] if (path := _PATH.match(line)) else line.rstrip() for line in header[0].split("\n"))
 
 
 def around_a_build(patches: list[Patch]) -> tuple[list[Patch], list[Patch]]:

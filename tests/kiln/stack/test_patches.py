@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 
@@ -109,3 +110,17 @@ def test_only_the_patches_after_the_last_that_needs_a_build_wait_for_the_wheel(p
 def test_what_is_no_patch_of_the_package_is_refused(tmp_path, text):
     with pytest.raises(BadInput, match=r"a\.patch"):
         patches.read(toys.write(tmp_path / "a.patch", text))
+
+
+def test_a_module_with_a_compiled_twin_is_refused(site, patch_for):
+    toys.write(site / f"tool/old{EXTENSION_SUFFIXES[0]}", "")
+    assert apply([site], patch_for({"src/tool/größe.py": "a = 2\n"})) == ""
+    assert "old.py of tool is compiled into old." in apply([site], patch_for({"src/tool/old.py": "old = 2\n"}))
+
+
+@pytest.mark.parametrize("after", ["  ", "\t", " \t2026-01-01", "    2026-01-01 10:00:00.000000000 +0000", " (new)"])
+@pytest.mark.parametrize("name", ["tool/a.py", "tool/Makefile", "tool/my file.txt"])
+def test_what_follows_the_path_in_a_header_is_passed_over(tmp_path, name, after):
+    text = f"--- a/{name}{after}\n+++ b/{name}{after}\n@@ -1 +1 @@\n-a\n+b\n"
+    for whole in (text, f"diff --git a/{name} b/{name} \n{text}"):
+        assert [each["path"] for each in patches.read(toys.write(tmp_path / "a.patch", whole))["files"]] == [name]
