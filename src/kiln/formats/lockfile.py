@@ -213,10 +213,22 @@ def read(path: Path) -> Lock:
         toml.require_format(data, FORMAT, path)
         return toml.convert(data, Lock, path)
     except BadInput as error:
+        if error.rule != "file.unreadable" and not _is_kilns(path):
+            fix = "Give the stack file another name. If this is a damaged lock of kiln's, delete it."
+            raise BadInput("lock.foreign", f"{path} is not a lock that kiln wrote, and is left alone", fix) from error
         if error.rule in ("file.format", "file.unreadable"):
             raise
         fix = "Restore it from version control, or write it anew with `kiln lock --upgrade`."
         raise Damaged(error.rule, str(error), fix) from error
+
+
+def _is_kilns(path: Path) -> bool:
+    """Or what a crash has left of one. Another tool's lock may have the name: uv.toml has uv.lock beside it."""
+    with path.open("rb") as file:
+        start = file.read(MIB).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
+    return _HEADER.startswith(start.strip()) or bool(
+        re.search(r"(?m)^(# Written by `kiln|format *=|\[\[targets)", start)
+    )
 
 
 def dumps(lock: Lock) -> str:
@@ -224,4 +236,8 @@ def dumps(lock: Lock) -> str:
 
 
 def write(path: Path, lock: Lock) -> None:
-    write_atomically(path, dumps(lock).encode())
+    data = dumps(lock).encode()
+    if len(data) > MAX_SIZE:
+        message = f"{path} would be larger than {MAX_SIZE // MIB} MiB, the limit for a lock, and is left as it was"
+        raise BadInput("lock.too-large", message, "Choose fewer of a model's files, or put its folder under [files].")
+    write_atomically(path, data)

@@ -47,6 +47,7 @@ def require_replaceable(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` if the block ends well, and is removed otherwise."""
     require_replaceable(path)
+    path = Path(os.path.realpath(path))  # a link is written through
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:

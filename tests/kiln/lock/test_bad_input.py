@@ -6,6 +6,7 @@ from kiln.formats import lockfile
 from kiln.formats.lockfile import Base, Target
 from kiln.lock import freshness
 from kiln.stack.load import load
+from kiln.util.errors import BadInput
 from support import toys
 from support.index import Index
 
@@ -23,6 +24,21 @@ def test_a_damaged_lock_is_named_and_upgrade_writes_it_anew(world, text, cause):
     assert cause in run.stderr and "kiln lock --upgrade" in run.stderr
     world.lock("", "", "--upgrade").ok()
     assert "torch" in world.locked
+
+
+@pytest.mark.parametrize("text", ['version = 1\n[[package]]\nname = "torchkiln"\n', '{"_meta": {}}', "six==1.16.0\n"])
+def test_another_tools_lock_of_the_same_name_is_left_alone(world, text):
+    lock = toys.write(world.folder / "toy.lock", text)
+    assert (world.lock("", "", "--upgrade").rules, lock.read_text()) == (["lock.foreign"], text)
+
+
+def test_a_lock_is_written_through_a_link_and_never_too_large_to_read(tmp_path):
+    (link := tmp_path / "toy.lock").symlink_to("locks/real.lock")
+    lockfile.write(link, good := lockfile.Lock(lockfile.FORMAT))
+    huge = Target("linux/amd64", {"pins": ["x" * lockfile.MAX_SIZE]}, Base("local", "2.36"))
+    with pytest.raises(BadInput, match="larger than 8 MiB"):
+        lockfile.write(link, good.with_target(huge))
+    assert (link.is_symlink(), (tmp_path / "locks/real.lock").read_text()) == (True, lockfile.dumps(good))
 
 
 def test_upgrade_leaves_a_lock_of_a_later_format_alone(world):
