@@ -13,7 +13,7 @@ import pytest
 from support import dockerd
 from support.runner import Kiln
 
-_FIXTURES = ("toy_stack", "engines", "images", "indexes", "rehearsal", "shipping")
+_FIXTURES = ("compose", "toy_stack", "engines", "images", "indexes", "rehearsal", "shipping")
 pytest_plugins = [f"support.fixtures.{name}" for name in _FIXTURES]
 
 _RUN_FOLDER = "KILN_TEST_RUN"

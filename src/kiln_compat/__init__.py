@@ -5,6 +5,7 @@ patches to follow the modules they belong to: it loads neither torch nor slow mo
 """
 
 from kiln_compat._activation import activate, status
+from kiln_compat._cpu_limit import PATCH as _CPU_LIMIT
 from kiln_compat._home import PATCH as _WRITABLE_HOME
 from kiln_compat._vendors import VENDORS as _VENDORS
 from kiln_compat._warm import PATCHES as _WARM_CACHES
@@ -28,5 +29,5 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-activate([_WRITABLE_HOME, *_WARM_CACHES, *(patch for vendor in _VENDORS for patch in vendor.PATCHES)])
+activate([_WRITABLE_HOME, _CPU_LIMIT, *_WARM_CACHES, *(patch for vendor in _VENDORS for patch in vendor.PATCHES)])
 del activate, TYPE_CHECKING

@@ -12,7 +12,7 @@ from kiln.build import foundation, image_cache
 from kiln.engine import build, container
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.names import CACHE_REPOSITORY
-from kiln.host import image_needs, probe
+from kiln.host import probe, service_runtime
 from kiln.host.allocate import Allocation
 from kiln.selftest import configuration, entry, runner
 from kiln.stack import devices
@@ -54,16 +54,21 @@ def _left_cold(cold: Image, reason: str) -> Image:
 
 def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocation, folder: Path) -> None:
     """Leaves the layer in `folder`. It runs as root, which can write bytecode beside any module."""
-    serve = image_needs.serve_table(engine, cold)
+    serve = service_runtime.of(engine, cold, cold.id).server
     spec = container.Container(
         cold.id,
         [*selftest, "--as-warm", _LAYER],
-        env={**configuration.variables(serve), **allocation.env, **runner.PARENT_WATCHDOG},
+        env={
+            **service_runtime.threads(serve, cold),
+            **configuration.variables(serve),
+            **allocation.env,
+            **runner.PARENT_WATCHDOG,
+        },
         user="0",
         host_config=allocation.host_config,
         exit_on_stdin_close=True,
     )
-    spec = runner.with_host_name(spec)
+    spec = service_runtime.with_host_name(spec)
     last_lines = deque[str](maxlen=40)
 
     def on_output(data: bytes) -> None:

@@ -3,6 +3,7 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from pathlib import Path
 
 from kiln.build import pipeline, remote
 from kiln.cli import device_options, stack_options
@@ -11,8 +12,9 @@ from kiln.engine.base import Engine
 from kiln.engine.remote_builder import Builder, Cache
 from kiln.engine.session import Session, open_session
 from kiln.formats.manifest import INIT
+from kiln.formats.reports import Report
 from kiln.release import resolve
-from kiln.selftest import report_store
+from kiln.selftest import junit, report_store
 from kiln.site.config import Site
 from kiln.stack.model import Stack
 from kiln.util import progress
@@ -28,6 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--locked", action="store_true", help="refuse a lock that is missing or stale")
     add("--offline", action="store_true", help="use only the store, local folders and the engine")
     add("--no-cache", action="store_true", help="rebuild every layer, the OS stage too")
+    add("--junit", type=Path, metavar="FILE", help="also write the result as JUnit XML")
     device_options.add(parser)
     add = parser.add_argument_group("on another machine's BuildKit").add_argument
     add("--builder", metavar="NAME", help="a builder from `docker buildx ls`")
@@ -42,11 +45,16 @@ def run(args: Namespace) -> Result:
         options = pipeline.Options(
             locked=args.locked, use_cache=not args.no_cache, selftest=device_options.options(args)
         )
-        with open_session(offline=args.offline) as session:
+        with junit.written_to(args.junit) as reports, open_session(offline=args.offline) as session:
             stacks = stack_options.stacks(args, session)
             if args.builder:
                 options = replace(options, make=_on_builder(args, session.site))
-            return _build_all(stacks, session, options) if args.all else _build_one(stacks[0], session, options)
+            result = _build_all(stacks, session, options) if args.all else _build_one(stacks[0], session, options)
+            for stack, built in zip(stacks, result.fields.get("builds", [result.fields]), strict=True):
+                name = f"{stack.id} for {stack.chip}"
+                errors = "\n".join(each.message for each in result.findings if each.message.startswith(f"{name}: "))
+                reports[name] = Report.of(built["report"]) if built["report"] else Report.of_failure(errors)
+            return result
     except KilnError as error:
         error.fields = _NOTHING_BUILT | error.fields
         raise

@@ -1,8 +1,10 @@
 """The arguments that choose cards and steer the gate, shared by every verb that runs a container."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from pathlib import Path
 
+from kiln.host import run_options
 from kiln.selftest.runner import Options
 from kiln.util.errors import BadInput
 
@@ -22,8 +24,18 @@ def add_devices(parser: ArgumentParser) -> None:
 def add_sharing(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-e", "--env", action="append", default=[], metavar="NAME[=VALUE]", help="set a variable, or pass one on")
+    add("--env-file", type=Path, action="append", default=[], metavar="FILE", help="set the variables in this file")
     add("-v", "--volume", action="append", default=[], metavar="SOURCE:TARGET[:ro]", help="mount a folder")
     add("--model", metavar="NAME-or-FOLDER", help="mount this model for the stack's server")
+
+
+def add_limits(parser: _ActionsContainer) -> None:
+    parser.add_argument("--cpus", type=float, metavar="CORES", help="the CPU limit; default: the stack's")
+    parser.add_argument("--memory", metavar="SIZE", help="the memory limit, such as 4Gi; default: the stack's")
+
+
+def variables(args: Namespace) -> dict[str, str]:
+    return run_options.variables_in(args.env_file) | run_options.variables(args.env)
 
 
 def options(args: Namespace) -> Options:

@@ -4,15 +4,18 @@ import json
 import re
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from kiln.build import context, remote
-from kiln.cli import stack_options
+from kiln.cli import device_options, stack_options
 from kiln.cli.result import Result, table
 from kiln.engine.base import Engine
 from kiln.engine.connect import would_install
 from kiln.engine.session import Session, open_session
-from kiln.export import bake, compose, kubernetes, workloads
+from kiln.export import bake, compose, configuration, kubernetes, workloads
+from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
 from kiln.host import allocate, probe
 from kiln.release import resolve
@@ -35,6 +38,7 @@ _ONLY_FOR = {
         "pull_secret",
         "group",
         "kit_from",
+        "secret",
     ),
     "bake": ("all", "vendor", "chip", "platform", "locked", "registry"),
 }
@@ -43,9 +47,23 @@ _ONLY_FOR = {
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("format", choices=("compose", "k8s", "bake"), help="the tool that will read it")
-    add("stack", metavar="IMAGE-or-STACK", nargs="?", help="an image; for bake, a stack")
+    add("stack", metavar="IMAGE-or-STACK", nargs="?", help="an image, or a stack for its image; for bake, a stack")
     add("-o", "--output", type=Path, metavar="PATH", help="default: stdout; for bake, the folder kiln-bake")
+    group = parser.add_argument_group("compose and k8s")
+    add = group.add_argument
+    add(
+        "-e",
+        "--env",
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="set a variable, or pass one on",
+    )
+    add("--env-file", type=Path, action="append", default=[], metavar="FILE", help="for Compose to read as it starts")
+    add("-v", "--volume", action="append", default=[], metavar="SOURCE:TARGET[:ro]", help="a path, a volume or a claim")
+    device_options.add_limits(group)
     add = parser.add_argument_group("k8s").add_argument
+    add("--secret", type=_object_name, action="append", metavar="NAME", help="a Secret whose keys become variables")
     add("--deployment", action="store_true", default=None, help="a Deployment and a Service, not the self-test's Job")
     add("--replicas", type=_number, metavar="N", help="the Deployment's pods (1)")
     add("--resource", action="append", metavar="NAME[=N]", help="the cluster's name for a card; default: the vendor's")
@@ -65,25 +83,47 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Result:
-    for owner, options in _ONLY_FOR.items():
-        if owner != args.format and (given := [name for name in options if getattr(args, name) is not None]):
-            raise BadInput("usage", f"--{given[0].replace('_', '-')} is for {owner}", "Leave it out.")
+    _check_usage(args)
     if args.format == "bake":
         return _bake(args, args.output or Path("kiln-bake"))
-    if args.format == "k8s" and not args.stack:
-        raise BadInput("usage", "k8s needs an image", "Name one, as the cluster will pull it.")
-    if args.replicas is not None and not args.deployment:
-        raise BadInput("usage", "--replicas is for a Deployment", "Add --deployment.")
     if args.stack is None:
         result = Result(text=compose.of_shipped_stacks(Site.load().mirrored(compose.REGISTRY_IMAGE)))
     else:
-        with open_session() as session:
-            workload, engine = _workload(session, args.stack)
-            result = _manifests(workload, args) if args.format == "k8s" else _services(workload, engine, session)
+        result = _of_image(args)
     if args.output:
         write_atomically(args.output, result.text.encode())
     fields = {"text": result.text, "file": args.output and str(args.output)}
     return Result(fields, f"wrote {args.output}" if args.output else result.text, result.findings)
+
+
+def _check_usage(args: Namespace) -> None:
+    def refuse(options: Iterable[str], purpose: str, fix: str = "Leave it out.") -> None:
+        if given := [name for name in options if getattr(args, name) not in (None, [])]:
+            raise BadInput("usage", f"--{given[0].replace('_', '-')} is for {purpose}", fix)
+
+    for owner in _ONLY_FOR.keys() - {args.format}:
+        refuse(_ONLY_FOR[owner], owner)
+    if args.format == "k8s" and not args.stack:
+        raise BadInput("usage", "k8s needs an image", "Name one, as the cluster will pull it.")
+    if args.format == "bake" or not args.stack:
+        refuse(("env", "env_file", "volume", "cpus", "memory"), "an image's service")
+    if args.format == "k8s" and not args.deployment:
+        refuse(("replicas", "cpus", "memory"), "a Deployment", "Add --deployment.")
+
+
+def _of_image(args: Namespace) -> Result:
+    is_k8s = args.format == "k8s"
+    given = configuration.parse(args.env, args.env_file, args.secret or [], args.volume, for_cluster=is_k8s)
+    with open_session() as session:
+        workload, engine = _workload(session, args.stack)
+        workload = replace(workload, runtime=workload.runtime.with_limits(args.cpus, args.memory))
+        if (args.cpus or args.memory) and not is_k8s and not workload.runtime.server.command:
+            raise BadInput("usage", f"{workload.image} declares no server to limit", "Leave out --cpus and --memory.")
+        result = _manifests(workload, given, args) if is_k8s else _services(workload, given, engine, session)
+    is_job = is_k8s and not args.deployment
+    present = [*workload.env, *(workload.runtime.server.test_env if is_job else ())]
+    result.findings.extend(configuration.remarks(given, workload.runtime, present, for_cluster=is_k8s))
+    return result
 
 
 def _bake(args: Namespace, folder: Path) -> Result:
@@ -102,6 +142,7 @@ def _bake(args: Namespace, folder: Path) -> Result:
 
 def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:
     """From the image if the engine has it, else from its name."""
+    name = stack_options.image_name(name, session)
     named = workloads.of_name(name)
     if named and would_install(session.site):
         return named, None
@@ -116,12 +157,12 @@ def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:
     return workloads.of_image(engine, engine.require_image(name), name), engine
 
 
-def _services(workload: Workload, engine: Engine | None, session: Session) -> Result:
+def _services(workload: Workload, given: Configuration, engine: Engine | None, session: Session) -> Result:
     host = probe.of_engine(engine) if engine else probe.local()
-    allocation = allocate.decide(host, workload.needs, allocate.DeviceRequest(), workload.env)
+    allocation = allocate.decide(host, workload.needs, allocate.DeviceRequest(), workload.env, given.env)
     folder = _write_kit(workload) if workload.python else None
     registry = session.site.mirrored(compose.REGISTRY_IMAGE)
-    return Result(text=compose.of_image(workload, allocation if allocation.cards else None, folder, registry))
+    return Result(text=compose.of_image(workload, allocation if allocation.cards else None, folder, registry, given))
 
 
 def _write_kit(workload: Workload) -> Path:
@@ -134,7 +175,7 @@ def _write_kit(workload: Workload) -> Path:
     return folder
 
 
-def _manifests(workload: Workload, args: Namespace) -> Result:
+def _manifests(workload: Workload, given: Configuration, args: Namespace) -> Result:
     cluster = kubernetes.Cluster(
         _limits(workload, args.resource or [], args.cards),
         args.scheduler,
@@ -143,9 +184,9 @@ def _manifests(workload: Workload, args: Namespace) -> Result:
         args.group or [],
     )
     if args.deployment:
-        text = kubernetes.deployment(workload, cluster, 1 if args.replicas is None else args.replicas)
+        text = kubernetes.deployment(workload, cluster, given, 1 if args.replicas is None else args.replicas)
     else:
-        text = kubernetes.job(workload, cluster, args.kit_from)
+        text = kubernetes.job(workload, cluster, given, args.kit_from)
     return Result(text=text, findings=list(kubernetes.remarks(workload, cluster, serving=bool(args.deployment))))
 
 
@@ -162,7 +203,7 @@ def _limits(workload: Workload, resources: list[str], cards: int | None) -> dict
 
 
 def _object_name(text: str) -> str:
-    if len(text) > 253 or not re.fullmatch(r"[a-z0-9]+((\.|-+)[a-z0-9]+)*", text):
+    if not configuration.is_object_name(text):
         raise ArgumentTypeError(f"`{text}` is no name in Kubernetes, which takes a-z, 0-9, dots and dashes")
     return text
 

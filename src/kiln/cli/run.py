@@ -7,58 +7,74 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from dataclasses import replace
 
-from kiln.cli import device_options
+from kiln.cli import device_options, stack_options
 from kiln.cli.result import Result
 from kiln.engine import command_line, container, foreground
-from kiln.engine.base import Engine, Image
-from kiln.engine.connect import connect
-from kiln.formats.manifest import INIT
-from kiln.host import allocate, image_needs, models, probe, run_options
+from kiln.engine.session import Session
+from kiln.host import allocate, image_needs, launch, probe, run_options
 from kiln.host.probe import Host
-from kiln.host.run_options import Port
 from kiln.selftest import report_store
 from kiln.site.config import Site
-from kiln.stack.service import MODELS
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Finding
-
-_LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "kiln run [options] IMAGE [-- COMMAND...]"
     add = parser.add_argument
-    add("image", metavar="IMAGE")
+    add("image", metavar="IMAGE", help=stack_options.IMAGE_HELP)
     add("command", metavar="COMMAND", nargs="*", help="default: the image's own; with --model, the stack's server")
+    add_options(parser)
+    add("--dry-run", action="store_true", help="print the plain `docker run` line, and start nothing")
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     device_options.add_devices(parser)
     device_options.add_sharing(parser)
     add("-p", "--publish", action="append", default=[], metavar="[[IP:]HOST:]PORT", help="publish a port")
     add("--network", metavar="NAME", help="host, none, or one of the engine's")
     add("-u", "--user", metavar="UID[:GID]", help="default: the image's")
     add("-w", "--workdir", metavar="FOLDER", help="default: the image's")
-    add("--dry-run", action="store_true", help="print the plain `docker run` line, and start nothing")
+    device_options.add_limits(parser)
+
+
+def requests(args: Namespace, name: str) -> tuple[allocate.DeviceRequest, launch.Request]:
+    if args.workdir and not args.workdir.startswith("/"):
+        raise BadInput("usage", f"--workdir {args.workdir} is not an absolute path", "Name a folder in the container.")
+    return replace(device_options.options(args).request, idle_only=False, strict=True), launch.Request(
+        name,
+        command=args.command,
+        env=device_options.variables(args),
+        volumes=args.volume,
+        ports=[run_options.port(entry) for entry in args.publish],
+        network=args.network,
+        user=args.user,
+        workdir=args.workdir,
+        model=args.model,
+        cpus=args.cpus,
+        memory=args.memory,
+    )
 
 
 def run(args: Namespace) -> Result:
-    request = replace(device_options.options(args).request, idle_only=False, strict=True)
-    env, ports = run_options.variables(args.env), [run_options.port(entry) for entry in args.publish]
-    if args.workdir and not args.workdir.startswith("/"):
-        raise BadInput("usage", f"--workdir {args.workdir} is not an absolute path", "Name a folder in the container.")
+    cards, request = requests(args, args.image)
     with ExitStack() as cleanup:
         with home.in_use():  # not for longer: a server must not keep `kiln clean` waiting
-            engine = cleanup.enter_context(connect(Site.load()))
-            image, host = engine.require_image(args.image), probe.of_engine(engine)
+            session = Session(Site.load(), cleanup)
+            name, engine = stack_options.image_name(args.image, session), session.engine()
+            image, host = engine.require_image(name), probe.of_engine(engine)
             if image_needs.is_ours(image) and report_store.has_failed(digest := engine.config_digest(image)):
-                progress.report(report_store.failed_here(digest, args.image))
-            allocation = allocate.decide(
-                host, image_needs.needs_on(host, engine, image, request), request, image.env, env
-            )
-            spec = _container(args, engine, host, image, replace(allocation, env=env | allocation.env), ports)
+                progress.report(report_store.failed_here(digest, name))
+            needs = image_needs.needs_on(host, engine, image, cards)
+            allocation = allocate.decide(host, needs, cards, image.env, request.env)
+            spec = _with_terminal(launch.container_of(engine, host, image, allocation, request), as_json=args.json)
             if args.dry_run:
-                inherited = [entry for entry in args.env if entry in env and entry not in allocation.env]
-                shown = replace(spec, image=args.image, host_config=engine.with_readable_mounts(spec.host_config))
-                words = command_line.words(engine.client_command, shown, inherited)
-                return Result({"command": words}, shlex.join(words), allocation.findings)
+                shown = replace(spec, image=name, host_config=engine.with_readable_mounts(spec.host_config))
+                typed = {entry.partition("=")[0] for entry in args.env if "=" in entry}
+                words = command_line.words(engine.client_command, shown, {*request.env} - typed - {*allocation.env})
+                note = Finding("note", "run.env-file", "the line names the variables of --env-file: export them first")
+                return Result({"command": words}, shlex.join(words), allocation.findings + [note] * bool(args.env_file))
             container_id = cleanup.enter_context(container.created(engine, spec))
         progress.report(*allocation.findings)
         status = foreground.run(engine, container_id, spec, stdout=2 if args.json else 1)
@@ -66,53 +82,9 @@ def run(args: Namespace) -> Result:
     return Result({"status": status}, findings=findings, status=status)
 
 
-def _container(
-    args: Namespace, engine: Engine, host: Host, image: Image, allocation: allocate.Allocation, ports: list[Port]
-) -> container.Container:
-    network = args.network or (None if engine.has_bridge else "host")
-    command = args.command or [*(image.config.get("Entrypoint") or []), *(image.config.get("Cmd") or [])]
-    binds, workdir = [run_options.volume(entry, remote=host.is_remote) for entry in args.volume], args.workdir
-    is_service = command[:1] == [INIT]
-    server = image_needs.server_of(engine, image) if (args.model or is_service) and not args.command else None
-    name = image_needs.baked_model(engine, image) if server and not args.model else ""
-    if args.model and not (args.command or server):
-        raise BadInput("usage", f"{args.image} declares no server", "Add [serve] to its stack, or give a command.")
-    if args.model:
-        model = models.mount(args.model, remote=host.is_remote)
-        binds, workdir = binds + model.binds, workdir or (None if is_service else MODELS)
-        name = model.name if workdir == MODELS else f"{MODELS}/{model.name}"
-        command = [word.replace("{model}", name) for word in command]
-    if server:
-        door = next((port for port in ports if port.inside == server.port), Port(_LOOPBACK, server.port, server.port))
-        ports = [port for port in ports if port != door] + ([] if network in ("host", "none") else [door])
-        listening = (door.address or _EVERYWHERE, door.outside) if network == "host" else (_EVERYWHERE, door.inside)
-        entrypoint = image.config["Entrypoint"] if is_service else []
-        command = [*entrypoint, *server.words(model=name, host=listening[0], port=listening[1])]
-        url = f"http://{door.address or _EVERYWHERE}:{door.outside}"
-        progress.say(f"{name} will be served at {url}/v1" if args.model else f"the server will be at {url}")
-    if not command:
-        raise BadInput("usage", f"{args.image} has no command of its own", "Give one after `--`.")
-
-    # Without an init, a command that sets no handler would not end on Ctrl-C.
-    host_config = allocation.with_binds(binds) | ({"init": True} if host.has_init else {})
-    if published := _published(ports, network):
-        host_config["port_bindings"] = run_options.bindings(published)
+def _with_terminal(spec: container.Container, *, as_json: bool) -> container.Container:
     stdin = foreground.stdin()
-    tty = stdin is not None and os.isatty(stdin) and os.isatty(1) and not args.json
-    return container.Container(
-        image.id, command, network, allocation.env, args.user, workdir, host_config=host_config, stdin=stdin, tty=tty
-    )
-
-
-def _published(ports: list[Port], network: str | None) -> list[Port]:
-    if ports and network == "none":
-        raise BadInput("usage", "a container with no network has no ports", "Leave out --publish or --network.")
-    if network != "host":
-        return ports
-    if any(port.address or port.outside != port.inside for port in ports):
-        message = "the container is on the host's network, where a port cannot be moved or bound to one address"
-        raise BadInput("usage", message, "Leave out --publish, and tell the command itself where to listen.")
-    return []
+    return replace(spec, stdin=stdin, tty=stdin is not None and os.isatty(stdin) and os.isatty(1) and not as_json)
 
 
 def _illegal_instruction(host: Host) -> Finding:

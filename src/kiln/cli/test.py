@@ -1,6 +1,5 @@
 """kiln test"""
 
-import os
 import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -9,24 +8,24 @@ from typing import get_args
 
 import msgspec
 
-from kiln.cli import device_options
+from kiln.cli import device_options, stack_options
 from kiln.cli.result import Result, table
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import open_session
 from kiln.formats.reports import Report
-from kiln.host import image_needs, models, probe, run_options
+from kiln.host import image_needs, launch, models, probe, run_options, service_runtime
 from kiln.selftest import junit, matrix, runner
 from kiln.stack.service import MODELS, Offer
 from kiln.util import progress
 from kiln.util.errors import BadInput, KilnError
-from kiln.util.files import MIB, read_text, require_replaceable, write_atomically
+from kiln.util.files import MIB, read_text
 
 _EVAL_FOLDER = "/opt/kiln-eval"
 
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("images", metavar="IMAGE", nargs="+", help="with several, the result is a matrix")
+    add("images", metavar="IMAGE", nargs="+", help="or stacks; with several, the result is a matrix")
     add("--tier", action="append", default=[], choices=(*runner.STANDARD_TIERS, "serve"), help="may be repeated")
     add("-k", dest="keyword", metavar="EXPR", help="run only matching checks, as in: -k 'matmul or pins'")
     add("--junit", type=Path, metavar="FILE", help="also write the result as JUnit XML")
@@ -47,21 +46,26 @@ def run(args: Namespace) -> Result:
     options = replace(device_options.options(args), tiers=args.tier, refuse_misfit=True)
     _check_usage(args)
     extras = _extras(args)
-    with open_session() as session:
+    with junit.written_to(args.junit) as by_image, open_session() as session:
         engine = session.engine()
-        images = {name: engine.require_image(name) for name in args.images}
-        if "serve" in args.tier and not args.model and not all(map(image_needs.is_server, images.values())):
-            message = "the serve tier needs a model, unless the image starts a server of its own"
-            raise BadInput("usage", message, "Add --model with a hub's name or a folder.")
+        names = [stack_options.image_name(name, session) for name in args.images]
+        images = {name: engine.require_image(name) for name in names}
+        if "serve" in args.tier:
+            for name, image in images.items():
+                _require_servable(args, engine, image, name)
         options = replace(options, extras=_with_mounts(extras, args, engine))
         if len(args.images) > 1:
-            result, by_image = _matrix(engine, images, options)
-        else:
-            by_image = {name: runner.run(engine, image, options, name) for name, image in images.items()}
-            result = _single(*by_image.values())
-    if args.junit:
-        write_atomically(args.junit, junit.render(by_image))
-    return result
+            return _matrix(engine, images, options, by_image)
+        by_image[names[0]] = runner.run(engine, images[names[0]], options, names[0])
+        return _single(by_image[names[0]])
+
+
+def _require_servable(args: Namespace, engine: Engine, image: Image, name: str) -> None:
+    if not args.model and not image_needs.is_server(image):
+        message = "the serve tier needs a model, unless the image starts a server of its own"
+        raise BadInput("usage", message, "Add --model with a hub's name or a folder.")
+    if args.model and not args.command and (server := service_runtime.of(engine, image, name).server).command:
+        launch.require_model_blank(server, name)
 
 
 def _check_usage(args: Namespace) -> None:
@@ -74,11 +78,6 @@ def _check_usage(args: Namespace) -> None:
         raise BadInput("usage", "--shots, --questions and --min-accuracy belong to --eval", "Add --eval FILE.")
     if args.require_device and args.tier and not {"device", "serve"} & set(args.tier):
         raise BadInput("usage", "--require-device needs the device tier", "Add --tier device.")
-    if args.junit:
-        nearest = next(folder for folder in args.junit.absolute().parents if folder.exists())
-        require_replaceable(args.junit)
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise BadInput("usage", f"--junit cannot write {args.junit}", "Name a file in a folder that you can write.")
 
 
 def _extras(args: Namespace) -> runner.Extras:
@@ -95,7 +94,7 @@ def _extras(args: Namespace) -> runner.Extras:
     arguments += [f"--offers={kind}" for kind in args.offers] + ["--fragile"] * args.fragile
     files = {questions: read_text(args.eval, 64 * MIB).encode()} if questions else {}
     return runner.Extras(
-        arguments, run_options.variables(args.env), files=files, overlay=args.overlay, python=args.python
+        arguments, device_options.variables(args), files=files, overlay=args.overlay, python=args.python
     )
 
 
@@ -114,9 +113,9 @@ def _single(report: Report) -> Result:
     return Result(report.document, text, report.findings, int(report.verdict == "failed"))
 
 
-def _matrix(engine: Engine, images: dict[str, Image], options: runner.Options) -> tuple[Result, dict[str, Report]]:
+def _matrix(engine: Engine, images: dict[str, Image], options: runner.Options, by_image: dict[str, Report]) -> Result:
     """An image that cannot be tested gets its row too, and does not stop the others."""
-    by_image, findings, statuses = {}, [], []
+    findings, statuses = [], []
     for name, image in images.items():
         progress.say(f"image: {name}")
         try:
@@ -131,4 +130,4 @@ def _matrix(engine: Engine, images: dict[str, Image], options: runner.Options) -
     text = table([matrix.HEADINGS, *(row.cells() for row in rows)])
     status = min(filter(None, statuses), default=0)
     documents = {name: report.document for name, report in by_image.items()}
-    return Result({"matrix": rows, "reports": documents}, text, findings, status), by_image
+    return Result({"matrix": rows, "reports": documents}, text, findings, status)

@@ -47,7 +47,8 @@ class Container:
     tty: bool = False
     exit_on_stdin_close: bool = False  # its input stays open and silent for as long as kiln lives
     hostname: str | None = None
-    stop_grace: int = 10  # seconds between the signal to end and the kill
+    stop_signal: str | None = None
+    stop_grace: int | None = None  # seconds between that signal and the kill
 
     @property
     def has_input(self) -> bool:
@@ -130,6 +131,8 @@ def created(engine: Engine, container: Container) -> Iterator[str]:
             command=list(container.command[1:]),
             environment=dict(container.env),
             hostname=container.hostname,
+            stop_signal=container.stop_signal,
+            stop_timeout=container.stop_grace,
             user=container.user,
             working_dir=container.workdir,
             ports=[tuple(port.split("/")) for port in container.host_config.get("port_bindings", ())],

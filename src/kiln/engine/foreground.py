@@ -36,7 +36,7 @@ def run(engine: Engine, container_id: str, spec: container.Container, *, stdout:
     with ExitStack() as cleanup:
 
         def on_start() -> None:
-            cleanup.enter_context(_forwarding_signals(engine, container_id))
+            cleanup.enter_context(_forwarding_signals(engine, container_id, spec))
             if spec.tty:
                 cleanup.enter_context(_terminal(engine, container_id))
 
@@ -83,13 +83,15 @@ def _later(seconds: float, call: Callable[..., object], *arguments: object) -> N
 
 
 @contextmanager
-def _forwarding_signals(engine: Engine, container_id: str) -> Iterator[None]:
+def _forwarding_signals(engine: Engine, container_id: str, spec: container.Container) -> Iterator[None]:
     """The command gets the signal, and time to end in order. A second signal kills it."""
     received: list[int] = []
 
     def forward(number: int, frame: object) -> None:
+        if spec.stop_signal and number in (signal.SIGINT, signal.SIGTERM):  # a server stops as it was tested to
+            number = signal.Signals[spec.stop_signal].value
         _later(0, engine.api.kill, container_id, signal.SIGKILL.value if received else number)
-        _later(_GRACE_SECONDS, engine.api.kill, container_id)
+        _later(spec.stop_grace or _GRACE_SECONDS, engine.api.kill, container_id)
         received.append(number)
 
     with ExitStack() as handlers:

@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kiln.export import workloads
+from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
 from kiln.formats.manifest import HEALTH_CHECK, PAYLOAD
 from kiln.host import allocate
 from kiln.host.allocate import Allocation
+from kiln.host.service_runtime import ALL_ADDRESSES, HOST_ADDRESS, HOST_NAME
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
 from kiln.stack.service import MODELS, TCP, Serve
@@ -39,73 +42,97 @@ def of_shipped_stacks(registry_image: str = REGISTRY_IMAGE) -> str:
     services = {}
     for vendor in vendors.names():
         stacks = list(workloads.shipped(vendor))
-        services[f"selftest-{vendor}"] = _selftest(stacks[0], None, None, f"${{IMAGE:-{stacks[0].image}}}")
-        for each in filter(lambda workload: workload.server, stacks):
-            services[_server_name(each)] = _server(each, None, f"${{IMAGE:-{each.image}}}")
+        services[f"selftest-{vendor}"] = _selftest(
+            stacks[0], None, None, f"${{IMAGE:-{stacks[0].image}}}", Configuration()
+        )
+        for each in filter(lambda workload: workload.runtime.server.command, stacks):
+            services[_server_name(each)] = _server(each, None, f"${{IMAGE:-{each.image}}}", Configuration())
     variables = f"IMAGE names another image that the engine has. DEVICES chooses cards (0).\n{_VARIABLES}"
     usage = _USAGE.format(vendor="cpu", server="serve-cpu-transformers", variables=variables)
     comment = f"Written by `kiln export compose`.\n\n{usage}"
     return _file(comment, services, f"${{REGISTRY_IMAGE:-{registry_image}}}")
 
 
-def of_image(workload: Workload, allocation: Allocation | None, kit: Path | None, registry_image: str) -> str:
-    """With a allocation, cards are passed as on this host. `kit` holds the self-test for an image that lacks it."""
-    vendor = workload.needs.vendor
-    services = {f"selftest-{vendor}": _selftest(workload, allocation, kit, workload.image)}
+def of_image(
+    workload: Workload,
+    allocation: Allocation | None,
+    kit: Path | None,
+    registry_image: str,
+    given: Configuration | None = None,
+) -> str:
+    """With an allocation, cards are passed as on this host. `kit` holds the self-test for an image that lacks it."""
+    vendor, runtime, given = workload.needs.vendor, workload.runtime, given or Configuration()
+    # The server's volumes and keys are not for a test to use, unless there is nothing else.
+    tested_with = Configuration() if runtime.server.command else given
+    services = {f"selftest-{vendor}": _selftest(workload, allocation, kit, workload.image, tested_with)}
     cards = "DEVICES chooses cards (0). " if devices.load(vendor) and not allocation else ""
-    if (server := workload.server) and (server.default or workload.model):
-        services = {_server_name(workload): _whole_service(workload, server, allocation)} | services
-        return workloads.as_yaml(_SERVICE_USAGE.format(vendor=vendor, cards=cards), {"services": services})
-    if server:
-        services[_server_name(workload)] = _server(workload, allocation, workload.image)
+    server = (
+        {_server_name(workload): _server(workload, allocation, workload.image, given)} if runtime.server.command else {}
+    )
+    if runtime.is_deployable:
+        return _file(_SERVICE_USAGE.format(vendor=vendor, cards=cards), server | services)
     usage = _USAGE.format(vendor=vendor, server=_server_name(workload), variables=cards + _VARIABLES)
-    lines = [line for line in usage.splitlines() if workload.server or "MODEL=" not in line]
-    return _file("\n".join(["Written by `kiln export compose`.", "", *lines]), services, registry_image)
+    lines = [line for line in usage.splitlines() if server or "MODEL=" not in line]
+    return _file("\n".join(["Written by `kiln export compose`.", "", *lines]), services | server, registry_image)
 
 
-def _file(comment: str, services: dict[str, Service], registry_image: str) -> str:
+def _file(comment: str, services: dict[str, Service], registry_image: str | None = None) -> str:
     registry = {
         "profiles": ["registry"],
         "image": registry_image,
         "ports": ["127.0.0.1:${REGISTRY_PORT:-5000}:5000"],
         "volumes": ["registry:/var/lib/registry"],
     }
-    return workloads.as_yaml(comment, {"services": services | {"registry": registry}, "volumes": {"registry": {}}})
+    services = services | ({"registry": registry} if registry_image else {})
+    mounts = [mount for service in services.values() for mount in service.get("volumes", []) if isinstance(mount, str)]
+    named: dict[str, Any] = {mount.partition(":")[0]: {} for mount in mounts if not mount.startswith("/")}
+    return workloads.as_yaml(comment, {"services": services} | ({"volumes": named} if named else {}))
 
 
 def _server_name(workload: Workload) -> str:
     return f"serve-{workload.needs.vendor}-{workload.stack}"
 
 
-def _selftest(workload: Workload, allocation: Allocation | None, kit: Path | None, image: str) -> Service:
-    program = ["kiln-selftest"]
+def _selftest(
+    workload: Workload, allocation: Allocation | None, kit: Path | None, image: str, given: Configuration
+) -> Service:
+    runtime, program = workload.runtime, ["kiln-selftest"]
     if workload.python:
         program = [workload.python, f"{PAYLOAD}/kiln_selftest/__main__.py", f"--manifest={PAYLOAD}/manifest.json"]
-    service = _service(workload, allocation, workload.needs.vendor, image, [f"{kit}:{PAYLOAD}:ro"] if kit else [])
+    given = replace(given, volumes=[*given.volumes, *([f"{kit}:{PAYLOAD}:ro"] if kit else [])])
+    if runtime.server.default:
+        given = replace(given, env=runtime.server.test_env | runtime.selftest_env)
+    service = _service(workload, allocation, workload.needs.vendor, image, given)
+    if secrets := dict.fromkeys(runtime.server.test_secrets):  # optional, or `docker compose up` would ask for them
+        service["environment"] = service.get("environment", {}) | secrets
+    if runtime.server.default:
+        service |= _confinement(workload, given, for_selftest=True)
+        service |= {"hostname": HOST_NAME, "extra_hosts": {HOST_NAME: HOST_ADDRESS}}
     # As a command, the flag gives way to the user's own, such as `--tier image`.
     return service | {"network_mode": "none", "entrypoint": _literal(program), "command": ["--require-device"]}
 
 
-def _server(workload: Workload, allocation: Allocation | None, image: str) -> Service:
-    server = workload.server
-    assert server
-    service = _service(workload, allocation, _server_name(workload), image, [])
-    model = {"type": "bind", "source": "${MODEL:-./model}", "target": f"{MODELS}/model", "read_only": True}
-    return service | {
-        "working_dir": MODELS,
-        "command": _literal(server.words(model="model", host="0.0.0.0", port=server.port)),
-        "volumes": [*service.get("volumes", []), model | {"bind": {"create_host_path": False}}],
-        **_port_and_health(server),
-    }
+def _server(workload: Workload, allocation: Allocation | None, image: str, given: Configuration) -> Service:
+    """One that needs no model from outside has no profile, so that a bare `up` starts it."""
+    runtime, server = workload.runtime, workload.runtime.server
+    service = _service(workload, allocation, None if runtime.is_deployable else _server_name(workload), image, given)
+    if not server.default:
+        words = server.words(model=runtime.model or "model", host=ALL_ADDRESSES, port=server.port)
+        service["command"] = _literal(words)
+    if runtime.is_deployable:
+        service |= _confinement(workload, given)
+    else:
+        model = {"type": "bind", "source": "${MODEL:-./model}", "target": f"{MODELS}/model", "read_only": True}
+        volumes = [*service.get("volumes", []), model | {"bind": {"create_host_path": False}}]
+        service |= {"working_dir": MODELS, "volumes": volumes}
+    stopping = {"stop_signal": server.stop_signal, "stop_grace_period": f"{server.stop_grace}s"}
+    return service | runtime.limits | stopping | _port_and_health(server)
 
 
-def _whole_service(workload: Workload, server: Serve, allocation: Allocation | None) -> Service:
-    """For an image that needs no model from outside. With no profile, so that a bare `up` starts it."""
-    service = _service(workload, allocation, None, workload.image, [])
-    if server.default:  # its /tmp is a volume. A tmpfs would be noexec, and Inductor loads what it compiles there.
-        return service | {"read_only": server.read_only} | _port_and_health(server)
-    command = server.words(model=workload.model, host="0.0.0.0", port=server.port)
-    return service | {"command": _literal(command)} | _port_and_health(server)
+def _confinement(workload: Workload, given: Configuration, *, for_selftest: bool = False) -> Service:
+    settings = workload.runtime.confined({"binds": given.volumes}, for_selftest=for_selftest)
+    del settings["binds"]
+    return settings | ({"tmpfs": list(map(":".join, settings["tmpfs"].items()))} if "tmpfs" in settings else {})
 
 
 def _port_and_health(server: Serve) -> Service:
@@ -121,13 +148,10 @@ def _port_and_health(server: Serve) -> Service:
 
 
 def _service(
-    workload: Workload, allocation: Allocation | None, profile: str | None, image: str, binds: list[str]
+    workload: Workload, allocation: Allocation | None, profile: str | None, image: str, given: Configuration
 ) -> Service:
     if allocation:
-        env, config = (
-            dict(zip(allocation.env, _literal(list(allocation.env.values())), strict=True)),
-            allocation.host_config,
-        )
+        env, config = _literal_values(allocation.env), allocation.host_config
     elif data := devices.load(workload.needs.vendor):
         env, config = allocate.through_runtime(data, "${DEVICES:-0}", workload.env)
     else:
@@ -138,8 +162,9 @@ def _service(
         "pull_policy": "never" if workload.is_local else None,
         **{key: config.get(key) for key in ("runtime", "shm_size", "group_add", "devices")},
         "deploy": _reservations(config),
-        "environment": env,
-        "volumes": _literal([*config.get("binds", []), *binds]),
+        "env_file": _literal([str(file) for file in given.env_files]),
+        "environment": _literal_values(given.env) | {name: f"${{{name}?}}" for name in given.passed_on} | env,
+        "volumes": _literal([*config.get("binds", []), *given.volumes]),
     }
     return {key: value for key, value in service.items() if value}
 
@@ -151,6 +176,10 @@ def _reservations(config: Mapping[str, Any]) -> dict[str, Any] | None:
         for request in config.get("device_requests", [])
     ]
     return {"resources": {"reservations": {"devices": requests}}} if requests else None
+
+
+def _literal_values(env: Mapping[str, str]) -> dict[str, str]:
+    return dict(zip(env, _literal(list(env.values())), strict=True))
 
 
 def _literal(words: list[str]) -> list[str]:

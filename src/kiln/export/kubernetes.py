@@ -3,17 +3,20 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kiln.export import workloads
+from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
 from kiln.formats.manifest import PAYLOAD
 from kiln.host.allocate import SHARED_MEMORY
+from kiln.host.service_runtime import ALL_ADDRESSES, SCRATCH, TMP, ServiceRuntime
 from kiln.stack import devices
 from kiln.stack.service import TCP, Serve
 from kiln.util import platforms
 from kiln.util.errors import BadInput, Finding
+from kiln.util.files import MIB
 
 Spec = dict[str, Any]
 
@@ -39,7 +42,7 @@ def resource_of(workload: Workload) -> str | None:
     return data.kubernetes.get(workload.needs.chip or "", data.kubernetes["default"]) if data else None
 
 
-def job(workload: Workload, cluster: Cluster, kit_image: str | None) -> str:
+def job(workload: Workload, cluster: Cluster, given: Configuration, kit_image: str | None) -> str:
     """A foreign image gets the self-test from `kit_image`, which kiln built."""
     test = _container("selftest", workload, cluster) | {"command": ["kiln-selftest"], "args": ["--require-device"]}
     # On the pod, not on the Job, the deadline leaves out the wait for a free card.
@@ -47,6 +50,13 @@ def job(workload: Workload, cluster: Cluster, kit_image: str | None) -> str:
         "restartPolicy": "Never",
         "activeDeadlineSeconds": _PULL_SECONDS + _SELFTEST_SECONDS,
     }
+    runtime = workload.runtime
+    if runtime.server.default:
+        given = replace(given, env={**runtime.server.test_env, **runtime.selftest_env, **given.env})
+    _configure(pod, given, runtime)
+    if runtime.server.default:
+        _confine(pod, runtime)
+        _add_folder(pod, "scratch", SCRATCH)
     if workload.python:
         if not kit_image:
             message = f"{workload.image} has no self-test, and a cluster cannot reach this machine's"
@@ -69,18 +79,22 @@ def job(workload: Workload, cluster: Cluster, kit_image: str | None) -> str:
     )
 
 
-def deployment(workload: Workload, cluster: Cluster, replicas: int) -> str:
+def deployment(workload: Workload, cluster: Cluster, given: Configuration, replicas: int) -> str:
     server, name = _server_of(workload), _name("serve", workload)
     container = _container("server", workload, cluster) | _port_and_probes(server)
-    container["securityContext"]["readOnlyRootFilesystem"] = server.read_only
+    # With no request beside it, a limit is also what the pod reserves.
+    if limits := {key: value for key, value in _limits_of(server).items() if value}:
+        container["resources"] = {"limits": cluster.limits | limits}
     if workload.is_alias and not workload.is_local:
         container["imagePullPolicy"] = "Always"  # or each node would keep whichever image it pulled first
     if not server.default:
-        words = server.words(model=workload.model, host="0.0.0.0", port=server.port)
-        container["command"] = [word.replace("$", "$$") for word in words]  # Kubernetes would expand $(NAME)
+        words = server.words(model=workload.runtime.model, host=ALL_ADDRESSES, port=server.port)
+        container["command"] = list(map(_literal, words))
     # A Service puts NAME_PORT=tcp://... into each pod of its namespace, and servers take such names for settings.
     pod = _pod(container, workload, cluster) | {"enableServiceLinks": False}
-    _add_folder(pod, "tmp", "/tmp")
+    pod["terminationGracePeriodSeconds"] = server.stop_grace
+    _configure(pod, given, workload.runtime)
+    _confine(pod, workload.runtime)
 
     labels = {"app.kubernetes.io/name": name}
     spec: Spec = {"replicas": replicas, "progressDeadlineSeconds": _PULL_SECONDS + math.ceil(server.timeout)}
@@ -99,26 +113,70 @@ def remarks(workload: Workload, cluster: Cluster, *, serving: bool) -> Iterator[
     if workload.is_local:
         message = f"{workload.image} is a name in this engine; a node would look for it on Docker Hub or on itself"
         yield Finding("warning", "export.local-name", message, "Push it, and export its name in the registry.")
-    if serving and not _is_unprivileged(workload):
+    if serving and not workload.runtime.is_unprivileged:
         message = f"{workload.image} runs as root, and so will its pods; a `restricted` namespace refuses them"
         yield Finding("warning", "export.root", message, 'Set user = "app" under [image], and build again.')
     data = devices.load(workload.needs.vendor)
-    if _is_unprivileged(workload) and data and data.groups and not cluster.groups:
+    if workload.runtime.is_unprivileged and data and data.groups and not cluster.groups:
         message = f"its user may need the group {' or '.join(data.groups)} of the nodes to open a card"
         yield Finding("note", "export.groups", message, "If it does, give that group's number with --group.")
 
 
 def _server_of(workload: Workload) -> Serve:
-    if workload.account is None:
+    runtime = workload.runtime
+    if runtime.account is None:
         message = f"a Deployment is made from the image's user and server, and the engine lacks {workload.image}"
         raise BadInput("image.unknown", message, "Build it, or get it with `kiln pull`.")
-    if workload.server is None:
+    if not runtime.server.command:
         fix = "Build it from a stack that has [serve], with a command and default = true."
         raise BadInput("export.no-server", f"{workload.image} declares no server", fix)
-    if "{model}" in "".join(workload.server.command) and not workload.model:
+    if not runtime.is_deployable:
         fix = "Extend its stack with one entry in [models], and default = true in [serve]."
         raise BadInput("export.no-model", f"the server of {workload.image} needs a model, and the image has none", fix)
-    return workload.server
+    return runtime.server
+
+
+def _limits_of(server: Serve) -> dict[str, str | None]:
+    cpus, memory = server.cpus, server.memory_bytes
+    return {
+        "cpu": f"{round(cpus * 1000)}m" if cpus else None,
+        "memory": f"{math.ceil(memory / MIB)}Mi" if memory else None,
+    }
+
+
+def _configure(pod: Spec, given: Configuration, runtime: ServiceRuntime) -> None:
+    """A volume's source is a claim's name, or a path on the node."""
+    container = pod["containers"][0]
+    if given.env:
+        container["env"] = [{"name": name, "value": _literal(value)} for name, value in given.env.items()]
+    if given.secrets:
+        container["envFrom"] = [{"secretRef": {"name": name}} for name in given.secrets]
+    names: dict[str, str] = {}  # a pod that lists a claim twice never starts
+    for source, target, *options in (volume.split(":") for volume in given.volumes):
+        is_claim, is_read_only = not source.startswith("/"), options == ["ro"]
+        if source not in names:
+            names[source] = f"volume-{len(names) + 1}"
+            origin = {"persistentVolumeClaim": {"claimName": source}} if is_claim else {"hostPath": {"path": source}}
+            pod["volumes"].append({"name": names[source], **origin})
+        container["volumeMounts"].append({"name": names[source], "mountPath": target, "readOnly": is_read_only})
+        if is_claim and not is_read_only and runtime.account and runtime.is_unprivileged:  # a new one is root's
+            ownership = {"fsGroup": runtime.account.gid, "fsGroupChangePolicy": "OnRootMismatch"}
+            pod.setdefault("securityContext", {}).update(ownership)
+    container["volumeMounts"] = list({mount["mountPath"]: mount for mount in container["volumeMounts"]}.values())
+
+
+def _confine(pod: Spec, runtime: ServiceRuntime) -> None:
+    container = pod["containers"][0]
+    container["securityContext"]["readOnlyRootFilesystem"] = runtime.server.read_only
+    if TMP not in (mount["mountPath"].rstrip("/") for mount in container["volumeMounts"]):
+        _add_folder(pod, "tmp", TMP)
+    if sysctls := [{"name": name, "value": value} for name, value in runtime.sysctls.items()]:
+        pod.setdefault("securityContext", {})["sysctls"] = sysctls
+
+
+def _literal(text: str) -> str:
+    """Kubernetes would expand $(NAME)."""
+    return text.replace("$", "$$")
 
 
 def _port_and_probes(server: Serve) -> Spec:
@@ -142,19 +200,15 @@ def _container(name: str, workload: Workload, cluster: Cluster) -> Spec:
 def _security(workload: Workload) -> Spec:
     """Root keeps its capabilities, since it opens a driver's device nodes by them."""
     context: Spec = {"allowPrivilegeEscalation": False}
-    if workload.account and _is_unprivileged(workload):
+    if (account := workload.runtime.account) and workload.runtime.is_unprivileged:
         context |= {
             "runAsNonRoot": True,
-            "runAsUser": workload.account.uid,
-            "runAsGroup": workload.account.gid,
+            "runAsUser": account.uid,
+            "runAsGroup": account.gid,
             "capabilities": {"drop": ["ALL"]},
             "seccompProfile": {"type": "RuntimeDefault"},
         }
     return context
-
-
-def _is_unprivileged(workload: Workload) -> bool:
-    return workload.account is not None and workload.account.uid != 0
 
 
 def _pod(container: Spec, workload: Workload, cluster: Cluster) -> Spec:

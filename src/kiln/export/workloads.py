@@ -10,14 +10,15 @@ import yaml
 from kiln.engine.base import Engine, Image
 from kiln.formats.names import LABEL, NAMESPACE
 from kiln.formats.references import Reference
-from kiln.host import image_needs
+from kiln.host import image_needs, service_runtime
 from kiln.host.fit import Needs
-from kiln.host.service_runtime import Account, account_of
+from kiln.host.service_runtime import ServiceRuntime
+from kiln.selftest import report_store
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.service import Serve
 from kiln.util import progress
-from kiln.util.errors import Finding
+from kiln.util.errors import Finding, Refused
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,9 @@ class Workload:
     image: str
     needs: Needs
     stack: str | None  # its name; None for a foreign image
-    server: Serve | None = None
+    runtime: ServiceRuntime = field(default_factory=lambda: ServiceRuntime(Serve()))
     python: str | None = None  # a foreign image's
     env: Mapping[str, str] = field(default_factory=dict)
-    account: Account | None = None  # None if only the image's name is known
-    model: str = ""  # the path of its one baked model
     repository: str | None = None  # its stack's own
 
     @property
@@ -59,20 +58,16 @@ def as_pushed(engine: Engine, name: str) -> Workload | None:
 
 
 def of_image(engine: Engine, image: Image, name: str) -> Workload:
+    if report_store.has_failed(digest := engine.config_digest(image)):
+        failed = report_store.failed_here(digest, name)
+        raise Refused(failed.rule, failed.message, failed.fix)
+    runtime = service_runtime.of(engine, image, name)
+    runtime = replace(runtime, account=runtime.account or service_runtime.account_of(engine, image, name))
     if not image_needs.is_ours(image):
         python = image_needs.require_python(engine, image, name)
-        needs = image_needs.needs_of(image, python)
-        return Workload(name, needs, None, python=python.python, env=image.env, account=account_of(engine, image, name))
-    return Workload(
-        name,
-        image_needs.needs_of(image, None),
-        image.names.name,
-        image_needs.server_of(engine, image),
-        env=image.env,
-        account=account_of(engine, image, name),
-        model=image_needs.baked_model(engine, image),
-        repository=image.labels.get(f"{LABEL}.repository"),
-    )
+        return Workload(name, image_needs.needs_of(image, python), None, runtime, python.python, image.env)
+    needs, repository = image_needs.needs_of(image, None), image.labels.get(f"{LABEL}.repository")
+    return Workload(name, needs, image.names.name, runtime, env=image.env, repository=repository)
 
 
 def of_name(name: str) -> Workload | None:
@@ -85,7 +80,7 @@ def of_name(name: str) -> Workload | None:
     if last in vendors.names() and (found := _stack_and_chip(last, tag)):
         stack, chip = found
         server = load(f"{last}/{stack}", chip=chip).service.serve if stack in vendors.load(last).stacks() else None
-        return Workload(name, Needs(last, chip), stack, server)
+        return Workload(name, Needs(last, chip), stack, ServiceRuntime(server or Serve()))
     for vendor in vendors.names():  # under a stack's own `repository`
         if tag.startswith(f"{vendor}-") and (found := _stack_and_chip(vendor, tag.removeprefix(f"{vendor}-"))):
             return Workload(name, Needs(vendor, found[1]), found[0], repository=name.rpartition(":")[0])
@@ -103,7 +98,7 @@ def shipped(vendor: str) -> Iterator[Workload]:
     for stack in (load(f"{vendor}/{name}") for name in vendors.load(vendor).stacks()):
         names = stack.names
         alias = f"{names.repository}:{names.alias('verified')}"
-        yield Workload(alias, Needs(vendor, stack.chip), stack.slug, stack.service.serve)
+        yield Workload(alias, Needs(vendor, stack.chip), stack.slug, ServiceRuntime(stack.service.serve or Serve()))
 
 
 class _Dumper(yaml.SafeDumper):

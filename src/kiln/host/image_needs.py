@@ -15,7 +15,6 @@ from kiln.host.probe import Host
 from kiln.stack import devices, manifest
 from kiln.stack import vendor as vendors
 from kiln.stack.devices import Clue
-from kiln.stack.service import Serve, only_model
 from kiln.util.errors import BadInput
 
 OLDEST_PYTHON = (3, 10)
@@ -121,20 +120,6 @@ def manifest_of(engine: Engine, image: Image) -> manifest.Manifest | None:
     return None if data is None else manifest.parse(data, f"{MANIFEST_PATH} in {image.id}")
 
 
-def serve_table(engine: Engine, image: Image) -> Serve:
-    """The [serve] of the image's stack. It has no command if that declares no server."""
-    return _stack_of(engine, image).serve or Serve()
-
-
-def server_of(engine: Engine, image: Image) -> Serve | None:
-    return serve if (serve := serve_table(engine, image)).command else None
-
-
-def baked_model(engine: Engine, image: Image) -> str:
-    """What {model} stands for in this image."""
-    return only_model(_stack_of(engine, image).models) or ""
-
-
-def _stack_of(engine: Engine, image: Image) -> manifest.StackRecord:
+def stack_of(engine: Engine, image: Image) -> manifest.StackRecord:
     found = manifest_of(engine, image) if is_ours(image) else None
     return found.stack if found else manifest.StackRecord()

@@ -1,11 +1,16 @@
 """What a user shares with a container: variables, volumes and ports, written as for `docker run`."""
 
+import io
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from dotenv.parser import parse_stream
+
 from kiln.util.errors import BadInput
+from kiln.util.files import read_text
 
 _PORT = re.compile(r"(?:(?:([\d.]+)|\[([\da-fA-F:]+)\]):(?=\d+:))?(?:(\d+):)?(\d+)(?:/(tcp|udp))?")
 _VOLUME = re.compile(r"([^:]+):(/[^:]*)(:[a-zA-Z,]+)?")
@@ -30,6 +35,21 @@ def variables(entries: Iterable[str]) -> dict[str, str]:
     return env
 
 
+def variables_in(files: Iterable[Path]) -> dict[str, str]:
+    """Files as Compose reads them, with comments, quotes and `export`. A bare name passes the host's variable on."""
+    env = {}
+    for file in files:
+        for entry in parse_stream(io.StringIO(read_text(file))):
+            text = entry.original.string
+            if entry.error or "\0" in text:  # the line may be a secret, so only its number is said
+                line = entry.original.line + text.count("\n", 0, len(text) - len(text.lstrip()))
+                fix = "Write one variable to a line, and close its quotes."
+                raise BadInput("env-file.invalid", f"{file}: line {line} is not NAME=VALUE", fix)
+            if entry.key and (value := os.environ.get(entry.key) if entry.value is None else entry.value) is not None:
+                env[entry.key] = value
+    return env
+
+
 def volume(entry: str, *, remote: bool) -> str:
     parts = _VOLUME.fullmatch(entry)
     if parts is None:
@@ -43,7 +63,7 @@ def volume(entry: str, *, remote: bool) -> str:
 def host_path(path: str, *, remote: bool) -> str:
     """A path to mount. An engine would make a missing one as an empty folder, and the mistake would show much later."""
     if remote and not path.startswith("/"):
-        message = f"the engine is on another machine, where {path} means nothing"
+        message = f"the container runs on another machine, where {path} means nothing"
         raise BadInput("usage", message, "Give an absolute path on that machine.")
     absolute = path if remote else os.path.abspath(os.path.expanduser(path))
     if not remote and not os.path.exists(absolute):

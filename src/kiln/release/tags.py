@@ -9,6 +9,7 @@ import msgspec
 
 from kiln.engine.base import Engine, Image
 from kiln.formats import verdicts
+from kiln.formats.names import Names
 from kiln.formats.reports import Verdict
 from kiln.selftest import report_store
 from kiln.util import home, progress, toml
@@ -69,6 +70,13 @@ def history(engine: Engine, alias: str) -> list[Move]:
         return History.parse(path.read_bytes(), path).moves
     except (FileNotFoundError, BadInput):  # a damaged record must not stop a build
         return []
+
+
+def newest_alias(engine: Engine, names: Names) -> str | None:
+    """Of a stack's two aliases, the one that moved last. Images carry no true date."""
+    aliases = [f"{names.repository}:{names.alias(verdict)}" for verdict in ("verified", "candidate")]
+    present = filter(engine.image, aliases)
+    return max(present, key=lambda alias: [move.time for move in history(engine, alias)[-1:]], default=None)
 
 
 def _holds(engine: Engine, image: Image, name: str) -> bool:

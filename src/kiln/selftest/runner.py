@@ -18,7 +18,7 @@ from kiln.host import allocate, image_needs, probe, service_runtime
 from kiln.host.allocate import Allocation
 from kiln.host.cards import Card
 from kiln.host.probe import Host
-from kiln.host.service_runtime import HOST_ADDRESS, HOST_NAME, TMPFS_OPTIONS, ServiceRuntime
+from kiln.host.service_runtime import ServiceRuntime
 from kiln.selftest import apt_advice, configuration, entry, report_store, server_log
 from kiln.stack import devices
 from kiln.stack.service import Serve
@@ -29,7 +29,6 @@ STANDARD_TIERS = ("image", "host", "device")
 _BAD_USAGE = 2
 _CARD = "device.card"
 _HAD = "KILN_SELFTEST_HAD"
-_SCRATCH = "/run/kiln-selftest"  # not under /tmp, which is the server's to clear
 PARENT_WATCHDOG = {"KILN_SELFTEST_LEASH": "stdin"}  # it ends with its input, and so with a kiln that is killed
 
 
@@ -102,10 +101,10 @@ def _selftest(engine: Engine, image: Image, options: Options, name: str) -> Repo
             progress.say("self-test: this image has passed on this host already")
             return earlier.updated(remarks=remarks)
         title = f"self-test on card {', '.join(map(str, cards))}" if cards else "self-test"
-        serve = image_needs.serve_table(engine, image)
-        spec = _container(image, tested, serve, allocation, options)
-        if image_needs.is_server(image):
-            spec = _as_deployed(spec, engine, ServiceRuntime(serve, service_runtime.account_of(engine, image, name)))
+        runtime = service_runtime.of(engine, image, name)
+        spec = _container(image, tested, runtime.server, allocation, options)
+        if image_needs.is_server(image) or ("serve" in options.tiers and runtime.is_deployable):
+            spec = _as_deployed(spec, engine, runtime)
         if cards and (replaced := _replaced(engine, image, digest, options)):
             spec = replace(spec, env={**spec.env, _HAD: " ".join(replaced.passed_on_device)})
         report, log = execute(engine, spec, title)
@@ -119,7 +118,9 @@ def _selftest(engine: Engine, image: Image, options: Options, name: str) -> Repo
             raise Unavailable(unseen.rule, unseen.message, unseen.fix)
         remarks.append(unseen)
     about = {"platform": image.platform.name, "vendor": tested.needs.vendor, "sdk": tested.needs.sdk}
-    report = configuration.recorded_in(report, serve).updated(image=digest, **about, host=where, remarks=remarks)
+    report = configuration.recorded_in(report, runtime.server).updated(
+        image=digest, **about, host=where, remarks=remarks
+    )
     if log is not None:
         server_log.keep(log, report, is_standard=options.is_standard)
     return report
@@ -209,27 +210,19 @@ def _container(
     spec = container.Container(
         image.id,
         [*tested.command, *arguments],
-        env={**env, **allocation.env},
+        env={**service_runtime.threads(serve, image), **env, **allocation.env},
         workdir=extras.workdir,
         files={**tested.files, **extras.files},
         host_config=allocation.with_binds(extras.binds),
     )
-    return with_host_name(spec)
-
-
-def with_host_name(spec: container.Container) -> container.Container:
-    """An engine leaves the name of a container with no network out of /etc/hosts."""
-    return replace(spec, hostname=HOST_NAME, host_config={**spec.host_config, "extra_hosts": {HOST_NAME: HOST_ADDRESS}})
+    return service_runtime.with_host_name(spec)
 
 
 def _as_deployed(spec: container.Container, engine: Engine, runtime: ServiceRuntime) -> container.Container:
-    """The limits are left to the self-test, since its other checks share the container with the server."""
-    config = runtime.confined(spec.host_config, engine.kind)
-    config["tmpfs"] = config.get("tmpfs", {}) | {_SCRATCH: TMPFS_OPTIONS}
+    config = runtime.confined(spec.host_config, engine.kind, for_selftest=True)
     if spec.files:  # an engine copies none into a read-only container
         config["read_only"] = False
-    memory = {"KILN_SELFTEST_MEMORY": str(size)} if (size := runtime.server.memory_bytes) else {}
-    return replace(spec, env={**spec.env, "KILN_SELFTEST_SCRATCH": _SCRATCH, **memory}, host_config=config)
+    return replace(spec, env={**spec.env, **runtime.selftest_env}, host_config=config)
 
 
 def _unseen_card(report: Report, allocation: Allocation) -> Finding | None:

@@ -93,6 +93,9 @@ class Serve(Table):
         size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([kmgt])i?b?", (self.memory or "").lower(), re.ASCII)
         return round(float(size[1]) * 1024 ** " kmgt".index(size[2])) if size else None
 
+    def has_blank(self, name: str) -> bool:
+        return any(f"{{{name}}}" in word for word in self.command)
+
     def words(self, *, model: str, host: str, port: int) -> list[str]:
         """The command with its blanks filled. Other braces are left alone, since arguments may hold JSON."""
         values = {"model": model, "host": host, "port": str(port)}

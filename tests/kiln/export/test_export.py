@@ -1,9 +1,6 @@
 """`kiln export`, judged by Compose itself and by Kubernetes' schema."""
 
 import json
-import os
-import subprocess
-from unittest import mock
 
 import kubernetes_validate
 import pytest
@@ -12,29 +9,10 @@ import yaml
 from kiln.export import compose
 from kiln.export.workloads import Workload
 from kiln.host.fit import Needs
-from kiln.site import tools
-from kiln.site.config import Site
 from kiln.stack import vendor as vendors
 from support import hosts, toys
-from support.runner import CACHE
 from support.small_images import labels
 from support.toys import write
-
-
-@pytest.fixture(scope="module")
-def docker_compose():
-    """The real program, from conda-forge, kept in the checkout's cache."""
-    with (
-        mock.patch.dict(os.environ, KILN_HOME=str(CACHE / "compose")),
-        mock.patch.dict(tools.PACKAGES, {"docker-compose": ("docker-compose",)}),
-    ):
-        program = next(tools.private_prefix("docker-compose", Site()).rglob("docker-compose"))
-
-    def run(runner, file, *words):
-        command = [program, "--file", file, "--project-name", f"kiln-test-{os.getpid()}", *words]
-        return subprocess.run(command, env=runner.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-
-    return run
 
 
 @pytest.fixture
@@ -45,13 +23,6 @@ def services(docker_compose):
         return json.loads(done.stdout)["services"]
 
     return read
-
-
-@pytest.fixture
-def daemon(lab):
-    if "DOCKER_HOST" not in lab.env:
-        pytest.skip("this lab has no daemon for Compose to reach")
-    return lab
 
 
 def job(runner, *words):

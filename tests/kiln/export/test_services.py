@@ -6,6 +6,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from kiln.formats.reports import Report
+from kiln.selftest import report_store
 from support import toys
 from support.small_images import engine_of, labels
 
@@ -137,6 +139,43 @@ def test_compose_gets_the_service_and_nothing_that_it_does_not_use(lab, service)
     assert server["healthcheck"]["test"][-2:] == ["9000", "/up"]
 
 
+def test_a_deployment_takes_variables_a_secret_volumes_and_limits(lab, service):
+    image = service("USER app", serve=SERVE | {"port": 80, "stop_grace": 90, "cpus": 4, "memory": "1.5g"})
+    flags = "-e A=$(B) --secret keys -v cache:/tmp -v cache:/cache -v /srv/data:/data:ro --cpus 0.5"
+    pod = objects(lab, image, "--deployment", *flags.split())[0]["Deployment"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert container["env"] == [{"name": "A", "value": "$$(B)"}]
+    assert container["envFrom"] == [{"secretRef": {"name": "keys"}}]
+    assert container["resources"]["limits"] == {"huawei.com/Ascend910": 1, "cpu": "500m", "memory": "1536Mi"}
+    sources = {volume.pop("name"): volume for volume in pod["volumes"]}
+    assert [(each["mountPath"], sources[each["name"]], each["readOnly"]) for each in container["volumeMounts"][1:]] == [
+        ("/tmp", {"persistentVolumeClaim": {"claimName": "cache"}}, False),
+        ("/cache", {"persistentVolumeClaim": {"claimName": "cache"}}, False),
+        ("/data", {"hostPath": {"path": "/srv/data"}}, True),
+    ]
+    assert (len(sources), pod["terminationGracePeriodSeconds"], pod["securityContext"]["fsGroup"]) == (3, 90, 10002)
+    assert pod["securityContext"]["sysctls"] == [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "80"}]
+
+
+def test_the_job_meets_the_server_as_the_deployment_does(lab, service):
+    made, rules = objects(lab, service(serve=SERVE | {"test_env": {"MODE": "test"}, "test_secrets": ["LICENCE"]}))
+    (container,) = made["Job"]["template"]["spec"]["containers"]
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert {"name": "MODE", "value": "test"} in container["env"] and "serve.variables" in rules
+    assert "/tmp" in [mount["mountPath"] for mount in container["volumeMounts"]]
+
+
+def test_an_image_that_failed_here_is_not_exported(lab, service, monkeypatch):
+    image = service(f"LABEL unique={os.urandom(4).hex()}")
+    monkeypatch.setenv("KILN_HOME", str(lab.home))
+    with engine_of(lab) as engine:
+        digest = engine.config_digest(engine.require_image(image))
+    report_store.keep(Report.of_failure("it died").updated(image=digest))
+    for words in (["compose"], ["k8s"], ["k8s", "--deployment"]):
+        run = lab.json("export", *words, image)
+        assert (run.status, run.rules) == (1, ["image.failed-here"])
+
+
 def test_a_name_under_a_stacks_own_repository_needs_no_engine_for_a_job(kiln):
     made, rules = objects(kiln, "registry.example/team/embed:musa-embed-s5000-candidate")
     assert made["Job"]["template"]["spec"]["containers"][0]["resources"] == {"limits": {"mthreads.com/gpu": 1}}
@@ -164,6 +203,14 @@ def test_a_pod_says_what_its_cluster_needs(kiln):
         "k8s --group video",
         "k8s --resource a.b/c=0",
         "compose --deployment",
+        "compose --secret keys",
+        "compose --memory 4",
+        "k8s --cpus 2",
+        "k8s --env HOME",
+        "k8s --env-file .env",
+        "k8s --volume ./here:/data",
+        "k8s --volume My_Claim:/data",
+        "k8s --volume a:/data --volume b:/data/",
     ],
 )
 def test_bad_usage(kiln, flags):

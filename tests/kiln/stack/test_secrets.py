@@ -26,6 +26,7 @@ def findings(folder, text):
         ('image.command = ["serve", "--api-key", "hunter2"]', "image.command"),
         (f'image.entrypoint = ["sh", "-c", "get {URL}"]', "image.entrypoint"),
         (f'image.labels.source = "{URL}"', "image.labels.source"),
+        (f'serve.test_env = {{ API_KEY = "dummy", DB = "{URL}" }}', "serve.test_env.DB"),
         (f'warm.command = ["get", "{URL}"]', "warm.command"),
     ],
 )
