@@ -19,14 +19,15 @@ from pathlib import Path
 from build_contenders import Baseline, Kiln, Measured, first_release
 from scoreboard import Scoreboard
 
-from kiln.build import locking, stages
+from kiln.build import pipeline
 from kiln.cli.result import table
 from kiln.engine import container
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session, open_session
+from kiln.lock.update import LockOptions, update
 from kiln.stack.load import load
 from kiln.store import layout, locked, wheels
-from kiln.store.indexes import Sources
+from kiln.store.indexes import Indexes
 
 SMALL_REQUIREMENT = "tabulate"
 IMPORT = "import torch"
@@ -67,9 +68,9 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
         path.write_text(f'extends = "cpu/transformers"\nrequirements = {list(requirements)}\npaths.RUN = ["{run_id}"]')
 
     write_stack(SMALL_REQUIREMENT)
-    larger = locking.ensure(load(str(path)), session)
-    sources, packages = Sources(load(str(path)), session.site), [*larger.packages, *larger.tools]
-    locked.fetch(locked.locate(packages, sources), sources)
+    larger = update(load(str(path)), session, LockOptions())
+    sources, packages = Indexes(load(str(path)), session.site), [*larger.packages, *larger.tools]
+    locked.fetch(packages, sources)
     (folder / "wheels").mkdir()
     for package in packages:
         (folder / "wheels" / package.file).symlink_to(layout.path_of(package.sha256, package.file))
@@ -77,10 +78,10 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
 
     write_stack()
     stack = load(str(path))
-    target = locking.ensure(stack, session)
+    target = update(stack, session, LockOptions())
     requirements = [*stack.dependencies.requirements["pins"], *stack.dependencies.requirements["framework"]]
     kiln = Kiln(folder, engine, {"KILN_CONFIG": str(folder / "kiln.toml")})
-    baseline = Baseline(folder, engine, stages.prepare(stack, target, engine).os_tag, run_id)
+    baseline = Baseline(folder, engine, pipeline.prepare(stack, session, pipeline.Options()).os_stage.reference, run_id)
 
     def case(name: str, limit: float) -> tuple[Measured, Measured]:
         baseline.write(target, requirements, kiln.checkout)

@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiln.build import context
+from kiln.dockerfile import context
 from kiln.engine import build
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.lockfile import Package, Target

@@ -18,8 +18,9 @@ import start_chart
 from build_contenders import Kiln
 from scoreboard import Scoreboard
 
-from kiln.build import context, locking, stages
+from kiln.build import pipeline
 from kiln.cli.result import table
+from kiln.dockerfile import context
 from kiln.engine import build, transfer
 from kiln.engine.base import BuildRequest, Image
 from kiln.engine.session import Session, open_session
@@ -36,7 +37,8 @@ BY_HAND = "hand-written"
 
 def by_hand(session: Session, stack_file: Path) -> Image:
     engine, stack = session.engine(), load(str(stack_file))
-    target = locking.ensure(stack, session)
+    inputs = pipeline.prepare(stack, session, pipeline.Options())
+    target = inputs.target
     files = {"Dockerfile": Path(__file__).with_name("start.Dockerfile")}
     files |= {f"app/{name}": EXAMPLE / name for name in ("server.py", "compiled.py")}
     files |= {f"model/{each.path}": layout.path_of(each.sha256, each.file) for each in target.models[0].files}
@@ -44,7 +46,7 @@ def by_hand(session: Session, stack_file: Path) -> Image:
         folders = ["torch"] * (each.layer in ("torch", "pins")) + ["requirements"] * (each.layer != "torch")
         files |= {f"{folder}/{each.file}": layout.path_of(each.sha256, each.file) for folder in folders}
     context.write(files, folder := home.folder("contexts", "bench-start"))
-    arguments = {"OS": stages.prepare(stack, target, engine).os_tag}
+    arguments = {"OS": inputs.os_stage.reference}
     log = home.folder("logs") / "bench-start.log"
     request = BuildRequest(folder, platforms.native(), log, tag="localhost/bench-start:by-hand", arguments=arguments)
     return build.build(engine, request, "build the hand-written image")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import dockerd
-from support.runner import Kiln
+from support.runner import NO_ENGINE, Kiln
 
 _FIXTURES = ("compose", "toy_stack", "engines", "images", "indexes", "rehearsal", "shipping")
 pytest_plugins = [f"support.fixtures.{name}" for name in _FIXTURES]
@@ -75,8 +75,8 @@ def no_ambient_cards(monkeypatch):
 
 @pytest.fixture
 def kiln(tmp_path):
-    """A runner with a throw-away home, for which no engine answers."""
-    nowhere = f"unix://{tmp_path}/no-engine.sock"
+    """A runner with a throw-away home, for which no engine answers. Its `lock` is given --no-debs."""
+    nowhere = f"unix://{tmp_path}/{NO_ENGINE}"
     return Kiln.at(tmp_path / "home", tmp_path, KILN_ENGINE="docker", DOCKER_HOST=nowhere)
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from kiln.formats.manifest import PAYLOAD, ROOT
-from kiln.lock import freshness
+from kiln.lock import location
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from support.engines import engine_of
@@ -20,7 +20,7 @@ NAMES = sorted(path.stem for path in EXAMPLES.glob("*/*.lock"))
 def test_its_lock_is_current_and_holds_no_address(kiln, name):
     stack = EXAMPLES / name / f"{name}.toml"
     kiln("lock", stack, "--locked", "--platform=amd64").ok()
-    assert "://" not in freshness.beside(stack).read_text()
+    assert "://" not in location.beside(stack).read_text()
 
 
 @pytest.mark.parametrize("vendor", vendors.names())

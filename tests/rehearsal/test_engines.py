@@ -4,10 +4,12 @@ import tarfile
 
 import pytest
 
-from kiln.build import locking
+from kiln.base import select
+from kiln.formats.lockfile import Os, Target
+from kiln.resolver.resolve import resolve
 from kiln.stack.load import load
 from kiln.store import download
-from kiln.store.indexes import Sources
+from kiln.store.indexes import Indexes
 from rehearsal import rehearsals
 from rehearsal.test_rehearsal import Rehearsal
 from support import sources, toys
@@ -56,7 +58,7 @@ def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp
         if shipped.index_of(name) == "musa":
             toys.wheel(tmp_path / "index", name, version)
     with session_of(stage.kiln) as session:
-        offers = Sources(shipped, session.site).on_index("public", "vllm", sdists=True)
+        offers = Indexes(shipped, session.site).on_index("public", "vllm", sdists=True)
         source = next(each for offered in offers for each in offered if each.file == "vllm-0.24.0.tar.gz")
         vllm = download.fetch(source, session.site)
     with tarfile.open(vllm) as archive:
@@ -68,7 +70,8 @@ def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp
         tmp_path / "kiln.toml", f'indexes.musa = "index"\nsources."https://github.com/" = "http://{CLOSED}/"'
     )
     with session_of(stage.kiln.using(KILN_CONFIG=site)) as session:  # with no debs, which Debian does not have
-        target = locking.fulfil(load(str(stack)), session, locking.Request(shipped_as=stack.with_suffix(".lock")))
+        base = select.describe(loaded := load(str(stack)), session)
+        target = resolve(loaded, session, Target(loaded.platform.name, {}, base, os=Os([], "2026-01-01")))
     print(len(target.packages), "packages")
     assert (target.versions["numpy"], target.versions["torchada"]) == ("1.26.0", "0.1.83")
     assert "xgrammar" in target.versions and not [name for name in target.versions if name.startswith("nvidia")]

@@ -4,15 +4,17 @@ import os
 from contextlib import contextmanager
 from unittest import mock
 
-from kiln.build import locking, stages
+from kiln.build import pipeline
 from kiln.engine import build
 from kiln.engine.base import BuildRequest
 from kiln.engine.connect import connect
 from kiln.engine.session import open_session
+from kiln.inputs import debs, kinds
+from kiln.lock.update import LockOptions, update
+from kiln.sandbox import os_stage
 from kiln.site.config import Site
 from kiln.stack.load import load
-from kiln.store import layout, locked
-from kiln.store.indexes import Sources
+from kiln.store import layout
 from kiln.util import platforms
 
 
@@ -43,16 +45,24 @@ def build_os_stage(runner, spec="cpu", platform=None):
     """The tag of a stack's OS stage."""
     with session_of(runner) as session:
         stack = load(str(spec), platform=platform)
-        return stages.prepare(stack, locking.ensure(stack, session), session.engine()).os_tag
+        debs.fetch(stack, target := update(stack, session, LockOptions()), session)
+        return os_stage.build(stack, target, session.engine()).reference
 
 
 def fetch_wheels(runner, spec="cpu"):
     """Put a stack's wheels and tools in the store. Returns the paths of the wheels, by name."""
     with session_of(runner) as session:
         stack = load(str(spec))
-        target, sources = locking.ensure(stack, session), Sources(stack, session.site)
-        locked.fetch(locked.locate([*target.packages, *target.tools], sources), sources)
+        kinds.fetch_all(stack, target := update(stack, session, LockOptions()), session)
         return {package.name: layout.path_of(package.sha256, package.file) for package in target.packages}
+
+
+def build_untested(session, stack, **options):
+    """The image of a stack, with no self-test and no tag."""
+    options = pipeline.Options(**options)
+    return options.builder.build(
+        pipeline.prepare(stack, session, options), session.engine(), use_cache=options.use_cache
+    )
 
 
 def copy_image(tag, source, destination):

@@ -11,7 +11,7 @@ from kiln.cli import main
 from kiln.cli.parser import VERBS
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_IMPORTED_LATE = ("kiln.engine.connect", "kiln.lock.resolve", "pypi_simple")
+_IMPORTED_LATE = ("kiln.engine.connect", "kiln.resolver.resolve", "pypi_simple")
 # multiprocessing runs the parent's main script in each child, and that is pytest's.
 _CONTEXT.set_forkserver_preload([*(f"kiln.cli.{verb}" for verb in VERBS), *_IMPORTED_LATE, "pytest"])
 

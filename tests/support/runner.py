@@ -12,6 +12,7 @@ from support import forked
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = CHECKOUT / ".cache"
+NO_ENGINE = "no-engine.sock"
 _THIS_CHECKOUT = (sys.executable, "-m", "kiln.cli")
 # A port that this process holds and does not listen on, so a source mapped here refuses at once.
 _held = socket.socket()
@@ -68,9 +69,14 @@ class Kiln:
         merged = {name: str(value) for name, value in {**self.env, **env}.items() if value is not None}
         return Kiln(merged, self.cwd, self.program)
 
+    def _words(self, args):
+        """With no engine, a lock can only leave out the debs."""
+        is_bare = args[:1] == ("lock",) and self.env.get("DOCKER_HOST", "").endswith(NO_ENGINE)
+        return [*map(str, args[:1]), *["--no-debs"] * is_bare, *map(str, args[1:])]
+
     def popen(self, *args, env=None, cwd=None, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        command = [*self.program, *map(str, args)]
+        command = [*self.program, *self._words(args)]
         return subprocess.Popen(command, env=self.using(**env or {}).env, cwd=cwd or self.cwd, **pipes | options)
 
     @staticmethod
@@ -99,7 +105,7 @@ class Kiln:
             options["stdin"] = subprocess.PIPE
         if options or self.program != _THIS_CHECKOUT or not forked.can_obey(whole_env):
             return self.finish(self.popen(*args, env=env, cwd=cwd, **options), input, timeout)
-        return Run(*forked.run([*map(str, args)], whole_env, cwd or self.cwd, timeout))
+        return Run(*forked.run(self._words(args), whole_env, cwd or self.cwd, timeout))
 
     def json(self, verb, *args, **options):
         return self(verb, "--json", *args, **options)

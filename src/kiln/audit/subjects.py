@@ -7,7 +7,8 @@ from kiln.audit.inventory import Inventory
 from kiln.audit.remedies import Origin
 from kiln.engine.base import Engine, Image
 from kiln.host import image_needs
-from kiln.lock import freshness
+from kiln.inputs import kinds
+from kiln.lock import location
 from kiln.stack.audit import Policy
 from kiln.stack.model import Stack
 from kiln.util import platforms
@@ -33,8 +34,8 @@ def of_image(engine: Engine, image: Image, name: str, stack: tuple[str, ...] = (
 
 
 def of_stack(stack: Stack, spec: str) -> Subject:
-    target, words = freshness.locked_target(stack), arguments_of(stack, spec)
-    if target is None or freshness.changes(stack, target):
+    target, words = location.locked_target(stack), arguments_of(stack, spec)
+    if target is None or kinds.changes(stack, target):
         rule, state = ("lock.stale", "no longer matches it") if target else ("lock.missing", "is missing")
         raise BadInput(rule, f"the lock of {stack.id} for {stack.platform} {state}", "Run `kiln lock` first.")
     return Subject(spec, inventory.of_lock(target), Origin(target, words), stack.checks.audit)
@@ -43,8 +44,8 @@ def of_stack(stack: Stack, spec: str) -> Subject:
 def arguments_of(stack: Stack, spec: str) -> tuple[str, ...]:
     """Those that lead `kiln lock` to the same target."""
     options = {
-        "--vendor": freshness.vendor_key(stack),
-        "--chip": freshness.chip_key(stack),
+        "--vendor": location.vendor_key(stack),
+        "--chip": location.chip_key(stack),
         "--platform": stack.platform.name if stack.platform != platforms.native() else None,
     }
     return spec, *(word for flag, value in options.items() if value for word in (flag, value))

@@ -28,33 +28,17 @@ def archives(suite: str) -> dict[str, str]:
     return {suite: "debian", f"{suite}-security": "debian-security"}
 
 
-def _tag_of(bootstrap: Bootstrap, platform: Platform) -> str:
-    """Of the first that was made here, which serves every lock that names no debs."""
-    return f"{CACHE_REPOSITORY}/debian:{bootstrap.suite}-{platform.arch}"
-
-
-def was_made(bootstrap: Bootstrap, platform: Platform, engine: Engine) -> bool:
-    return engine.image(_tag_of(bootstrap, platform)) is not None
-
-
 def lock(bootstrap: Bootstrap, platform: Platform, site: Site) -> list[Deb]:
     with progress.step(f"read Debian {bootstrap.suite}'s archive"):
         archive = debian.Archive(apt.at_site(site, "debian"), bootstrap, platform, site)
         return [archive.deb(name) for name in archive.minimal_system()]
 
 
-def make(bootstrap: Bootstrap, platform: Platform, engine: Engine, locked: Sequence[Deb] = ()) -> Image:
-    """From the locked debs, or else from what the archive has now."""
-    plain, site = _tag_of(bootstrap, platform), engine.site
+def make(suite: str, platform: Platform, engine: Engine, packages: Sequence[Deb]) -> Image:
+    key = fingerprint({**_scripts()}, *(deb.sha256 for deb in packages))[:16]
+    tag = f"{CACHE_REPOSITORY}/debian:{suite}-{platform.arch}-{key}"
     with home.mutex(f"bootstrap-{platform.arch}", waiting_for="another build to bootstrap Debian"):
-        if not locked and (image := engine.image(plain)):
-            return image
-        packages = locked or lock(bootstrap, platform, site)
-        tag = f"{plain}-{fingerprint({**_scripts()}, *(deb.sha256 for deb in packages))[:16]}"
-        image = engine.image(tag) or _build(packages, _sources(bootstrap, site), platform, engine, tag)
-        if not engine.image(plain):
-            engine.tag(image.id, plain)
-        return image
+        return engine.image(tag) or _build(packages, _sources(suite, engine.site), platform, engine, tag)
 
 
 def _build(packages: Sequence[Deb], sources: str, platform: Platform, engine: Engine, tag: str) -> Image:
@@ -65,8 +49,8 @@ def _build(packages: Sequence[Deb], sources: str, platform: Platform, engine: En
         return build.build(engine, BuildRequest(Path(scratch), platform, log, tag=tag), "bootstrap Debian")
 
 
-def _sources(bootstrap: Bootstrap, site: Site) -> str:
-    known = {suite: apt.at_site(site, name) for suite, name in archives(bootstrap.suite).items()}
+def _sources(release: str, site: Site) -> str:
+    known = {suite: apt.at_site(site, name) for suite, name in archives(release).items()}
     return "".join(f"deb {split_credentials(url)[0]} {suite} main\n" for suite, url in known.items())
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import IO
 
 from kiln.bench.worker import Launcher, Sink
-from kiln.build import context
+from kiln.dockerfile import context
 from kiln.engine import container
 from kiln.engine.base import Engine, Image
 from kiln.host.allocate import Allocation

@@ -1,34 +1,35 @@
 """From a stack to the manifest that its image carries."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from kiln import __version__
-from kiln.build.plan import Plan, numbered
-from kiln.formats.lockfile import Target
+from kiln.build.own_files import OwnFiles, numbered
+from kiln.build.plan import ImagePlan
+from kiln.formats.lockfile import MODELS, Target
+from kiln.formats.manifest import ROOT
 from kiln.stack import demands, devices
 from kiln.stack.manifest import Manifest, SelftestConfig, StackRecord
 from kiln.stack.model import Stack
 from kiln.stack.schema import CHECK_PREFIXES
-from kiln.stack.service import MODELS
+from kiln.util.digests import fingerprint
 from kiln.util.files import sha256_file
 
 
-def of(plan: Plan, target: Target, kernels: list[str], files: Mapping[str, str] = {}) -> Manifest:
+def of(stack: Stack, target: Target, plan: ImagePlan, own: OwnFiles) -> Manifest:
+    kernels = [f"{ROOT}/{name}" for name in own.checks if name.startswith("kernels/") and name.endswith(".py")]
     return Manifest(
         kiln=__version__,
         platform=target.platform,
-        stack=_record(plan, files),
+        stack=record(stack, plan, own),
         lock=target,
-        base=plan.base or target.base,
-        selftest=_selftest(plan.stack, target, kernels),
+        base=target.base,
+        selftest=_selftest(stack, target, kernels),
     )
 
 
-def _record(plan: Plan, files: Mapping[str, str]) -> StackRecord:
-    stack = plan.stack
+def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
     base, dependencies, service = stack.base, stack.dependencies, stack.service
     # With a lock file of its own, a project's requirements on the pins are ignored.
     ignored = [*dependencies.pins, *demands.companions(stack)] if dependencies.parsed.their_lock else []
@@ -55,13 +56,16 @@ def _record(plan: Plan, files: Mapping[str, str]) -> StackRecord:
             name: {Path(file).name: sha256_file(Path(file)) for file in listed}
             for name, listed in dependencies.patches.items()
         },
-        files=dict(files),
+        files={path: fingerprint({**files}) for path, files in own.entries.items()},
+        sources={f"projects/{number}": fingerprint({**files}) for number, files in enumerate(own.projects.values())}
+        | {name: sha256_file(path) for name, path in own.checks.items()},
         models={name: f"{MODELS}/{name}" for name in service.models},
         steps=service.steps,
         image=service.image,
         starts=[*plan.service.entrypoint, *plan.service.command],
         serve=service.serve and replace(service.serve, tests=[]),  # paths of this host
         warm=service.warm,
+        selftest=stack.checks.selftest,
         audit=stack.checks.audit,
         waive=stack.checks.waive,
     )

@@ -1,16 +1,18 @@
-"""The whole way through: check, lock, build, audit, warm, self-test, tag."""
+"""The whole way through: check, lock, fetch, build, audit, warm, self-test, tag."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from kiln.audit import gate, subjects
-from kiln.build import foundation, locking, render, stages, warming
-from kiln.build.plan import Plan
-from kiln.engine.base import Engine, Image
+from kiln.build import warming
+from kiln.build.image import BuildInputs, ImageBuilder, LocalBuilder, gather
+from kiln.build.plan import plan
+from kiln.dockerfile import context
+from kiln.engine.base import Image
 from kiln.engine.session import Session
-from kiln.formats.lockfile import Target
 from kiln.formats.reports import Report
+from kiln.inputs import kinds
+from kiln.lock.update import LockOptions, update
 from kiln.release import tags
 from kiln.selftest import configuration, runner
 from kiln.stack.model import Stack
@@ -19,18 +21,12 @@ from kiln.util.errors import Finding, Unavailable
 from kiln.util.files import write_atomically
 
 
-class Maker(Protocol):
-    """Turns a locked target into an untagged image in the engine."""
-
-    def __call__(self, stack: Stack, target: Target, engine: Engine, *, locked: bool, use_cache: bool) -> Image: ...
-
-
 @dataclass(frozen=True)
 class Options:
     locked: bool = False
     use_cache: bool = True
     selftest: runner.Options = field(default_factory=runner.Options)
-    make: Maker | None = None  # to build somewhere other than in the engine
+    builder: ImageBuilder = field(default_factory=LocalBuilder)
 
 
 @dataclass(frozen=True)
@@ -44,10 +40,9 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.say(f"stack: {stack.id} for {stack.chip} ({stack.hardware.chip_origin}) on {stack.platform}")
     configuration.secrets(stack.service.serve)  # a missing one is told before anything is built
     try:
-        target = locking.ensure(stack, session, locked=options.locked)
+        inputs = prepare(stack, session, options)
         engine = session.engine()
-        make = options.make or stages.make
-        image = make(stack, target, engine, locked=options.locked, use_cache=options.use_cache)
+        image = options.builder.build(inputs, engine, use_cache=options.use_cache)
     except Unavailable as error:
         error.findings.append(_leave_dockerfile(stack))
         raise
@@ -60,6 +55,14 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
         report = runner.run(engine, image, replace(options.selftest, stack_arguments=arguments))
     gate.require_not_failed(report)  # a new advisory takes no alias from an image that already has one
     return Built(image, report, tags.apply(engine, image, report.verdict, "build"))
+
+
+def prepare(stack: Stack, session: Session, options: Options) -> BuildInputs:
+    """Every step before the image's own build."""
+    target = update(stack, session, LockOptions(options.locked))
+    engine = session.engine()
+    kinds.fetch_all(stack, target, session)
+    return gather(stack, target, engine, options.builder, use_cache=options.use_cache)
 
 
 def _left_untested(stack: Stack) -> Iterator[Finding]:
@@ -75,6 +78,6 @@ def _left_untested(stack: Stack) -> Iterator[Finding]:
 
 def _leave_dockerfile(stack: Stack) -> Finding:
     """Somebody who cannot build here can still read what would have been built."""
-    path = home.folder("dockerfiles") / f"{foundation.work_name(stack)}.Dockerfile"
-    write_atomically(path, render.dockerfile(Plan(stack, None)).encode())
+    path = home.folder("dockerfiles") / f"{context.name_of(stack)}.Dockerfile"
+    write_atomically(path, plan(stack, None).dockerfile().encode())
     return Finding("note", "build.dockerfile", f"the Dockerfile is at {path}")

@@ -8,8 +8,8 @@ from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
 
-from kiln.build import foundation, image_cache
-from kiln.engine import build, container
+from kiln.dockerfile import context
+from kiln.engine import build, container, image_cache
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.names import CACHE_REPOSITORY
 from kiln.host import probe, service_runtime
@@ -40,7 +40,7 @@ def warmed(stack: Stack, cold: Image, engine: Engine, options: runner.Options, *
         with tempfile.TemporaryDirectory(dir=home.folder("contexts")) as folder:
             _run(engine, cold, tested.command, allocation, Path(folder))
             Path(folder, "Dockerfile").write_text(f"FROM {name}\nADD {Path(_LAYER).name} /\n")
-            log = home.folder("logs") / f"{foundation.work_name(stack)}-warm.log"
+            log = home.folder("logs") / f"{context.name_of(stack)}-warm.log"
             image = build.build(engine, BuildRequest(Path(folder), stack.platform, log), "add the warm layer")
         image_cache.record(engine, image, key)
         return image

@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 
 from kiln import __version__
 from kiln.bundle import members
-from kiln.lock import uv
-from kiln.lock.wheel_tags import Interpreter
+from kiln.resolver import uv
+from kiln.resolver.wheel_tags import Interpreter
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.stack import vendor as vendors
@@ -21,7 +21,7 @@ from kiln.stack.load import load
 from kiln.stack.schema import PUBLIC
 from kiln.store import download, wheels
 from kiln.store.download import Source
-from kiln.store.indexes import Sources
+from kiln.store.indexes import Indexes
 from kiln.util import progress, resources
 from kiln.util.errors import Refused
 from kiln.util.files import tree
@@ -69,7 +69,7 @@ def _libraries(platform: Platform, site: Site) -> list[Source]:
     """Wheels for whichever Python the site has, in this installation's versions wherever those fit."""
     installed = {canonicalize_name(each.metadata["Name"]): each.version for each in metadata.distributions()}
     question = uv.ResolveInput(_requirements(), preferred=dict(installed.items()))
-    sources = Sources(load(vendors.WITHOUT_CARDS), site)  # the public index is the same for every stack
+    sources = Indexes(load(vendors.WITHOUT_CARDS), site)  # the public index is the same for every stack
 
     def wheel_for(interpreter: Interpreter, name: str, version: str | None) -> Source:
         best = (interpreter.best(offers, SpecifierSet(f"=={version}")) for offers in sources.on_index(PUBLIC, name))

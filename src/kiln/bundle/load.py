@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kiln.build import image_cache, os_lock
+from msgspec.structs import replace
+
 from kiln.bundle import members, tar
-from kiln.engine import archive
+from kiln.engine import archive, image_cache
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import Session
 from kiln.formats import lockfile, reports, verdicts
-from kiln.formats.lockfile import Target
-from kiln.formats.names import Names
+from kiln.formats.lockfile import Os, Target
+from kiln.formats.names import CACHE_REPOSITORY, Names
 from kiln.formats.reports import Report
 from kiln.host import image_needs
-from kiln.lock import freshness
+from kiln.inputs import debs, kinds
+from kiln.lock import location
 from kiln.release import tags
 from kiln.selftest import report_store
 from kiln.site import tools
@@ -58,7 +60,7 @@ def load(session: Session, path: Path) -> tuple[list[Loaded], bool]:
         report_store.keep(report, imported=True)
         loaded.append(Loaded(image, report, tags.apply(engine, image, report.verdict, "load", alias=tested.alias)))
         if index.inputs:
-            _adopt_inputs(engine, image)
+            _adopt_inputs(engine, image, {tag: images[each.config] for each in index.inputs for tag in each.tags})
     return loaded, bool(index.inputs)
 
 
@@ -119,15 +121,20 @@ def _load_images(engine: Engine, reader: tar.Reader, entries: list[members.Teste
     return images
 
 
-def _adopt_inputs(engine: Engine, image: Image) -> None:
-    if manifest := image_needs.manifest_of(engine, image):
-        target = manifest.lock
-        image_cache.record(
-            engine, image, target=target
-        )  # or `kiln clean` would drop wheels that this site cannot fetch
-        os_lock.keep_from_bundle(target)
-        if manifest.stack.id in vendors.all_stacks():
-            _adopt_lock(manifest.stack.id, manifest.stack.chip, target)
+def _adopt_inputs(engine: Engine, image: Image, stages: dict[str, Image]) -> None:
+    if (manifest := image_needs.manifest_of(engine, image)) is None:
+        return
+    target = replace(manifest.lock, base=manifest.base)
+    # Or `kiln clean` would drop files that this site cannot fetch.
+    image_cache.record(engine, image, blobs=(each.sha256 for each in target.artifacts()))
+    if target.os:
+        debs.keep_from_bundle(target.os, target.base, target.platform)
+    for tag, stage in stages.items():
+        is_its_stage = tag.startswith(f"{CACHE_REPOSITORY}/os:") and image.layers[: len(stage.layers)] == stage.layers
+        if is_its_stage and target.os is None:
+            debs.keep_from_bundle(Os(manifest.stack.apt, debs.today(), stage=tag), target.base, target.platform)
+    if manifest.stack.id in vendors.all_stacks():
+        _adopt_lock(manifest.stack.id, manifest.stack.chip, target)
 
 
 def _adopt_lock(spec: str, chip: str, target: Target) -> None:
@@ -136,7 +143,7 @@ def _adopt_lock(spec: str, chip: str, target: Target) -> None:
         stack = load_stack(spec, chip=chip, platform=platforms.parse(target.platform))
     except BadInput:  # another release's chip
         return
-    if not freshness.changes(stack, target) and freshness.locked_target(stack) != target:
+    if not kinds.changes(stack, target) and location.locked_target(stack) != target:
         lockfile.write(
-            freshness.writable_path(stack.path), lockfile.read(freshness.current_path(stack.path)).with_target(target)
+            location.writable_path(stack.path), lockfile.read(location.current_path(stack.path)).with_target(target)
         )

@@ -90,8 +90,8 @@ def _item(engine: Engine, name: str) -> _Item:
 
 def _wheels(engine: Engine, item: _Item) -> dict[str, Path]:
     if system := item.contents.target.os:  # a build that found its OS stage in the engine has not fetched them
-        debs.fetch(system.debs, engine.site, partial(container.read_file, engine, item.image))
-    locked = item.contents.target.stored
+        debs.fetch(system.debs, engine.site, partial(container.read_file, engine, item.image), system.date)
+    locked = [*item.contents.target.artifacts()]
     stored = in_parallel(lambda package: download.is_stored(package.sha256, package.file), locked)
     if not all(stored):
         raise _not_built_here(item, locked[stored.index(False)].file)

@@ -18,7 +18,7 @@ from kiln.audit.vulnerabilities import Vulnerability
 from kiln.cli import stack_options
 from kiln.cli.result import Result
 from kiln.engine.session import Session, open_session
-from kiln.lock import freshness
+from kiln.lock import location
 from kiln.release import contents, resolve, sbom
 from kiln.stack.audit import Threshold
 from kiln.util import progress
@@ -79,7 +79,7 @@ def _stack(args: Namespace) -> tuple[Subject, Path]:
     subject = subjects.of_stack(stack, args.stack)
     if args.sbom:
         _write(args.sbom, sbom.of_inventory(stack.id, subject.inventory))
-    return subject, freshness.current_path(stack.path)
+    return subject, location.current_path(stack.path)
 
 
 def _image(args: Namespace, session: Session) -> Subject:

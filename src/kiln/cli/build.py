@@ -48,7 +48,7 @@ def run(args: Namespace) -> Result:
         with junit.written_to(args.junit) as reports, open_session(offline=args.offline) as session:
             stacks = stack_options.stacks(args, session)
             if args.builder:
-                options = replace(options, make=_on_builder(args, session.site))
+                options = replace(options, builder=_on_builder(args, session.site))
             result = _build_all(stacks, session, options) if args.all else _build_one(stacks[0], session, options)
             for stack, built in zip(stacks, result.fields.get("builds", [result.fields]), strict=True):
                 name = f"{stack.id} for {stack.chip}"
@@ -67,10 +67,10 @@ def _check_usage(args: Namespace) -> None:
         raise BadInput("usage", "--builder needs a registry, and --offline forbids one", "Give one of them.")
 
 
-def _on_builder(args: Namespace, site: Site) -> pipeline.Maker:
+def _on_builder(args: Namespace, site: Site) -> remote.RemoteBuilder:
     staging = remote.staging(resolve.prefix(site, args.registry), site)
     cache = remote.checked(Cache(args.cache_from, args.cache_to))
-    return remote.Isolated(Builder.named(args.builder, site), staging, cache)
+    return remote.RemoteBuilder(Builder.named(args.builder, site), staging, cache)
 
 
 def _build_all(stacks: list[Stack], session: Session, options: pipeline.Options) -> Result:

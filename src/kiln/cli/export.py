@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from kiln.build import context, remote
+from kiln.build import remote
 from kiln.cli import device_options, stack_options
 from kiln.cli.result import Result, table
+from kiln.dockerfile import context
 from kiln.engine.base import Engine
 from kiln.engine.connect import would_install
 from kiln.engine.session import Session, open_session

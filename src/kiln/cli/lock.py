@@ -2,11 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from kiln.build import locking
 from kiln.cli import stack_options
 from kiln.cli.result import Result
 from kiln.engine.session import open_session
-from kiln.lock import freshness
+from kiln.lock import location
+from kiln.lock.update import LockOptions, update
 from kiln.stack import vendor
 from kiln.util import resources
 from kiln.util.errors import BadInput
@@ -25,6 +25,7 @@ def configure(parser: ArgumentParser) -> None:
         help="move a wheel, deb or model, and only what must follow; may be repeated",
     )
     mode.add_argument("--locked", action="store_true", help="write nothing; fail if the lock is missing or stale")
+    parser.add_argument("--no-debs", action="store_true", help="leave the debs to a build; this may need no engine")
     parser.add_argument("--offline", action="store_true", help="use only the store and local folders")
     parser.add_argument(
         "--in-checkout", action="store_true", help="write a shipped stack's lock into its vendor's folder"
@@ -36,10 +37,13 @@ def run(args: Namespace) -> Result:
         stack = stack_options.stack(args, session)
         if args.in_checkout and stack.path.is_relative_to(resources.IMAGES) and not resources.IS_CHECKOUT:
             raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
-        path = freshness.beside(stack.path) if args.in_checkout and vendor.owner_of(stack.path) else None
-        request = locking.Request(args.locked, args.upgrade, args.upgrade_package, path, adds_debs=True)
-        target = locking.fulfil(stack, session, request)
-    path = path or freshness.current_path(stack.path)
+        path = location.beside(stack.path) if args.in_checkout and vendor.owner_of(stack.path) else None
+        # A shipped lock has no debs. To write one they are needed only to build its sources on.
+        asked = stack.dependencies.parsed
+        is_bare = (path and not (asked.remotes or asked.from_source)) or (args.locked and stack.identity.shipped)
+        options = LockOptions(args.locked, args.upgrade, args.upgrade_package, not (args.no_debs or is_bare), path)
+        target = update(stack, session, options)
+    path = path or location.current_path(stack.path)
     debs = {name: deb.version for name, deb in target.os.installed.items()} if target.os else None
     return Result(
         {"lock": str(path), "platform": target.platform, "packages": target.versions, "debs": debs},

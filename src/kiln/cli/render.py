@@ -1,12 +1,13 @@
 """kiln render"""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
-from kiln.build import render
-from kiln.build.plan import Plan
+from kiln.build.plan import plan
 from kiln.cli import stack_options
 from kiln.cli.result import Result
-from kiln.lock import freshness
+from kiln.inputs import base
+from kiln.lock import location
 from kiln.site.config import Site
 from kiln.stack import rules
 
@@ -18,11 +19,11 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     stack = stack_options.stack(args)
     findings = rules.require_valid(stack)
-    target = freshness.locked_target(stack)
-    base = target.base if target and freshness.has_same_base(stack, target) else None
-    plan, site = Plan(stack, base, target if base else None), Site.load()
-    text = render.dockerfile(plan)
+    target = location.locked_target(stack)
+    planned = plan(stack, target if target and not base.changes(stack, target) else None)
     # Only here: a build names its base by argument, and its Dockerfile stays the same at every site.
+    site, under = Site.load(), planned.environment
     if site.settings.images:
-        text = text.replace(f"BASE={plan.base_reference}\n", f"BASE={site.mirrored(plan.base_reference)}\n", 1)
+        under = replace(under, os=replace(under.os, base=site.mirrored(under.os.base)))
+    text = replace(planned, environment=under).dockerfile()
     return Result({"stack": stack.id, "dockerfile": text}, text, findings)

@@ -12,10 +12,11 @@ from kiln.cli import device_options, stack_options
 from kiln.cli.result import Result, table
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import open_session
+from kiln.formats.lockfile import MODELS
 from kiln.formats.reports import Report
 from kiln.host import image_needs, launch, models, probe, run_options, service_runtime
 from kiln.selftest import junit, matrix, runner
-from kiln.stack.service import MODELS, Offer
+from kiln.stack.service import Offer
 from kiln.util import progress
 from kiln.util.errors import BadInput, KilnError
 from kiln.util.files import MIB, read_text

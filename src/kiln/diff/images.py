@@ -16,6 +16,8 @@ SECTIONS = {
     "models": "Models",
     "files": "Files",
     "steps": "Steps",
+    "settings": "Other settings",
+    "build": "Build inputs",
     "environment": "Environment",
     "patches": "Patches",
 }
@@ -79,13 +81,14 @@ def between(old: Facts, new: Facts) -> Difference:
                 before, after = _with_hashes(old, new), _with_hashes(new, old)
             names = sorted(before.keys() | after.keys())
             changes[section] = [Change(n, before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)]
-    # Only stacks ask for things, and few images have the others.
-    unknown = [
-        each
-        for each in SECTIONS
-        if each not in changes and each not in ("asked", "source_patches", "models", "files", "steps")
-    ]
+    # Only stacks ask for things. A section that neither side has an entry in hides nothing.
+    unknown = [each for each in SECTIONS if each not in changes and each != "asked" and _matters(each, old, new)]
     return Difference(old.name, new.name, changes, unknown, *_size(old, new))
+
+
+def _matters(section: str, *sides: Facts) -> bool:
+    known = [side.sections[section] for side in sides if section in side.sections]
+    return not known or any(known) or section == "patches"
 
 
 def _only(facts: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:

@@ -12,7 +12,10 @@ import msgspec
 import tomli
 
 from kiln.base import system
-from kiln.build.plan import Plan
+from kiln.build import manifest as manifests
+from kiln.build import own_files
+from kiln.build.plan import plan
+from kiln.diff import sections as described
 from kiln.diff.images import Facts
 from kiln.engine import archive, dating
 from kiln.engine.base import Engine, Image
@@ -22,7 +25,8 @@ from kiln.formats.lockfile import Lock, Target
 from kiln.formats.names import LABEL
 from kiln.formats.reports import Report
 from kiln.host import image_needs
-from kiln.lock import freshness
+from kiln.inputs import kinds
+from kiln.lock import location
 from kiln.release import attestations, contents, provenance, published, resolve, sbom
 from kiln.release.published import Published
 from kiln.selftest import report_store
@@ -49,14 +53,15 @@ def gather(name: str, session: Session, chip: str | None, platform: Platform | N
 
 def _of_target(name: str, target: Target, stack: Mapping[str, str | None] = {}, **sections: dict[str, str]) -> Facts:
     base = target.base
-    described = f"Debian {base.suite}, bootstrapped" if base.kind == "bootstrap" else f"{base.ref} ({base.digest})"
+    its_base = f"Debian {base.suite}, bootstrapped" if base.kind == "bootstrap" else f"{base.ref} ({base.digest})"
     python = next((line.split()[1] for line in target.inputs.get("base", []) if line.startswith("python ")), None)
     python = next((f"{each.version}, added" for each in target.python if each.name == "python"), python)
-    known = {"platform": target.platform, "python": python, "base": described, "glibc": base.glibc, **stack}
+    known = {"platform": target.platform, "python": python, "base": its_base, "glibc": base.glibc, **stack}
     sections |= {"stack": {key: value or "none" for key, value in known.items()}}
     sections |= {
         "packages": contents.python_packages(target) | {each.name: each.release for each in target.packages},
         "models": {each.name: str(each) for each in target.models},
+        "build": described.of_lock(target),
     }
     if target.os and target.os.debs:
         sections.setdefault("os_packages", {name: deb.version for name, deb in target.os.installed.items()})
@@ -82,13 +87,16 @@ def _of_stack(spec: str, chip: str | None, platform: Platform | None) -> Facts:
     own = {"vendor": stack.vendor.name, "chip": stack.chip, "sdk": stack.base.sdk, "base image": stack.base.image}
     asked = {line: "required" for lines in stack.dependencies.requirements.values() for line in lines}
     asked |= {f"apt {package}": "required" for package in stack.base.apt} | stack.dependencies.pins
-    target = freshness.locked_target(stack)
-    if target and not freshness.changes(stack, target):
-        return _of_target(spec, target, own, asked=asked, environment=Plan(stack, target.base).expected_env())
+    target = location.locked_target(stack)
+    target = target if target and not kinds.changes(stack, target) else None
+    planned = plan(stack, target)
+    record = msgspec.to_builtins(manifests.record(stack, planned, own_files.of(stack)))
+    sections = {"asked": asked, "environment": planned.expected_env(), **described.of_record(record)}
+    if target:
+        return _of_target(spec, target, own, **sections)
     progress.warn("diff.unlocked", f"{spec} has no current lock, so its packages are not compared", "Run `kiln lock`.")
     known = {**own, "platform": stack.platform.name, "python": stack.base.python}
-    sections = {"stack": {key: value or "none" for key, value in known.items()}, "asked": asked}
-    return Facts(spec, sections | {"environment": Plan(stack, None).expected_env()})
+    return Facts(spec, sections | {"stack": {key: value or "none" for key, value in known.items()}})
 
 
 def _of_image(name: str, engine: Engine) -> Facts:
@@ -100,7 +108,7 @@ def _of_image(name: str, engine: Engine) -> Facts:
     }
     if manifest := image_needs.manifest_of(engine, image):
         target = manifest.lock
-        sections |= _added(msgspec.to_builtins(manifest.stack))
+        sections |= described.of_record(msgspec.to_builtins(manifest.stack))
         facts = _of_target(name, target, _labelled(image.labels) | _process(image.config), **sections)
     else:
         facts = Facts(name, sections | {"stack": {"platform": image.platform.name}})
@@ -116,7 +124,7 @@ def _of_published(name: str, image: Published) -> Facts:
     if data := _attached(image, attestations.REPORT):
         sections |= _patches(reports.parse(data, name))
     if data := _attached(image, provenance.MEDIA_TYPE):
-        sections |= _added(json.loads(data)["predicate"]["buildDefinition"]["externalParameters"]["stack"])
+        sections |= described.of_record(json.loads(data)["predicate"]["buildDefinition"]["externalParameters"]["stack"])
     if data := _attached(image, attestations.LOCK):
         target = toml.convert(tomli.loads(data.decode()), Lock, name).targets[0]
         facts = _of_target(name, target, _labelled(image.labels) | _process(image.config.get("config", {})), **sections)
@@ -129,23 +137,6 @@ def _of_published(name: str, image: Published) -> Facts:
 def _attached(image: Published, artifact_type: str) -> bytes | None:
     found = image.repository.referrers(image.manifest.digest, artifact_type)
     return image.repository.blob(found[-1].content["layers"][0]) if found else None
-
-
-def _added(stack: Mapping[str, Any]) -> dict[str, dict[str, str]]:
-    """What a manifest says of the image's files, patches and steps."""
-    steps = [step.get("run") for step in stack.get("steps", [])]
-    unlocked = [" (unlocked)" * step.get("network", False) for step in stack.get("steps", [])]
-    return {
-        "files": {target: f"sha256 {digest[:12]}" for target, digest in stack.get("files", {}).items()},
-        "source_patches": {
-            f"{package} {file}": f"sha256 {sha256[:12]}"
-            for package, files in stack.get("patches", {}).items()
-            for file, sha256 in files.items()
-        },
-        "steps": {
-            str(number): f"{run}{mark}" for number, (run, mark) in enumerate(zip(steps, unlocked, strict=True), 1)
-        },
-    }
 
 
 def _process(config: Mapping[str, Any]) -> dict[str, str]:

@@ -4,10 +4,12 @@ import json
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kiln.build import locking, remote, stages
+from kiln.build import pipeline, remote
+from kiln.build.image import build_context
 from kiln.engine.session import Session
 from kiln.registry.oras import Repository
 from kiln.stack.model import Stack
@@ -39,22 +41,24 @@ def _target(
     if any(step.network for step in stack.service.steps):
         message = f"{stack.id} has a step with network = true, and bake would give the network to every step or to none"
         raise BadInput("usage", message, "Use `kiln build --builder` for this stack.")
-    target = locking.ensure(stack, session, locked=locked)
+    if stack.service.warm:
+        message = f"{stack.id} has [warm], which takes a container, and bake runs none"
+        raise BadInput("usage", message, "Use `kiln build --builder` for this stack.")
+    inputs = pipeline.prepare(stack, session, pipeline.Options(locked))
     if staging:
-        prepared, os_stage = remote.prepare(stack, target, session.engine(), staging, locked=locked, use_cache=True)
-    else:
-        prepared = stages.prepare(stack, target, session.engine(), locked=locked)
-        os_stage = prepared.os_tag
+        inputs = replace(
+            inputs, os_stage=remote.staged_os(stack, inputs.target, session.engine(), staging, use_cache=True)
+        )
     tag = f"{stack.slug}-{stack.chip}-{stack.platform.arch}"
     name = re.sub(r"[^\w-]", "_", f"{stack.vendor.name}-{tag}")
-    with stages.written_context(prepared, session.engine()) as source:
+    with build_context(inputs) as source:
         shutil.rmtree(folder / "contexts" / name, ignore_errors=True)
         shutil.copytree(source, folder / "contexts" / name, copy_function=_link_or_copy)
     secrets = sorted({f"id=step-{each},env={each}" for step in stack.service.steps for each in step.secrets})
     return name, {
         "context": f"contexts/{name}",
         "platforms": [stack.platform.name],
-        "args": {"BASE": os_stage, "OS": os_stage},
+        "args": inputs.arguments,
         "network": "none",
         **({"secret": secrets} if secrets else {}),
         "attest": ["type=provenance,disabled=true"],

@@ -9,13 +9,14 @@ from typing import Any
 from kiln.export import workloads
 from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
+from kiln.formats.lockfile import MODELS
 from kiln.formats.manifest import HEALTH_CHECK, PAYLOAD
 from kiln.host import allocate
 from kiln.host.allocate import Allocation
 from kiln.host.service_runtime import ALL_ADDRESSES, HOST_ADDRESS, HOST_NAME
 from kiln.stack import devices
 from kiln.stack import vendor as vendors
-from kiln.stack.service import MODELS, TCP, Serve
+from kiln.stack.service import TCP, Serve
 
 REGISTRY_IMAGE = "docker.io/library/registry:2"
 

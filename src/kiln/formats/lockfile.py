@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import datetime
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, Literal
 
 import msgspec
 import tomli_w
+from packageurl import PackageURL
 
+from kiln.formats.artifact import Artifact
 from kiln.util import toml
 from kiln.util.errors import BadInput
 from kiln.util.files import MIB, short_hash, write_atomically
@@ -19,6 +22,8 @@ FORMAT = 2
 MAX_SIZE = 8 * MIB
 CONDA_FORGE = "conda-forge"  # with a subdir, the `index` of a conda package
 BY_URL = "url"  # the `index` of what a URL names
+MODELS = "/models"
+_SOURCE_LAYER = "source-"
 _HEADER = "# Written by `kiln lock`. Edit the stack, not this file.\n"
 
 
@@ -34,6 +39,7 @@ class Package(Table):
     url: str | None = None  # of a git or URL requirement, as the user wrote it, less any login
     revision: str | None = None  # the branch or tag that was asked for
     commit: str | None = None
+    query: str | None = None  # a hash of the URL's query, less what signs it
     subdirectory: str | None = None
     tag_version: str | None = None  # what its build is told in place of the git history, where it answers otherwise
 
@@ -49,6 +55,29 @@ class Package(Table):
     @property
     def is_wheel(self) -> bool:
         return self.file.endswith(".whl")
+
+    @property
+    def owner(self) -> str | None:
+        """The source whose build uses it."""
+        return self.layer.removeprefix(_SOURCE_LAYER) if self.layer.startswith(_SOURCE_LAYER) else None
+
+    def artifact(self, scope: Literal["runtime", "build"] = "runtime") -> Artifact:
+        is_conda = self.index.startswith(f"{CONDA_FORGE}/")
+        origin = {"vcs_url": f"{self.url}@{self.commit}"} if self.commit else {"download_url": self.url or ""}
+        qualifiers = {"channel": CONDA_FORGE} if is_conda else origin
+        purl = PackageURL("conda" if is_conda else "pypi", None, self.name, self.version, qualifiers, self.subdirectory)
+        return Artifact(
+            "conda" if is_conda else "wheel" if self.is_wheel else "source",
+            *(self.name, self.version, self.file, self.sha256, purl.to_string(), self.url, self.commit),
+            scope=scope,
+            owner=self.owner,
+            annotations={"index": self.index, "layer": self.layer},
+        )
+
+
+def source_layer(name: str) -> str:
+    """The `layer` of the tools and inputs that build this source."""
+    return f"{_SOURCE_LAYER}{name}"
 
 
 class Project(Table):
@@ -84,6 +113,12 @@ class Model(Table):
         contents = short_hash(*(f"{each.path} {each.sha256}" for each in self.files))[:12]
         return f"{f'{self.hub_name} at {self.revision}' if self.hub_name else 'a folder'}, contents {contents}"
 
+    def artifacts(self) -> Iterator[Artifact]:
+        purl, version = f"pkg:huggingface/{self.hub_name}@{self.revision}" if self.hub_name else None, str(self)
+        for each in self.files:
+            path = f"{MODELS}/{self.name}/{each.path}"
+            yield Artifact("model", self.name, version, each.file, each.sha256, purl, path=path)
+
 
 class Deb(Table):
     name: str
@@ -108,12 +143,21 @@ class Deb(Table):
     def source_name(self) -> str:
         return self.source.partition(" ")[0]
 
+    def artifact(self, system: str) -> Artifact:
+        distribution = {"distro": system.replace(" ", "-")}
+        purl = PackageURL("deb", system.partition(" ")[0] or "debian", self.name, self.version, distribution)
+        annotations = {"archive": self.archive, "layer": self.layer}
+        return Artifact(
+            "deb", self.name, self.version, self.file, self.sha256, purl.to_string(), annotations=annotations
+        )
+
 
 class Os(Table):
     apt: list[str]  # what was asked for
     date: str  # of the lock, and so of its images
     debs: list[Deb] = []
     system: str = ""  # as in "debian 12", which says whose advisories apply to the debs
+    stage: str | None = None  # in place of `debs`: the tag of an OS stage from a bundle whose lock named none
 
     def __post_init__(self) -> None:
         datetime.date.fromisoformat(self.date)
@@ -160,7 +204,7 @@ class Target(Table):
     python: list[Package] = []  # from conda-forge, where the base lacks the stack's Python
     models: list[Model] = []
     vendor: str | None = None
-    os: Os | None = None  # None where its debs are not locked
+    os: Os | None = None  # None until its debs are locked, which every build does first
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -170,17 +214,12 @@ class Target(Table):
     def sources(self) -> list[Package]:
         return [package for package in self.packages if not package.is_wheel]
 
-    @property
-    def stored(self) -> list[Package | ModelFile | Deb]:
-        """All that a build of it takes from the store."""
-        return [
-            *self.packages,
-            *self.tools,
-            *self.source_inputs,
-            *self.python,
-            *(self.os.debs if self.os else []),
-            *(file for model in self.models for file in model.files),
-        ]
+    def artifacts(self) -> Iterator[Artifact]:
+        """Every file that it locks. This is the only list of their kinds."""
+        yield from (deb.artifact(self.os.system) for deb in self.os.debs) if self.os else ()
+        yield from (each.artifact() for each in (*self.python, *self.packages))
+        yield from (each.artifact("build") for each in (*self.tools, *self.source_inputs))
+        yield from (each for model in self.models for each in model.artifacts())
 
     @property
     def versions(self) -> dict[str, str]:

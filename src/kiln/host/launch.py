@@ -7,12 +7,13 @@ import msgspec
 
 from kiln.engine.base import Engine, Image
 from kiln.engine.container import Container
+from kiln.formats.lockfile import MODELS
 from kiln.host import image_needs, models, run_options, service_runtime
 from kiln.host.allocate import Allocation
 from kiln.host.probe import Host
 from kiln.host.run_options import Port
 from kiln.host.service_runtime import ALL_ADDRESSES, ServiceRuntime
-from kiln.stack.service import MODELS, TCP, Serve
+from kiln.stack.service import TCP, Serve
 from kiln.util import progress
 from kiln.util.errors import BadInput
 

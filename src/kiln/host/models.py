@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from kiln.formats.lockfile import MODELS
 from kiln.host import run_options
 from kiln.site.config import Site
-from kiln.stack.service import MODELS
 from kiln.store import hub, weights
 from kiln.util import progress
 from kiln.util.errors import BadInput, KilnError

@@ -1,1 +1,1 @@
-"""Locks: what goes into an image, by hash, and never where it came from."""
+"""Keeping a stack's lock up to date."""

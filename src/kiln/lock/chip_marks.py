@@ -6,7 +6,7 @@ from kiln.formats.lockfile import Target
 from kiln.site.config import Site
 from kiln.stack.model import Stack
 from kiln.store import layout, locked
-from kiln.store.indexes import Sources
+from kiln.store.indexes import Indexes
 from kiln.util.errors import Refused
 
 
@@ -14,8 +14,8 @@ def require_own_chip(stack: Stack, target: Target, site: Site) -> None:
     """A wheel with no mark, or with one that we have not seen, is left to the self-test."""
     marks = stack.vendor.chip_marks
     for package in (each for each in target.packages if each.name in marks and each.is_wheel):
-        mark, sources = marks[package.name], Sources(stack, site)
-        locked.fetch(locked.locate([package], sources), sources)
+        mark = marks[package.name]
+        locked.fetch([package], Indexes(stack, site))
         with zipfile.ZipFile(layout.path_of(package.sha256, package.file)) as wheel:
             text = wheel.read(mark.file).decode(errors="replace") if mark.file in wheel.namelist() else ""
         built_for = [chip for chip, word in mark.chips.items() if word in text]

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from kiln.build import image_cache
-from kiln.engine import embedded
+from kiln.engine import embedded, image_cache
 from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import ModelFile
 from kiln.formats.names import CACHE_REPOSITORY, HOME_LABEL
@@ -46,7 +45,7 @@ def find(engine: Engine | None) -> Garbage:
     for path, entry in image_cache.entries():
         # What another engine holds cannot be judged from here.
         if engine is None or entry.engine != engine.identity or _is_needed(engine.image(entry.image), tagged):
-            wanted.update(entry.wheels)
+            wanted.update(entry.blobs)
             continue
         records.append(path)
         if image := engine.image(entry.image):

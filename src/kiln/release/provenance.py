@@ -7,43 +7,19 @@ from typing import Any
 
 import msgspec
 
+from kiln.formats.artifact import Artifact
 from kiln.formats.lockfile import Base
 from kiln.release.contents import Contents
-from kiln.release.sbom import model_url, package_url
-from kiln.stack.service import MODELS
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
 
 
 def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
     manifest, target = contents.manifest, contents.target
-    wheels = [
-        {
-            "name": package.file,
-            "uri": package.url or package_url(package),
-            "digest": {"sha256": package.sha256, **({"gitCommit": package.commit} if package.commit else {})},
-            "annotations": {"index": package.index, "layer": package.layer},
-        }
-        for package in (*target.packages, *target.tools, *target.source_inputs, *target.python)
-    ]
     patches = [
         {"name": file, "digest": {"sha256": sha256}, "annotations": {"patches": package}}
         for package, files in manifest.stack.patches.items()
         for file, sha256 in files.items()
-    ]
-    models = [
-        {"name": f"{MODELS}/{model.name}/{each.path}", "digest": {"sha256": each.sha256}}
-        | ({"uri": model_url(model)} if model.hub_name else {})
-        for model in target.models
-        for each in model.files
-    ]
-    debs = [
-        {
-            "name": deb.file,
-            "digest": {"sha256": deb.sha256},
-            "annotations": {"archive": deb.archive, "layer": deb.layer},
-        }
-        for deb in (target.os.debs if target.os else [])
     ]
     unlocked = [step.run for step in manifest.stack.steps if step.network]
     return {
@@ -55,15 +31,25 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
                 "buildType": "urn:torchkiln:build:1",
                 "externalParameters": {"stack": msgspec.to_builtins(manifest.stack), "platform": manifest.platform},
                 **({"internalParameters": {"unlockedSteps": unlocked}} if unlocked else {}),
-                "resolvedDependencies": [_base(manifest.base), *debs, *wheels, *patches, *models],
+                "resolvedDependencies": [_base(manifest.base), *map(_dependency, target.artifacts()), *patches],
             },
             "runDetails": {
                 "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest.kiln}},
-                "metadata": {"finishedOn": contents.created},  # its lock's date, if that names its debs
+                "metadata": {"finishedOn": contents.created},  # its lock's date
                 "byproducts": [{"name": "config", "digest": _digest_set(contents.digest)}],
             },
         },
     }
+
+
+def _dependency(artifact: Artifact) -> dict[str, Any]:
+    described = {
+        "name": artifact.path or artifact.file,
+        "uri": artifact.url or artifact.purl,
+        "digest": {"sha256": artifact.sha256, **({"gitCommit": artifact.commit} if artifact.commit else {})},
+        "annotations": artifact.annotations,
+    }
+    return {key: value for key, value in described.items() if value}
 
 
 def _base(base: Base) -> dict[str, Any]:

@@ -7,10 +7,9 @@ from urllib.parse import quote
 from kiln import __version__
 from kiln.audit import inventory
 from kiln.base.system import OsPackage
-from kiln.formats.lockfile import CONDA_FORGE, Model, Package
+from kiln.formats.lockfile import CONDA_FORGE, MODELS, Model, Package
 from kiln.formats.names import LABEL
 from kiln.release.contents import Contents, python_packages
-from kiln.stack.service import MODELS
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 from packaging.markers import Marker
 
+from kiln.formats.lockfile import MODELS
 from kiln.stack import bootstrap, chain
 from kiln.stack import vendor as vendors
 from kiln.stack.chain import Link
 from kiln.stack.model import BaseSystem, Checks, Dependencies, Hardware, Identity, Service, Stack
 from kiln.stack.requirements import Details
 from kiln.stack.schema import Settings
-from kiln.stack.service import MODELS, Model
+from kiln.stack.service import Model
 from kiln.stack.vendor import Vendor
 from kiln.util import platforms, toml
 from kiln.util.errors import BadInput, nearest

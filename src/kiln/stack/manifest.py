@@ -45,6 +45,7 @@ class StackRecord(Struct, frozen=True):
     starts: list[str] = []  # the entrypoint and command
     serve: Serve | None = None
     warm: Warm | None = None
+    selftest: Selftest = Selftest()
     audit: Policy = Policy()
     waive: dict[str, str] = {}
 

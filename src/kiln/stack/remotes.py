@@ -4,16 +4,22 @@ import os
 import re
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, unquote, urlencode, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.site.urls import to_url
 from kiln.util.errors import BadInput
+from kiln.util.files import short_hash
 
 _LINE = re.compile(
     r"(?:(?P<name>[^@:/\s\[]+\s*(?:\[.*?\])?)\s*@\s*)?(?P<url>[a-z+]+://\S+?)(?:\s*;\s+|\s+;\s*|$)(?P<marker>.*)"
+)
+# The parameters that grant access to a file, and do not choose it: logins, and the signatures of S3, GCS and Azure.
+_SIGNING = re.compile(
+    r"(?i)x-(amz|goog)-.*|.*(token|secret|password|signature|(api|access|private)[_-]?key(id)?|credentials?)"
+    r"|expires|policy|key-pair-id|sig|s[tepvri]|spr|sk[a-z]+"
 )
 _SCHEMES = ("http", "https", "file", "git+http", "git+https", "git+ssh", "git+file", "git+git", "git")
 
@@ -41,6 +47,16 @@ class Remote(NamedTuple):
         login, _, host = parts.netloc.rpartition("@")
         user = f"{login.partition(':')[0]}@" if login and parts.scheme == "git+ssh" else ""
         return f"{parts.scheme}://{user}{host}{parts.path}"
+
+    @property
+    def query(self) -> str:
+        """The parameters that choose the file. One whose value is a ${VARIABLE} is taken for a secret."""
+        pairs = parse_qsl(urlsplit(self.written).query, keep_blank_values=True)
+        return urlencode([(name, value) for name, value in pairs if not (_SIGNING.fullmatch(name) or "${" in value)])
+
+    @property
+    def query_hash(self) -> str | None:
+        return short_hash(self.query) if self.query else None
 
     @property
     def file(self) -> str:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
+from kiln.formats.lockfile import MODELS
 from kiln.formats.names import LABEL, is_repository
 from kiln.util.toml import Table, key
 
-MODELS = "/models"
 TCP = "tcp"  # for `health`
 Offer = Literal["completion", "chat", "image-chat", "transcription", "speech"]
 StopSignal = Literal["SIGTERM", "SIGINT", "SIGQUIT"]

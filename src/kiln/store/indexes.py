@@ -26,7 +26,7 @@ from kiln.util.errors import BadInput, Unavailable
 WHEEL_FOLDERS = "wheels"  # the logical index of what came from the stack's own `wheels`
 
 
-class Sources:
+class Indexes:
     def __init__(self, stack: Stack, site: Site) -> None:
         self.stack = stack
         self.site = demands.with_their_indexes(stack, site)

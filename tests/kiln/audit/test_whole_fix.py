@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kiln.base import debian
-from kiln.lock import freshness
+from kiln.lock import location
 from kiln.site import apt
 from kiln.site.config import Site
 from kiln.stack.load import load
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.heavy
 
 
 def libssl3_of(stack):
-    return freshness.locked_target(load(str(stack))).os.installed["libssl3"].version
+    return location.locked_target(load(str(stack))).os.installed["libssl3"].version
 
 
 def lock_with_an_old_libssl3(kiln, stack):
@@ -73,7 +73,7 @@ def test_a_fix_is_found_taken_pushed_and_rebuilt_with_no_network(embedded_lab, p
     far = Kiln.at(tmp_path / "gap", tmp_path, KILN_ENGINE="embedded")
     far = Kiln(far.env, far.cwd, ("unshare", "--net", *far.program))
     far("load", bundle).ok()
-    copy = shutil.copytree(stack.parent, tmp_path / "theirs") / stack.identity.name
+    copy = shutil.copytree(stack.parent, tmp_path / "theirs") / stack.name
     rebuilt = far.json("build", copy, "--offline", "--locked", "--no-cache").ok().json
     assert layers_of(far, rebuilt) == layers_of(kiln, after)
     assert rebuilt["image"] == after["image"]
@@ -82,10 +82,6 @@ def test_a_fix_is_found_taken_pushed_and_rebuilt_with_no_network(embedded_lab, p
 def test_two_dockers_that_start_from_nothing_build_one_image(lab, node, tmp_path):
     stack = toys.write(tmp_path / "mine/twice.toml", 'extends = "cpu"')
     first = lab.json("build", stack).ok().json
-    second = (
-        node.json("build", shutil.copytree(stack.parent, tmp_path / "theirs") / stack.identity.name, "--locked")
-        .ok()
-        .json
-    )
+    second = node.json("build", shutil.copytree(stack.parent, tmp_path / "theirs") / stack.name, "--locked").ok().json
     assert layers_of(node, second) == layers_of(lab, first)
     assert second["image"] == first["image"]

@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from kiln.build import locking
 from kiln.build import manifest as manifests
-from kiln.build.plan import Plan
+from kiln.build import own_files
+from kiln.build.plan import plan
 from kiln.formats import lockfile
+from kiln.lock.update import LockOptions, update
 from kiln.selftest import baseline
 from kiln.stack.load import load
 from rehearsal import parts, rehearsals
@@ -61,8 +62,11 @@ def test_the_faults_of_an_untouched_base_are_recorded_once(lab, os_stage, tmp_pa
     base = pip_built(lab, folder, os_stage, wheels)
     stack = load(str(toys.write(folder / "mine.toml", f'extends = "cpu"\nbase = "{base}"\nadopt = true')))
     with session_of(lab) as session:
-        target = locking.ensure(stack, session)
-        manifest, image = manifests.of(Plan(stack, target.base), target, []), session.engine().require_image(base)
+        target = update(stack, session, LockOptions())
+        manifest, image = (
+            manifests.of(stack, target, plan(stack, target), own_files.of(stack)),
+            session.engine().require_image(base),
+        )
         report = baseline.of(session.engine(), image, manifest)
         assert baseline.of(None, image, manifest) == report  # no engine is needed again
     assert target.packages == [] and target.base.installed["careless"] == "1.0"

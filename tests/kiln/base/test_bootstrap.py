@@ -1,16 +1,18 @@
 """Debian from its archive. The `os_stage` fixture bootstraps it for real."""
 
 import pytest
+from msgspec.structs import replace
 
 from kiln.base import debian
-from kiln.lock import freshness
+from kiln.formats import lockfile
+from kiln.formats.lockfile import Base, Os
+from kiln.lock import location
 from kiln.site.config import Site
 from kiln.stack.load import load
 from kiln.util import platforms
 from kiln.util.errors import Refused
 from support import toys
 from support.debian_mirror import DebianMirror
-from support.index import Index
 from support.runner import CLOSED
 
 
@@ -26,12 +28,20 @@ def test_an_archive_is_trusted_only_as_debian_signed_it(tmp_path, monkeypatch):
             debian.Archive(url, bookworm, platform, Site())
 
 
-def test_with_no_registry_a_lock_and_a_build_both_turn_to_the_archive(own_docker, toy_stack, tmp_path):
+def test_with_no_registry_a_new_lock_turns_to_the_archive_and_a_locked_base_stays(own_docker, toy_stack, tmp_path):
     (_, kiln), stack = own_docker, toy_stack()
-    with Index(tmp_path / "empty") as archive:
-        site = f'images."docker.io" = "{CLOSED}"\napt.debian = "http://{archive.address}/debian"'
-        kiln = kiln.using(KILN_BASE=None, KILN_CONFIG=toys.write(tmp_path / "site.toml", site))
-        for run in (kiln("lock", stack).ok(), kiln("build", stack)):
-            assert "Debian is bootstrapped from its archive" in run.stderr
-    assert freshness.locked_target(load(str(stack))).base.kind == "bootstrap"
-    assert [path for path, _ in archive.requests] == ["/debian/dists/bookworm/InRelease"] * 2  # once for each
+    kiln = kiln.using(
+        KILN_BASE=None, KILN_CONFIG=toys.write(tmp_path / "site.toml", f'images."docker.io" = "{CLOSED}"')
+    )
+    assert "base.fallback" in kiln.json("lock", stack, "--no-debs").ok().notices
+    target = location.locked_target(loaded := load(str(stack)))
+    assert target.base.kind == "bootstrap"
+
+    by_digest = Base("registry", "2.36", loaded.base.image, f"sha256:{'0' * 64}")
+    target = replace(target, base=by_digest, os=Os(loaded.base.apt, "2026-01-01"))
+    lockfile.write(stack.with_suffix(".lock"), lockfile.Lock(lockfile.FORMAT, [target]))
+    run = kiln.json("build", stack)
+    assert run.status == 3 and "KILN_BASE=bootstrap kiln lock" in run.stderr
+    assert location.locked_target(loaded) == target
+    kiln("lock", stack, "--no-debs", env={"KILN_BASE": "bootstrap"}).ok()
+    assert location.locked_target(loaded).base.kind == "bootstrap"

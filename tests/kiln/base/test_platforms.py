@@ -1,5 +1,7 @@
 """Two platforms of one base on one engine. KILN_TEST_DOCKER_HOST runs these on another Docker and its image store."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from kiln.base import inspect, select
@@ -61,10 +63,13 @@ def base(request, lab, plain, tmp_path, monkeypatch):
 
 @ORDERS
 def test_each_platform_is_locked_and_built_from_its_own_image(base, order):
-    locks = {platform: select.describe(base.stack(platform), lambda: base.engine) for platform in order}
+    locks = {
+        platform: select.describe(base.stack(platform), SimpleNamespace(engine=lambda: base.engine))
+        for platform in order
+    }
     assert [(lock.kind, lock.os) for lock in locks.values()] == [("registry", platform.name) for platform in order]
     for _ in ("on this engine", "on a new one"):
-        got = {each: select.obtain(base.stack(each), locks[each], base.engine, exactly=True).image for each in order}
+        got = {each: select.obtain(base.stack(each), locks[each], base.engine) for each in order}
         assert [base.is_right(got[platform], platform) for platform in order] == [True, True]
         base.forget()
 
@@ -72,14 +77,12 @@ def test_each_platform_is_locked_and_built_from_its_own_image(base, order):
 @ORDERS
 def test_a_lock_that_names_the_index_gives_each_platform_and_then_needs_no_registry(base, plain, order):
     lock = Base("registry", "2.36", ref=f"{base.name}:both", digest=base.index.digest)
-    got = {each: select.obtain(base.stack(each), lock, base.engine, exactly=True).image for each in order}
+    got = {each: select.obtain(base.stack(each), lock, base.engine) for each in order}
     assert [base.is_right(got[platform], platform) for platform in order] == [True, True]
     (plain.folder / "storage").rename(plain.folder / "gone")
-    assert [select.obtain(base.stack(each), lock, base.engine, exactly=True).image.id for each in order] == [
-        got[each].id for each in order
-    ]
+    assert [select.obtain(base.stack(each), lock, base.engine).id for each in order] == [got[each].id for each in order]
 
 
 def test_a_base_that_lacks_the_platform_is_not_taken_for_it(base):
     with pytest.raises(Unavailable, match=r"has no image for|does not match|does not provide"):
-        select.describe(base.stack(platforms.PLATFORMS[0], base.single), lambda: base.engine)
+        select.describe(base.stack(platforms.PLATFORMS[0], base.single), SimpleNamespace(engine=lambda: base.engine))

@@ -1,5 +1,6 @@
-from kiln.build import context
-from kiln.build.plan import Plan
+from kiln.build.context import source_files
+from kiln.build.plan import plan
+from kiln.dockerfile import context
 from kiln.formats.lockfile import Base, Project, Target
 from kiln.stack.load import load
 from kiln.util.digests import fingerprint
@@ -14,7 +15,7 @@ def test_a_tests_folder_brings_its_code_and_none_of_the_site(tmp_path):
         (mine / link).symlink_to(target)
     stack = load(str(write(mine / "stack.toml", 'extends = "cpu"\ntests = ["."]')))
     target = Target("linux/amd64", {}, Base("local", "2.36"))
-    files = context.own_files(Plan(stack, target.base), target, "")
+    files = source_files(stack, target, plan(stack, target))
     sent = {name.removeprefix("record/tests/0-mine/") for name in files if name.startswith("record/tests/")}
     assert sent == {"test_a.py", "common/test_b.py", "stack.toml"}
 
@@ -43,6 +44,6 @@ def test_a_project_leaves_its_secrets_out_of_the_context(tmp_path):
         write(tmp_path / "mine" / name, "")
     stack = load(str(write(tmp_path / "stack.toml", 'extends = "cpu"\nprojects = ["mine"]')))
     target = Target("linux/amd64", {}, Base("local", "2.36"), projects=[Project("mine", "1")])
-    files = context.own_files(Plan(stack, target.base), target, "")
+    files = source_files(stack, target, plan(stack, target))
     assert {name.partition("/source/")[2] for name in files} == {"", "pyproject.toml", ".gitignore"}
     assert str(tmp_path).encode() not in files["record/manifest.json"]

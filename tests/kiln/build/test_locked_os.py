@@ -3,9 +3,11 @@
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
+from kiln.formats import lockfile
 from kiln.formats.names import HOME_LABEL
-from kiln.lock import freshness
+from kiln.lock import location
 from kiln.stack.load import load
 from rehearsal.parts import apt_archive
 from support import toys
@@ -44,7 +46,7 @@ class Site:
 
     def copy(self, folder):
         """Its stack and lock, as a colleague would have them."""
-        return shutil.copytree(self.folder, folder / "checkout") / self.stack.identity.name
+        return shutil.copytree(self.folder, folder / "checkout") / self.stack.name
 
     def layers(self, run):
         with engine_of(self.kiln) as engine:
@@ -59,14 +61,13 @@ def site(lab, toy_parent, os_stage, shelf, tmp_path_factory):
 
 
 def debs_of(stack):
-    return {name: deb.version for name, deb in freshness.locked_target(load(str(stack))).os.installed.items()}
+    return {name: deb.version for name, deb in location.locked_target(load(str(stack))).os.installed.items()}
 
 
 def test_the_lock_says_which_debs_and_the_build_needs_no_archive(site):
     assert site.locked["debs"] == {"tool": "1", "other": "1"}
     text = site.stack.with_suffix(".lock").read_text()
     assert ARCHIVE in text and site.index.address not in text
-    assert "os.unlocked" not in site.first.notices
     assert site.kiln("run", site.first.json["image"], "--", "cat", "/tool").stdout.startswith("1 ")
 
 
@@ -102,13 +103,13 @@ def test_a_change_to_apt_keeps_the_other_versions(site, tmp_path):
 
 def test_a_dropped_file_is_named_with_the_command_that_replaces_it(site, tmp_path):
     stack = site.copy(tmp_path)
-    lock, deb = stack.with_suffix(".lock"), freshness.locked_target(load(str(stack))).os.installed["tool"]
+    lock, deb = stack.with_suffix(".lock"), location.locked_target(load(str(stack))).os.installed["tool"]
     lock.write_text(lock.read_text().replace(deb.sha256, deb.sha256[::-1]))  # one that the store has never had
     run = site.kiln.json("build", stack)
     assert (run.status, run.rules) == (3, ["apt.dropped"])
     assert "tool_1.deb" in run.stderr and "--upgrade-package tool`" in run.stderr
-    site.kiln("lock", stack, "--upgrade-package", "tool").ok()
-    assert debs_of(stack) == {"tool": "2", "other": "1"}
+    site.kiln("lock", stack, "--upgrade-package", "other").ok()  # any upgrade moves what was dropped
+    assert debs_of(stack) == {"tool": "2", "other": "2"}
 
 
 @pytest.mark.parametrize(("line", "name", "rule"), [("tool", "tolo", "usage"), ("tool=1", "tool", "lock.pinned")])
@@ -119,10 +120,24 @@ def test_an_upgrade_that_cannot_be_is_refused_and_leaves_the_lock(site, tmp_path
     assert stack.with_suffix(".lock").read_text() == site.stack.with_suffix(".lock").read_text()
 
 
-def test_with_no_engine_a_lock_says_that_it_has_no_debs(kiln, toy_stack):
-    bare = kiln.json("lock", toy_stack()).ok()
-    assert bare.json["debs"] is None and "os.unlocked" in bare.notices
-    assert "os.unlocked" in kiln.json("lock", "cpu", "--locked").ok().notices
+def test_with_no_engine_a_lock_fails_unless_it_may_leave_out_the_debs(kiln, toy_stack, tmp_path):
+    kiln, stack = kiln.using(DOCKER_HOST=f"unix://{tmp_path}/nothing"), toy_stack()
+    refused = kiln.json("lock", stack)
+    assert (refused.status, refused.rules) == (3, ["engine.missing"]) and "--no-debs" in refused.stderr
+    assert not stack.with_suffix(".lock").exists()
+    assert kiln.json("lock", stack, "--no-debs").ok().json["debs"] is None
+    for verb in ("lock", "build"):
+        refused = kiln.json(verb, stack, "--locked")
+        assert refused.rules == ["lock.no-debs"] and "`kiln lock`" in refused.stderr
+    kiln("lock", "cpu", "--locked").ok()
+
+
+def test_a_lock_with_no_debs_gains_them_and_nothing_else_moves(site, tmp_path):
+    stack = site.copy(tmp_path)
+    before = replace(location.locked_target(load(str(stack))), os=None)
+    lockfile.write(stack.with_suffix(".lock"), lockfile.Lock(lockfile.FORMAT, [before]))
+    assert site.kiln.json("lock", stack).ok().json["debs"].keys() == {"tool", "other"}
+    assert replace(location.locked_target(load(str(stack))), os=None) == before
 
 
 def test_podman_too_gives_one_image_twice(lab, embedded_lab, slim_base, toy_stack):

@@ -2,8 +2,8 @@
 
 import json
 
-from kiln.build import context
-from kiln.build.plan import Plan
+from kiln.build.context import source_files
+from kiln.build.plan import plan
 from kiln.formats.lockfile import Base, Target
 from kiln.stack.load import load
 from support.toys import write
@@ -12,7 +12,7 @@ from support.toys import write
 def record(tmp_path, text):
     stack = load(str(write(tmp_path / "mine.toml", f'extends = "cpu"\n{text}')))
     target = Target("linux/amd64", {}, Base("local", "2.36"))
-    files = context.own_files(Plan(stack, target.base), target, "")
+    files = source_files(stack, target, plan(stack, target))
     return json.loads(files["record/manifest.json"])["selftest"], files
 
 

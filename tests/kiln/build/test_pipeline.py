@@ -2,7 +2,7 @@
 
 import pytest
 
-from kiln.build import foundation
+from kiln.dockerfile import context
 from kiln.stack.load import load
 from kiln.util import home
 from support.engines import engine_of
@@ -64,7 +64,7 @@ def test_four_builds_at_once_and_a_refused_tag(lab, stack, built, toy_stack):
 def test_an_edit_during_a_build_is_not_taken_for_what_was_hashed(lab, toy_stack, tmp_path, monkeypatch):
     stack, test = toy_stack('tests = ["test_mine.py"]', {"test_mine.py": "# hashed"}), tmp_path / "test_mine.py"
     monkeypatch.setenv("KILN_HOME", str(lab.home))
-    with home.mutex(f"context-{foundation.work_name(load(str(stack)))}"):
+    with home.mutex(f"context-{context.name_of(load(str(stack)))}"):
         process = lab.popen("build", stack, "--verbose")
         lab.read_until(process, "waiting for another build")
         test.write_text("# edited")

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from kiln.build import foundation, matrix, remote
+from kiln.build import matrix, remote
+from kiln.dockerfile import context
 from kiln.engine.remote_builder import Builder, Cache
 from kiln.export import bake
 from kiln.site.config import Site
@@ -14,7 +15,7 @@ from kiln.stack import vendor as vendors
 from kiln.util import platforms
 from kiln.util.errors import BadInput
 from support import shipping, toys
-from support.engines import engine_of, session_of
+from support.engines import build_untested, engine_of, session_of
 from support.fixtures.toy_stack import on_base
 from support.runner import CHECKOUT, CLOSED
 
@@ -38,12 +39,12 @@ def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the
                 if plain.host in " ".join([*(each["RepoTags"] or []), *(each["RepoDigests"] or [])]):
                     far.api.remove_image(each["Id"], force=True)
             far.api.prune_builds(all=True)
-        with engine_of(user) as engine:
-            staging = remote.staging(f"{plain.host}/kiln", engine.site)
-            make = remote.Isolated(Builder.named("far", engine.site), staging, cache)
-            image = make(*small_stack, engine, locked=True, use_cache=True)
+        with session_of(user) as session:
+            staging = remote.staging(f"{plain.host}/kiln", session.site)
+            builder = remote.RemoteBuilder(Builder.named("far", session.site), staging, cache)
+            image = build_untested(session, small_stack, locked=True, builder=builder)
         images.made.append(image.id)
-        return image, (user.home / "logs" / f"{foundation.work_name(small_stack[0])}.log").read_text()
+        return image, (user.home / "logs" / f"{context.name_of(small_stack)}.log").read_text()
 
     first, log = build(Cache(write=f"{plain.host}/kiln/cache"))
     os_tag, untested = plain.tags("kiln/staging")
@@ -64,13 +65,14 @@ def test_an_isolated_builder_takes_the_os_stage_by_digest_and_its_cache_from_the
 def test_bake_builds_an_exported_folder_on_another_machine(user, node, images, plain, small_stack, tmp_path):
     with session_of(user) as session:
         staging = remote.staging(f"{plain.host}/kiln", session.site)
-        (target,) = bake.export([small_stack[0]], session, tmp_path / "out", staging, locked=True).values()
+        (target,) = bake.export([small_stack], session, tmp_path / "out", staging, locked=True).values()
     folder = (tmp_path / "out").rename(tmp_path / "carried")
     environment = node.env | {"BUILDX_CONFIG": str(tmp_path / "buildx")}
     subprocess.run([shipping.helper("docker-buildx"), "bake", "--load"], cwd=folder, env=environment, check=True)
     with engine_of(node) as engine:
         image = engine.image(target["tags"][0])
     assert node("run", image.id, "--", "python", "-c", f"import torch, {images.name}").status == 0
+    assert "SOURCE_DATE_EPOCH" in target["args"]
     assert image.tags[0].startswith("kiln-untested/cpu:")
 
 
@@ -78,6 +80,11 @@ def test_bake_builds_an_exported_folder_on_another_machine(user, node, images, p
 def test_an_export_for_bake_passes_on_the_rules_warnings(lab, slim_base, toy_stack, tmp_path):
     stack = toy_stack(f'{on_base(slim_base)}waive."cpu.no-such-rule" = "misspelt"')
     assert "[stack.waiver]" in lab("export", "bake", stack, "-o", tmp_path / "out").ok().stderr
+
+
+def test_bake_refuses_a_stack_that_it_would_leave_cold(kiln, toy_stack, tmp_path):
+    run = kiln.json("export", "bake", toy_stack('warm.command = ["true"]'), "-o", tmp_path / "out")
+    assert run.rules == ["usage"] and "[warm]" in run.stderr
 
 
 def test_a_builder_that_can_keeps_every_stage_in_the_cache():

@@ -14,9 +14,8 @@ from pathlib import Path
 import pytest
 
 from kiln import __version__
-from kiln.build import render
-from kiln.build.plan import Plan
-from kiln.formats.lockfile import Base
+from kiln.build.plan import plan
+from kiln.formats.lockfile import Base, Target
 from kiln.stack import rules, vendor
 from kiln.stack.load import load
 from kiln.util import platforms
@@ -37,7 +36,11 @@ def variants(name):
 
 
 def dockerfile(stack, base=None):
-    return render.dockerfile(Plan(stack, base)).replace(f'version="{__version__}"', 'version="..."')
+    return (
+        plan(stack, base and Target(stack.platform.name, {}, base))
+        .dockerfile()
+        .replace(f'version="{__version__}"', 'version="..."')
+    )
 
 
 def expanded(name):

@@ -4,12 +4,14 @@ import os
 import tarfile
 
 import pytest
+from msgspec.structs import replace
 
-from kiln.build import stages
+from kiln.build import manifest
 from kiln.bundle import installer, save, tar
+from kiln.formats import lockfile
 from kiln.util.errors import Refused
 from support import shipping
-from support.engines import engine_of
+from support.engines import build_untested, engine_of, session_of
 
 pytestmark = pytest.mark.slow
 
@@ -130,8 +132,8 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
 ):
     monkeypatch.setattr(installer, "files", lambda *_: {})  # 220 MB; the heavy test installs it
     path = shipping.path_with("docker-buildx")
-    with engine_of(pusher.using(PATH=path)) as engine:
-        built = stages.make(*small_stack, engine, locked=True, use_cache=True)
+    with session_of(pusher.using(PATH=path)) as session:
+        built, engine = build_untested(session, small_stack, locked=True), session.engine()
         images.made.append(built.id)
         shipping.Toy(engine.config_digest(built), "cpu", "").store_report(pusher, "verified")
         save.save(engine, [built.id], tmp_path / "bundle.tar", with_inputs=True)
@@ -140,9 +142,38 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
     assert node.json("load", tmp_path / "bundle.tar").ok().json["inputs"]
     node("clean", "--store").ok()
     asked = plain.requests()
-    with engine_of(node.using(PATH=path)) as engine:
-        engine.site.offline = True
-        rebuilt = stages.make(*small_stack, engine, locked=True, use_cache=True)
+    with session_of(node.using(PATH=path)) as session:
+        session.site.offline = True
+        rebuilt = build_untested(session, small_stack, locked=True)
     assert rebuilt.layers[:2] == built.layers[:2]  # the base and the OS stage
     assert plain.requests() == asked
     assert not list(node.home.glob("logs/os-*"))
+
+
+@pytest.mark.extended
+def test_a_bundle_whose_lock_named_no_debs_builds_on_its_os_stage(
+    pusher, node, images, small_stack, tmp_path, monkeypatch
+):
+    """As releases that could leave the OS unlocked saved it."""
+    monkeypatch.setattr(installer, "files", lambda *_: {})
+    path, lock_file = shipping.path_with("docker-buildx"), small_stack.path.with_suffix(".lock")
+    manifest_of = manifest.of
+    with session_of(pusher.using(PATH=path)) as session, monkeypatch.context() as earlier:
+        earlier.setattr(
+            manifest, "of", lambda stack, target, *more: manifest_of(stack, replace(target, os=None), *more)
+        )
+        built, engine = build_untested(session, small_stack), session.engine()
+        images.made.append(built.id)
+        shipping.Toy(engine.config_digest(built), "cpu", "").store_report(pusher, "verified")
+        save.save(engine, [built.id], tmp_path / "bundle.tar", with_inputs=True)
+    lock = lockfile.read(lock_file)
+    lockfile.write(lock_file, lock.with_target(replace(lock.targets[0], os=None)))
+    stored = lock_file.read_text()
+    assert node.json("build", small_stack.path, "--locked", "--offline").rules == ["lock.no-debs"]
+
+    node("load", tmp_path / "bundle.tar").ok()
+    with session_of(node.using(PATH=path)) as session:
+        session.site.offline = True
+        rebuilt = [build_untested(session, small_stack, locked=locked) for locked in (True, False)]
+    assert [each.layers[:2] for each in rebuilt] == [built.layers[:2]] * 2
+    assert lock_file.read_text() == stored

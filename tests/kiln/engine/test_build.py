@@ -5,23 +5,31 @@ import signal
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
-from kiln.build import locking
 from kiln.engine import build
 from kiln.engine.base import BuildRequest
+from kiln.formats import lockfile
+from kiln.formats.lockfile import Deb, Lock, Os
+from kiln.lock.update import LockOptions, update
 from kiln.stack.load import load
+from kiln.store import download
 from kiln.util import platforms
 from support import dockerd, small_images, toys
 from support.engines import build_os_stage, session_of
 
 
 def stack_whose_apt(script, kiln, toy_stack):
-    """A stack on a toy base, in which apt-get runs this script. Its lock has no debs."""
+    """A stack on a toy base, in which installing the debs runs this script. Its lock has one toy deb."""
     files = {"/etc/os-release": "ID=toy", "/etc/passwd": "root:x:0:0::/:", "/etc/group": "root:x:0:", "/tmp/.keep": ""}
-    files["/bin/apt-get"] = f"#!/bin/sh\n{script}"
+    files["/bin/xargs"] = f"#!/bin/sh\n{script}"
+    files |= {f"/bin/{name}": "#!/bin/sh\n" for name in ("date", "find", "sort")}
     with session_of(kiln) as session:
         stack = toy_stack(f'base = "{small_images.shell(session.engine(), "localhost/toy:1", files=files)}"')
-        locking.fulfil(load(str(stack)), session, locking.Request(shipped_as=stack.with_suffix(".lock")))
+        target = update(loaded := load(str(stack)), session, LockOptions(with_debs=False))
+        deb = download.keep(toys.write(stack.with_name("toy.deb"), "toy"), "toy.deb")
+    system = Os(loaded.base.apt, "2026-01-01", [Deb("toy", "1", "toy", "toy", "toy.deb", deb.parent.name)])
+    lockfile.write(stack.with_suffix(".lock"), Lock(lockfile.FORMAT, [replace(target, os=system)]))
     return stack
 
 
@@ -29,7 +37,7 @@ def test_an_engine_that_dies_is_named_and_the_next_run_goes_on(own_docker, toy_s
     folder, kiln = own_docker
     stack = stack_whose_apt("sleep 1", kiln, toy_stack)
     with kiln.popen("build", stack, "--json", "--verbose") as process:
-        kiln.read_until(process, "reading the apt archives")
+        kiln.read_until(process, "installing the locked debs")
         os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
         run = kiln.finish(process)
     assert (run.status, run.rules) == (3, ["engine.lost"])

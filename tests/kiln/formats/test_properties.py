@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kiln.build import render
+from kiln.dockerfile import render
 from kiln.formats import lockfile
 from kiln.formats.lockfile import Base, Lock, Package, Target
 from kiln.stack.load import merge

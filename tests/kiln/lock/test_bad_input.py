@@ -4,7 +4,7 @@ import pytest
 
 from kiln.formats import lockfile
 from kiln.formats.lockfile import Base, Target
-from kiln.lock import freshness
+from kiln.inputs import kinds
 from kiln.stack.load import load
 from kiln.util.errors import BadInput
 from support import toys
@@ -87,8 +87,8 @@ def test_new_driver_stubs_make_the_base_stale(tmp_path):
         return load(str(toys.write(tmp_path / "mine.toml", f'extends = "ascend"\n{more}')))
 
     base = Base("local", "2.35", env={"LD_LIBRARY_PATH": "/sdk/lib:/sdk/stubs"})
-    inputs = freshness.inputs_of(stack())
+    inputs = kinds.requests(stack())
     of_format_1 = {key: lines for key, lines in inputs.items() if key != "driver stubs"}
     for target in (Target("linux/amd64", each, base) for each in (inputs, of_format_1)):
-        assert freshness.changes(stack(), target) == []
-        assert not freshness.has_same_base(stack('selftest.driver_stubs = ["/sdk/stubs"]'), target)
+        assert kinds.changes(stack(), target) == []
+        assert kinds.changes(stack('selftest.driver_stubs = ["/sdk/stubs"]'), target)

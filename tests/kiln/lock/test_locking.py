@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from kiln.lock import freshness
+from kiln.lock import location
 from kiln.stack import vendor
 from kiln.stack.load import load
 from support import toys
@@ -211,19 +211,17 @@ def test_an_http_proxy_carries_resolution_and_downloads(world):
 
 def test_a_shipped_stacks_new_lock_goes_to_the_home(world, tmp_path):
     toys.wheel(world.vendor.folder, "torch", "2.13.0+cpu")
-    shipped = freshness.beside(load("cpu").path)
+    shipped = location.beside(load("cpu").path)
     before = shipped.read_bytes()
     written = world.kiln.json("lock", "cpu", "--upgrade").ok().json["lock"]
     assert written.startswith(str(world.kiln.home))
     assert shipped.read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, path in vendor.all_stacks().items() if freshness.beside(path).exists()]
-)
+@pytest.mark.parametrize("name", [name for name, path in vendor.all_stacks().items() if location.beside(path).exists()])
 def test_committed_locks_match_their_stacks_and_hold_no_address(kiln, name):
     kiln("lock", name, "--locked", "--platform", "amd64").ok()
-    assert "://" not in freshness.beside(load(name).path).read_text()
+    assert "://" not in location.beside(load(name).path).read_text()
 
 
 @pytest.mark.parametrize(

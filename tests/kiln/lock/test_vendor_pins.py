@@ -1,19 +1,21 @@
 """The shipped vendor stacks, locked against toy wheels that have the real ones' names, versions and requirements."""
 
 import zipfile
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from kiln.formats.lockfile import Base
-from kiln.lock import chip_marks, resolve
+from kiln.engine.session import Session
+from kiln.formats.lockfile import Base, Target
+from kiln.lock import chip_marks
+from kiln.resolver.resolve import resolve
 from kiln.site.config import Site
 from kiln.site.schema import SiteFile
 from kiln.stack.load import load
 from kiln.store import layout, wheels
 from kiln.store import locked as locked_wheels
-from kiln.store.indexes import Sources
+from kiln.store.indexes import Indexes
 from kiln.util import platforms
 from kiln.util.errors import Refused
 from support import registry, toys
@@ -26,7 +28,11 @@ UBUNTU = Base("registry", "2.35", digest=f"sha256:{'0' * 64}")
 ON_X86 = 'platform_machine == "x86_64"'
 
 
-class Indexes:
+def resolved(stack, site, base):
+    return resolve(stack, Session(site, ExitStack()), Target(stack.platform.name, {}, base))
+
+
+class ToyIndexes:
     """The vendor's index and the public one, which has everything that a stack requires unpinned."""
 
     def __init__(self, folder, vendor, public):
@@ -57,7 +63,7 @@ class Indexes:
             toys.wheel(index.folder, name, version, files, requires.get(name.replace("-", "_"), ()))
 
     def lock(self, stack, base=UBUNTU):
-        target = resolve.resolve(stack, Site(SiteFile(indexes=self.addresses)), lambda: base, None)
+        target = resolved(stack, Site(SiteFile(indexes=self.addresses)), base)
         return {package.name: package for package in target.packages}
 
     def site_file(self, registry_host):
@@ -73,7 +79,7 @@ def indexes(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
     monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
     with Index(tmp_path / "vendor") as vendor, Index(tmp_path / "public") as public:
-        yield Indexes(tmp_path, vendor, public)
+        yield ToyIndexes(tmp_path, vendor, public)
 
 
 def test_of_two_tritons_with_one_version_the_vendors_is_locked(indexes):
@@ -145,7 +151,7 @@ def test_a_wheel_that_says_it_is_for_another_chip_is_refused(indexes, mark, chip
     toys.wheel(indexes.public.folder, "vllm-ascend", "0.23.0", build_info)
     indexes.offer_pins(stack := indexes.stack(f'extends = "ascend"\nchip = "{chip}"\nrequirements = ["vllm-ascend"]'))
     site = Site(SiteFile(indexes=indexes.addresses))
-    target = resolve.resolve(stack, site, lambda: UBUNTU, None)
+    target = resolved(stack, site, UBUNTU)
     wrong = (mark, chip) == ("A2", "a3")
     with pytest.raises(Refused, match="is built for the a2") if wrong else nullcontext():
         chip_marks.require_own_chip(stack, target, site)
@@ -255,9 +261,9 @@ def test_the_real_aarch64_wheels_of_the_default_ascend_stack_lock_and_fetch(tmp_
     text = 'extends = "ascend"\n[pins]\ntriton-ascend = false\n[pin_index]\ntorch = "cpu"\ntorchvision = "cpu"'
     stack = load(str(toys.write(tmp_path / "arm.toml", text)), platform=platforms.parse("arm64"))
     site = Site(SiteFile(indexes={"cpu": Site().python.default or PYPI_SIMPLE_ENDPOINT}))
-    target = resolve.resolve(stack, site, lambda: UBUNTU, None)
-    everything, sources = [*target.packages, *target.tools], Sources(stack, site)
-    locked_wheels.fetch(locked_wheels.locate(everything, sources), sources)
+    target = resolved(stack, site, UBUNTU)
+    everything, sources = [*target.packages, *target.tools], Indexes(stack, site)
+    locked_wheels.fetch(everything, sources)
 
     packages = {package.name: package for package in everything}
     assert packages["torch-npu"].sha256 == "2577ea441f7d21937b74750d432f55acefafda7ccbcfe4b07f71fa00170a6b34"

@@ -4,8 +4,8 @@ import io
 
 import pytest
 
-from kiln.build import image_cache
-from kiln.formats.lockfile import Base, ModelFile, Package, Target
+from kiln.engine import image_cache
+from kiln.formats.lockfile import ModelFile, Package
 from kiln.store import layout
 from kiln.util import home
 from support import small_images, toys
@@ -60,9 +60,7 @@ def test_clean_frees_only_what_this_home_made_and_no_tag_needs(own_docker, monke
             wheel = Package(name, "1", f"{name}.whl", name.encode().hex().ljust(64, "0"), "public")
             if ours:
                 toys.write(layout.path_of(wheel.sha256, wheel.file), "wheel")
-                image_cache.record(
-                    engine, made, target=Target("linux/amd64", {}, Base("local", "2.36"), packages=[wheel])
-                )
+                image_cache.record(engine, made, blobs=[wheel.sha256])
             return made.id
 
         kept = [

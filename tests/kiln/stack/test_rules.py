@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kiln.formats import lockfile
-from kiln.lock.freshness import beside
+from kiln.lock.location import beside
 from kiln.stack import rules, vendor
 from kiln.stack.load import load
 from kiln.stack.ruleset import RuleSet

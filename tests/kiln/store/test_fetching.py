@@ -9,7 +9,7 @@ from kiln.formats.lockfile import Package
 from kiln.site.config import Site
 from kiln.stack.load import load
 from kiln.store import layout, locked, wheels
-from kiln.store.indexes import Sources
+from kiln.store.indexes import Indexes
 from kiln.util.errors import Refused, Unavailable
 from support import signals, toys
 
@@ -21,8 +21,8 @@ def big(in_process):
 
 
 def fetch(package, *, offline=False):
-    sources = Sources(load("cpu"), Site.load(offline=offline))
-    locked.fetch(locked.locate([package], sources), sources)
+    sources = Indexes(load("cpu"), Site.load(offline=offline))
+    locked.fetch([package], sources)
     return hashlib.sha256(layout.path_of(package.sha256, package.file).read_bytes()).hexdigest()
 
 

@@ -1,0 +1,1 @@
+"""Dockerfiles and build contexts, and the stages that every build starts with."""

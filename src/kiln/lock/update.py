@@ -1,0 +1,117 @@
+"""From a stack to its entry in the lock: read it, find what changed, resolve each kind of input, and write it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kiln.engine.session import Session
+from kiln.formats import lockfile
+from kiln.formats.lockfile import Target
+from kiln.inputs import base, debs, kinds, wheels
+from kiln.inputs.job import Job
+from kiln.lock import chip_marks, location, upgrades
+from kiln.stack import rules
+from kiln.stack.model import Stack
+from kiln.util import home, progress
+from kiln.util.errors import Refused
+from kiln.util.files import short_hash
+
+
+@dataclass(frozen=True)
+class LockOptions:
+    locked: bool = False  # refuse a lock that is missing or stale
+    upgrade: bool = False
+    upgraded: Collection[str] = ()
+    with_debs: bool = True
+    shipped_as: Path | None = None  # a lock to publish. It keeps no debs, since archives drop them in time
+
+
+def update(stack: Stack, session: Session, options: LockOptions) -> Target:
+    rules.require_valid(stack)
+    path = options.shipped_as or location.writable_path(stack.path)
+    with home.mutex(f"lock-{short_hash(str(path))}", waiting_for=f"another kiln to write {path}"):
+        lock = _read(options.shipped_as or location.current_path(stack.path), options.upgrade)
+        current = location.target_in(lock, stack)
+        changes = _changes(stack, current, session, options) if current else []
+        if options.locked:
+            _require_current(stack, current, changes, options)
+        elif changes:
+            progress.say(f"the lock no longer matches the stack ({', '.join(changes)} changed); refreshing it")
+
+        if current and (current.os or not options.with_debs) and not (changes or options.upgrade or options.upgraded):
+            target = current
+        else:
+            target = _resolve(stack, current, session, options)
+        progress.report(*rules.require_valid(stack, target.versions))
+
+        # A bundle's OS stage is in this engine alone.
+        stored = replace(target, os=None) if options.shipped_as or (target.os and target.os.stage) else target
+        if stored != current and (stack.identity.shipped or not options.locked):
+            lockfile.write(path, lock.with_target(stored))
+            progress.say(f"wrote {path}")
+    chip_marks.require_own_chip(stack, target, session.site)
+    return target
+
+
+def _read(path: Path, upgrade: bool) -> lockfile.Lock:
+    try:
+        return lockfile.read(path)
+    except lockfile.Damaged as error:
+        if not upgrade:
+            raise
+        progress.warn(error.rule, f"{error}; writing it anew", "Lock its other platforms and chips again too.")
+        return lockfile.Lock(lockfile.FORMAT)
+
+
+def _changes(stack: Stack, current: Target, session: Session, options: LockOptions) -> list[str]:
+    if options.locked and current.base.kind == "registry" and current.base.digest is None:
+        raise Refused("lock.base", f"the lock has no digest for {stack.base.image}", "Run `kiln lock`.")
+    changes = kinds.changes(stack, current, session.site)
+    return changes or ["base"] * base.is_replaced(stack, current.base, session, may_switch=not options.locked)
+
+
+def _require_current(stack: Stack, current: Target | None, changes: list[str], options: LockOptions) -> None:
+    if current is None:
+        rule, problem = "lock.missing", "is missing"
+    elif changes:
+        rule, problem = "lock.stale", f"no longer matches it: {', '.join(changes)} changed"
+    elif current.os or not options.with_debs or stack.identity.shipped or debs.from_bundle(stack, current.base):
+        return
+    else:
+        rule, problem = "lock.no-debs", "names no debs"
+    fix = "Run `kiln lock` and commit the result, or leave out --locked."
+    raise Refused(rule, f"the lock of {stack.id} for {stack.platform} {problem}", fix)
+
+
+def _resolve(stack: Stack, current: Target | None, session: Session, options: LockOptions) -> Target:
+    previous = None if options.upgrade else current or location.inherited_target(stack)
+    upgrades.require_movable(stack, options.upgraded, previous)
+    job = Job(
+        stack,
+        session,
+        previous,
+        is_own=previous is current,
+        upgrade=options.upgrade,
+        upgraded=frozenset(options.upgraded),
+        locked=options.locked,
+        with_debs=options.with_debs,
+    )
+    wheels.require_indexes(job)  # before a base of many gigabytes is pulled
+    chip, vendor = location.chip_key(stack), location.vendor_key(stack)
+    target = Target(stack.platform.name, kinds.requests(stack), base.resolve(job), chip, vendor=vendor)
+    for kind in kinds.KINDS:
+        target = kind.resolve(job, target)
+    if options.upgrade or options.upgraded:
+        upgrades.report(options.upgraded, current or previous, target)
+    return _dated(target, current)
+
+
+def _dated(target: Target, current: Target | None) -> Target:
+    """The date moves only with something else."""
+    if target.os is None or target.os.stage:
+        return target
+    if current and current.os and replace(target, os=replace(target.os, date=current.os.date)) == current:
+        return current
+    return replace(target, os=replace(target.os, date=debs.today()))

@@ -1,0 +1,1 @@
+"""Python dependency resolution around the pins, with uv."""
