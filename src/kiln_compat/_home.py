@@ -6,6 +6,12 @@ from kiln_compat._activation import NotApplicable, Patch, is_forced
 
 # Libraries make their own folders inside these, so each is a real folder and not a link.
 _SHARED_FOLDERS = (".cache", ".config", ".local", ".local/share", ".local/state")
+# Compilers' caches and SDKs' logs. A vendor's image may have them already, and they are written again at each start.
+_REWRITTEN = (
+    *(".cache/torch_extensions", ".cache/vllm", ".cache/flashinfer", ".triton", ".tilelang"),
+    *(".cache/mate", ".cache/vllm-musa", ".cache/vllm_musa_jit", "ascend", "atc_data"),
+)
+_LARGE_BYTES = 2**20  # /tmp may be memory
 
 
 def _provide_home() -> str:
@@ -53,11 +59,20 @@ def _link_entries(home: str, spare: str, folder: str) -> None:
     source = os.path.join(home, folder)
     if os.path.isdir(source) and os.access(source, os.R_OK):
         for path in (os.path.join(folder, name) for name in os.listdir(source)):
-            if path not in _SHARED_FOLDERS:
+            if path in _REWRITTEN and os.path.isdir(os.path.join(home, path)):
+                _copy_once(os.path.join(home, path), os.path.join(spare, path))
+            elif path not in _SHARED_FOLDERS:
                 try:  # noqa: SIM105
                     os.symlink(os.path.join(home, path), os.path.join(spare, path))
                 except FileExistsError:
                     pass
+
+
+def _copy_once(source: str, target: str) -> None:
+    if not os.path.lexists(target):
+        from kiln_compat._copies import mirror
+
+        mirror(source, target, link_from_bytes=_LARGE_BYTES)
 
 
 PATCH = Patch("writable_home", _provide_home, after=())

@@ -15,6 +15,7 @@ CACHES = {
     "TRITON_CACHE_DIR": "triton",
     "VLLM_CACHE_ROOT": "vllm",
     "NUMBA_CACHE_DIR": "numba",
+    **dict.fromkeys(os.environ.get("KILN_WARM_CACHES", "").split(), "torch"),  # the vendor's
 }
 
 
@@ -38,6 +39,8 @@ def this_cpu() -> str:
 def _fill(variable: str) -> str:
     import json
 
+    from kiln_compat._copies import place
+
     try:
         with open(f"{KEPT}/{variable}.json") as file:
             kept = json.load(file)
@@ -49,20 +52,8 @@ def _fill(variable: str) -> str:
     if kept["cpu"] and kept["cpu"] != this_cpu():
         raise NotApplicable(f"{variable} was warmed on another kind of CPU")
     for name in kept["files"]:
-        if not os.path.lexists(target := f"{folder}/{name}"):
-            _place(f"{KEPT}/{variable}/{name}", target)
+        place(f"{KEPT}/{variable}/{name}", f"{folder}/{name}")
     return f"{folder} has the {len(kept['files'])} files that were kept"
-
-
-def _place(source: str, target: str) -> None:
-    """Whole or not at all, since a server's workers all do this at once."""
-    import shutil
-
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    scratch = f"{target}.{os.urandom(4).hex()}.tmp"
-    # Nothing writes to a library again, and through a link it loads even if the folder is mounted noexec.
-    (os.symlink if target.endswith(".so") else shutil.copyfile)(source, scratch)
-    os.replace(scratch, target)
 
 
 def _patch(variable: str) -> Patch:

@@ -8,7 +8,7 @@ _ROLES = {
     "--as-worker": "runner.worker",
     "--as-probe": "probe",
     "--as-bench": "bench.worker",
-    "--as-warm": "warm.keeper",
+    "--as-warm": "warm.pack",
 }
 
 

@@ -47,6 +47,21 @@ def test_a_home_that_cannot_be_written_gets_a_spare_that_holds_the_same(root):
     assert spare.stat().st_mode & 0o077 == 0
 
 
+def test_caches_and_logs_that_the_home_already_has_can_be_written(root):
+    """torchada appends to a lock file at each import, and vllm-ascend makes a folder for its log."""
+    built = root / "home/.cache/torch_extensions/ops"
+    os.utime(write(built / ".torchada.flock", ""), (0, 1000))
+    write(built / "large.o", "x" * 2**20)
+    write(built / "private", "root's").chmod(0o600)
+    (root / "home/ascend/log").mkdir(parents=True)
+    program = "os.chdir(os.environ['HOME']); os.mkdir('ascend/log/vllm_ascend')\n"
+    program += "open('.cache/torch_extensions/ops/.torchada.flock', 'a').close()"
+    copy = home_after(root, program) / built.relative_to(root / "home")
+    assert (copy / ".torchada.flock").stat().st_mtime == 1000
+    assert (copy / "large.o").readlink() == built / "large.o"
+    assert not (copy / "private").exists()
+
+
 @pytest.mark.parametrize("home", [None, "/", "/nonexistent"])
 def test_with_no_home_at_all(root, home):
     assert home_after(root, CACHE_SOMETHING, HOME=home).parent == root / "tmp"

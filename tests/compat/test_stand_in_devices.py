@@ -10,12 +10,13 @@ from compat import builds
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(builds.DEVICE != "cpu", reason="started by the CPU's session")]
 needs_overrides = pytest.mark.skipif(torch.__version__ < "2.9", reason="nothing is overridden on this torch")
-needs_inductor = [pytest.mark.rehearsal, pytest.mark.skipif(torch.__version__ < "2.9", reason="no template heuristics")]
+needs_inductor = pytest.mark.skipif(torch.__version__ < "2.9", reason="no template heuristics")
 
 HERE = Path(__file__).parent
 FOR_EVERY_DEVICE = ["sample", "multinomial", "log", "attention", "device_tier"]
 
 
+@pytest.mark.rehearsal
 @pytest.mark.parametrize(
     ("device", "marks"),
     [("musa", "not rehearsal"), ("npu", "not rehearsal"), pytest.param("musa", "rehearsal", marks=needs_inductor)],

@@ -69,7 +69,7 @@ def test_musa_does_not_compile_torchadas_extension_again_for_any_uid(musa):
     assert musa.outcomes("image.build-warnings") == {"passed"}
     code = "import torchada._cpp_ops as ops; print(ops.get_module().was_rebuilt)"
     assert musa.run("python", "-c", code, user="4321") == "False"
-    assert musa.run("python", "-c", code, env={"TORCH_EXTENSIONS_DIR": "/tmp/empty"}) == "True"
+    assert musa.run("python", "-c", code, env={"TORCH_EXTENSIONS_DIR": "/tmp/empty"}) == "False"
 
 
 @pytest.mark.parametrize("name", ["libmusa.so.1", "libmusa.so"])

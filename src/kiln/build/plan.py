@@ -85,7 +85,9 @@ def _layers(stack: Stack, *, builds: bool) -> list[str]:
 
 
 def _run_env(stack: Stack, build_env: dict[str, str]) -> dict[str, str]:
-    ours = _RUN_ENV | (_WARM_ENV if stack.service.warm else {})
+    ours, caches = _RUN_ENV | stack.vendor.run_env, stack.vendor.caches
+    if stack.service.warm:
+        ours |= _WARM_ENV | caches | ({"KILN_WARM_CACHES": " ".join(caches)} if caches else {})
     defaults = {name: value for name, value in ours.items() if name not in stack.base.env}
     visibility = {name: value for name, value in stack.base.env.items() if name not in build_env}
     return defaults | visibility | stack.service.env

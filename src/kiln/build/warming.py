@@ -19,13 +19,13 @@ from kiln.stack import devices
 from kiln.stack.model import Stack
 from kiln.util import home, progress
 from kiln.util.digests import fingerprint
-from kiln.util.errors import Finding, Refused
+from kiln.util.errors import Finding, Refused, Unavailable
 
 _LAYER = "/tmp/warm.tar"
 
 
 def warmed(stack: Stack, cold: Image, engine: Engine, options: runner.Options, *, use_cache: bool) -> Image:
-    """Or `cold` itself, where there is no device to compile for."""
+    """Or `cold` itself, where warming is optional and there is no device to compile for."""
     key = fingerprint({}, "warm", engine.identity, cold.id)
     with home.mutex(f"build-{key[:16]}", waiting_for="another kiln to warm the same image"), ExitStack() as claims:
         if use_cache and (image := image_cache.built(engine, key)):
@@ -33,9 +33,9 @@ def warmed(stack: Stack, cold: Image, engine: Engine, options: runner.Options, *
         host, tested = probe.of_engine(engine), entry.of(engine, cold, stack.id)
         allocation = runner.claim_cards(host, tested, cold, options, claims)
         if cold.platform.name != host.platform:
-            return _left_cold(cold, f"{cold.platform} is emulated here")
+            return _left_cold(stack, cold, f"{cold.platform} is emulated here")
         if devices.load(stack.vendor.name) and not allocation.cards:
-            return _left_cold(cold, f"it has no {stack.vendor.title} card here")
+            return _left_cold(stack, cold, f"it has no {stack.vendor.title} card here")
         engine.tag(cold.id, name := f"{CACHE_REPOSITORY}/cold:{cold.id[-16:]}")
         with tempfile.TemporaryDirectory(dir=home.folder("contexts")) as folder:
             _run(engine, cold, tested.command, allocation, Path(folder))
@@ -46,18 +46,21 @@ def warmed(stack: Stack, cold: Image, engine: Engine, options: runner.Options, *
         return image
 
 
-def _left_cold(cold: Image, reason: str) -> Image:
-    fix = "Build it on a host like those that will run it."
-    progress.report(Finding("warning", "warm.not-run", f"the image is not warmed: {reason}", fix))
+def _left_cold(stack: Stack, cold: Image, reason: str) -> Image:
+    message, fix = f"the image is not warmed: {reason}", "Build it on a host like those that will run it"
+    if not (stack.service.warm and stack.service.warm.optional):
+        raise Unavailable("warm.not-run", message, f"{fix}, or accept a cold image with optional = true in [warm].")
+    progress.report(Finding("warning", "warm.not-run", message, f"{fix}."))
     return cold
 
 
 def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocation, folder: Path) -> None:
-    """Leaves the layer in `folder`. It runs as root, which can write bytecode beside any module."""
-    serve = service_runtime.of(engine, cold, cold.id).server
+    """Leaves the layer in `folder`. The container is root's, and starts a server as the image's user."""
+    runtime = service_runtime.of(engine, cold, cold.id)
+    serve = runtime.server
     spec = container.Container(
         cold.id,
-        [*selftest, "--as-warm", _LAYER],
+        [*selftest, "--as-warm", _LAYER, *map(str, runtime.account or (0, 0))],
         env={
             **service_runtime.threads(serve, cold),
             **configuration.variables(serve),
@@ -65,7 +68,7 @@ def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocatio
             **runner.PARENT_WATCHDOG,
         },
         user="0",
-        host_config=allocation.host_config,
+        host_config={**allocation.host_config, "sysctls": runtime.sysctls},
         exit_on_stdin_close=True,
     )
     spec = service_runtime.with_host_name(spec)
@@ -80,7 +83,7 @@ def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocatio
     with progress.step(title) as show, container.created(engine, spec) as name:
         if container.attend(engine, name, spec, on_output, on_output):
             excerpt = "".join(f"\n  | {progress.redact(line)[:300]}" for line in last_lines)
-            fix = f"It runs as root, with no network. To try it by hand: kiln run {cold.id[7:19]} -- bash"
+            fix = f"It has no network. To try it by hand: kiln run {cold.id[7:19]} -- bash"
             raise Refused("warm.failed", f"warming the image failed{excerpt}", fix)
         container.copy_from(engine, name, _LAYER, folder)
     configuration.require_no_secret(folder / Path(_LAYER).name, serve)

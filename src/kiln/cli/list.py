@@ -22,6 +22,7 @@ def run(args: Namespace) -> Result:
         {
             "id": stack.id,
             "default": stack.path.stem == stack.vendor.default_stack,
+            "aliases": [f"{stack.vendor.name}/{alias}" for alias in stack.vendor.aliases_of(stack.path.stem)],
             "description": stack.identity.description,
             "tested": stack.identity.tested,
             "chips": stack.hardware.chips,
@@ -34,7 +35,7 @@ def run(args: Namespace) -> Result:
     ]
     rows = [
         (
-            stack.id,
+            stack.id + "".join(f" ({alias})" for alias in stack.vendor.aliases_of(stack.path.stem)),
             stack.identity.tested,
             ",".join(stack.hardware.chips),
             ", ".join(map(" ".join, stack.dependencies.pins.items())),

@@ -18,6 +18,7 @@ _LINES_SHOWN = 25
 _NEWS = re.compile(r"(?:#\d+ [\d.]+ )?kiln: (.*)")
 _UNPATCHED = re.compile("kiln: cannot patch: (.*)")
 _UNREACHABLE = "kiln: cannot reach"
+_UNSIGNED = re.compile(r"(?:GPG error|OpenPGP signature verification failed): (\S+)")  # by apt 2 and 3
 
 
 def require_builder(engine: Engine) -> None:
@@ -87,6 +88,9 @@ def failure(request: BuildRequest, tail: list[str]) -> KilnError:
             "patch.failed", unpatched[1], "Bring the patch up to date with the locked release, or remove it."
         )
     if any(_UNREACHABLE in line for line in tail):
+        if unsigned := next(filter(None, map(_UNSIGNED.search, tail)), None):
+            fix = "It may be in the middle of an update: try later, or name a mirror under [apt] in kiln.toml."
+            return Unavailable("apt.signature", f"apt rejects the signature of {unsigned[1]}, so {message}", fix)
         return Unavailable("apt.unreachable", message, "Name a mirror under [apt] in kiln.toml.")
     kept = shutil.copyfile(request.context / "Dockerfile", request.log.with_suffix(".Dockerfile"))
     return Refused("build.failed", message, f"The Dockerfile is {kept}.")  # the context may be a temporary folder

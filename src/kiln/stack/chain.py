@@ -53,12 +53,12 @@ def read(spec: str, on_vendor: str | None = None) -> tuple[vendors.Vendor, list[
 
 
 def _counterpart(path: Path, owner: str, wanted: str) -> Path:
-    """Another vendor's stack of the same name; for a default stack, that vendor's default."""
+    """Another vendor's stack of the same name or alias; for a default stack, that vendor's default."""
     if wanted not in vendors.names():
         raise BadInput("stack.unknown", f"--vendor: there is no vendor `{wanted}`", nearest(wanted, vendors.names()))
-    other = vendors.load(wanted)
-    is_default = path.stem == vendors.load(owner).default_stack
-    if found := other.stacks().get(path.stem) or (is_default and other.stacks()[other.default_stack]):
+    own, other = vendors.load(owner), vendors.load(wanted)
+    names = [path.stem, *own.aliases_of(path.stem), *[other.default_stack] * (path.stem == own.default_stack)]
+    if found := next(filter(None, map(other.stack_named, names)), None):
         return found
     fix = f"Extend a stack that both have. {wanted} has: {', '.join(other.stacks())}."
     raise BadInput("stack.unknown", f"--vendor: {wanted} has no stack like {owner}/{path.stem}", fix)
@@ -69,7 +69,7 @@ def locate(spec: str, folder: Path, where: str) -> Path:
     path = folder / os.path.expanduser(spec)
     if vendor_name in vendors.names() and not name.endswith(".toml"):
         vendor = vendors.load(vendor_name)
-        if found := vendor.stacks().get(name or vendor.default_stack):
+        if found := vendor.stack_named(name or vendor.default_stack):
             return found
         choices = [f"{vendor_name}/{stack}" for stack in vendor.stacks()]
         raise BadInput("stack.unknown", f"{where}there is no stack `{spec}`", nearest(spec, choices))

@@ -52,6 +52,7 @@ def load(
             table = {key: value for key, value in table.items() if key in Settings.__struct_fields__}
             if "base" in table:
                 merged.pop("bootstrap", None)  # it stood in for the parent's base, not this one
+            merged["apt"] = _undropped(merged.get("apt", []), table.get("apt", []))
             searched = merge(table.get("paths", {}), merged.get("paths", {}))  # the child's folders come first
             merged = merge(merged, table) | {"paths": searched}
             requirements[layer] += table["requirements"]
@@ -90,7 +91,7 @@ def load(
         settings,
         image=settings.base.format(sdk=settings.sdk, python=settings.python, chip=vendor.chips[chip].base_word or chip),
         bootstrap=bootstrap.named(settings.bootstrap, own.path) if settings.bootstrap else None,
-        apt=[*settings.apt, *sdk_apt],
+        apt=[each for each in (*settings.apt, *sdk_apt) if not each.startswith("!")],
         sdk_apt=sdk_apt,
         env={name: value for name, value in env.items() if name in sdk_variables},
     )
@@ -115,10 +116,16 @@ def _part(kind: type[T], settings: Settings, **computed: Any) -> T:
     return kind(**{name: getattr(settings, name) for name in kind.__annotations__ if name not in computed}, **computed)
 
 
+def _undropped(inherited: list[str], own: list[str]) -> list[str]:
+    """A child's `!name` drops its parent's entry for that package, and its entry drops the parent's `!name`."""
+    opposites = {each[1:] if each.startswith("!") else f"!{each.partition('=')[0]}" for each in own}
+    return [each for each in inherited if each.partition("=")[0] not in opposites]
+
+
 def _sdk_apt(settings: Settings, vendor: Vendor) -> list[str]:
-    """But for those of which the stack names a version itself."""
+    """But for those that the stack drops, or of which it names a version itself."""
     packages = [] if settings.adopt else vendor.sdk_apt.get(settings.sdk or "", [])
-    named = {package.partition("=")[0] for package in settings.apt}
+    named = {package.removeprefix("!").partition("=")[0] for package in settings.apt}
     return [package for package in packages if package.partition("=")[0] not in named]
 
 

@@ -67,7 +67,7 @@ class Settings(Table):
     sdk: Annotated[str | None, key("The version of the vendor's SDK.")] = None
     python: Annotated[str | None, key('The Python release, as in "3.12". kiln adds it if the base lacks it.')] = None
     env_scripts: Annotated[Lines, key("Scripts in the base whose variables become ENV.")] = []
-    apt: Annotated[Lines, key("Debian packages, as name or name=version.")] = []
+    apt: Annotated[Lines, key("Debian packages, as name or name=version. !name drops a parent's.")] = []
     requirements: Annotated[Lines, key("Python requirements, as pip takes them: git and URLs too.")] = []
     requirement_files: Annotated[
         Lines, key("requirements.txt, uv.lock or pylock.toml files.", path="file or folder")

@@ -131,9 +131,10 @@ class Step(Table):
 
 class Warm(Table, omit_defaults=False):
     command: Annotated[
-        list[str], key("It runs as root, offline. Default: start the default server, and run its tests.", replaces=True)
+        list[str], key("It runs as root, offline. Default: the default server and its tests.", replaces=True)
     ] = []
     timeout: Annotated[float, key("Seconds that the command may take.")] = 1800
+    optional: Annotated[bool, key("A host without the card, or of another platform, builds the image cold.")] = False
 
     def __post_init__(self) -> None:
         if (self.command and not self.command[0].strip()) or "\0" in "".join(self.command):

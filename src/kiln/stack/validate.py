@@ -85,7 +85,7 @@ class _Normaliser:
         except ValueError:
             self.refuse("base", f"{data['base']!r} is not an image", "Write [registry/]name[:tag][@digest].")
         for package in data.get("apt", []):
-            if not _APT_PACKAGE.fullmatch(package):
+            if not _APT_PACKAGE.fullmatch(package.removeprefix("!")):
                 self.refuse("apt", f"{package!r} is not a package", "Give one name or name=version an entry.")
 
     def check_environment(self, data: dict[str, Any]) -> None:

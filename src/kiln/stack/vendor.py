@@ -36,6 +36,7 @@ class Vendor(Table):
     default_stack: str
     default_chip: str
     chips: dict[str, Chip]
+    stack_aliases: dict[str, str] = {}  # a name that all vendors share, with this one's stack
     gpu_compiler: str | None = None  # the --gpu of ops/build.py
     sdk_compiler: list[str] = []  # where an adopted base may have it, as names on PATH or paths
     indexes: dict[str, str] = {}  # logical index to its makers' URL
@@ -43,6 +44,8 @@ class Vendor(Table):
     sdk_apt: dict[str, list[str]] = {}  # by SDK release: its packages that the base image lacks
     torch_runtime: list[str] = []  # patterns of the packages that share torch's layer
     undeclared: dict[str, list[str]] = {}  # by name==version: what that pin needs and its wheel does not require
+    run_env: dict[str, str] = {}  # variables that no build step sees, so that root leaves nothing where they point
+    caches: dict[str, str] = {}  # by variable, the folder of each cache that [warm] keeps
     chip_marks: dict[str, ChipMark] = {}  # by package
     defaults: dict[str, Any] = {}  # a stack file from which all of the vendor's stacks descend
 
@@ -54,6 +57,12 @@ class Vendor(Table):
         """The vendor's stack files by name, the default first."""
         paths = sorted(self.folder.glob("*.toml"), key=lambda path: (path.stem != self.default_stack, path))
         return {path.stem: path for path in paths if path.stem not in _NOT_STACKS}
+
+    def stack_named(self, name: str) -> Path | None:
+        return self.stacks().get(self.stack_aliases.get(name, name))
+
+    def aliases_of(self, stack: str) -> list[str]:
+        return [alias for alias, name in self.stack_aliases.items() if name == stack]
 
     def has_chip(self, word: str) -> bool:
         return any(word.strip().lower() in (name, *chip.aliases) for name, chip in self.chips.items())

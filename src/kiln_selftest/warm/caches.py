@@ -32,7 +32,8 @@ class Cache:
 
 def present(env: Mapping[str, str]) -> dict[str, Cache]:
     """By the variable that names each."""
-    return {name: Cache(env[name], _files_in(Path(env[name]))) for name in VARIABLES if env.get(name)}
+    names = (*VARIABLES, *env.get("KILN_WARM_CACHES", "").split())  # and the vendor's
+    return {name: Cache(env[name], _files_in(Path(env[name]))) for name in names if env.get(name)}
 
 
 def _files_in(folder: Path) -> list[str]:

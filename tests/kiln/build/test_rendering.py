@@ -60,7 +60,7 @@ def golden_path(name):
 
 @pytest.mark.parametrize("name", STACKS)
 def test_every_variant_is_known_good(name):
-    assert [finding for stack in variants(name) for finding in rules.check(stack)] == []
+    assert [each for stack in variants(name) for each in rules.check(stack) if "(waived: " not in each.message] == []
 
 
 @pytest.mark.parametrize("name", STACKS)

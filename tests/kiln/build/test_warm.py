@@ -31,7 +31,8 @@ image = { user = "app", workdir = "/app" }
 files."/app/kernels.py" = "kernels.py"
 """
 SERVER = """
-import http.server, kernels
+import http.server, kernels, os
+assert (os.getuid(), os.environ["HOME"]) == (10001, "/home/app"), "it is not the image's user"
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         kernels.compile(self.path[1:])
@@ -139,9 +140,11 @@ def test_a_default_server_is_warmed_by_its_start_and_its_tests(lab, toy_parent, 
     assert check_of(built, "serve.warm")["outcome"] == "passed"
     program = "import kernels; print(*map(kernels.compile, ['health', 'answer', 'other']))"
     assert output(lab, built, "--read-only", program=program) == "found found compiled"
+    program = "import os; print(os.stat('__pycache__').st_uid, *os.listdir('__pycache__'))"
+    assert output(lab, built, program=program).startswith("0 kernels.")
 
 
-def test_with_no_card_it_is_not_run(lab, toy_parent, tmp_path):
+def test_with_no_card_it_is_refused_unless_it_is_optional(lab, toy_parent, tmp_path):
     vendor = 'title = "Acme"\ndefault_stack = "torch"\ndefault_chip = "a1"\nchips.a1.description = "A1"\n'
     card = 'selftest = { device = "acme", driver_libraries = ["libacme.so"], driver_stubs = ["/usr/lib"] }\n'
     cpu, musa = CHECKOUT / "images/cpu", (CHECKOUT / "images/musa/devices.toml").read_text()
@@ -149,7 +152,10 @@ def test_with_no_card_it_is_not_run(lab, toy_parent, tmp_path):
     for name, text in {"vendor": vendor, "torch": torch, "devices": musa.replace("mp_31 =", "a1 =")}.items():
         toys.write(tmp_path / f"vendors/acme/{name}.toml", text)
     site = toys.write(tmp_path / "site.toml", 'vendors = ["vendors"]')
-    built = lab.json("build", write_stack(tmp_path, "acme", 'warm.command = ["false"]'), env={"KILN_CONFIG": site}).ok()
+    runner, text = lab.using(KILN_CONFIG=site), 'warm.command = ["false"]\n'
+    refused = runner.json("build", write_stack(tmp_path, "acme", text))
+    assert (refused.status, refused.rules, refused.json["tags"]) == (3, ["warm.not-run"], [])
+    built = runner.json("build", write_stack(tmp_path, "acme", text + "warm.optional = true")).ok()
     assert (built.json["verdict"], check_of(built, "device.warm")["outcome"]) == ("candidate", "not-run")
     assert "warm.not-run" in built.notices
 

@@ -142,6 +142,7 @@ TRIPS = [
     ("ascend.triton-underneath", "ascend", "", {"triton": "3.5.0"}),
     ("ascend.triton-underneath", "ascend/torch2.9", "", {"triton": "3.6.0"}),
     ("ascend.triton-underneath", "ascend", "", {"triton_ascend": "3.2.0", "triton": "3.2.0"}),
+    ("ascend.numpy", "ascend/cann9.2", "", {"numpy": "2.2.0"}),
     ("ascend.numpy", "ascend/torch2.9", "", {"numpy": "2.2.0"}),
     ("ascend.numpy", "ascend", "", {"triton_ascend": "3.2.2.post2", "numpy": "2.2.0"}),
     ("ascend.numpy", "ascend", 'sdk = "8.2.RC1"\nrequirements = ["numpy==2.2.0"]', {}),

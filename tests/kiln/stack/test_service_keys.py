@@ -78,6 +78,8 @@ def test_one_file_serves_every_vendor(tmp_path):
     ]
     assert stack(tmp_path, text, on_vendor="cuda", chip="sm80").service.env["KIND"] == "ampere"
     assert load("cuda/vllm", on_vendor="musa").id == "musa/vllm"
+    assert load("cuda/vllm-2026q4", on_vendor="ascend").id == load("ascend/vllm-2026q4").id == "ascend/vllm0.30"
+    assert load("cuda/vllm0.35", on_vendor="musa").id == "musa/vllm0.32"
     with pytest.raises(BadInput, match="cpu has no stack like cuda/sglang"):
         load("cuda/sglang", on_vendor="cpu")
 

@@ -221,3 +221,10 @@ def test_what_would_surprise_later_is_a_warning(kiln, tmp_path, file, text, rule
 def test_a_stack_that_would_be_read_as_the_site_file_is_told_so(kiln, tmp_path):
     run = kiln.json("check", toys.write(tmp_path / "kiln.toml", 'extends = "cpu"'), env={"KILN_CONFIG": None})
     assert (run.status, run.rules) == (2, ["site.is-stack"])
+
+
+def test_a_child_drops_a_parents_deb_and_a_grandchild_takes_it_back(tmp_path):
+    child = write(tmp_path / "child.toml", 'extends = "musa"\napt = ["!g++", "!libmthreads-compute"]')
+    assert {*load("musa").base.apt} ^ {*load(str(child)).base.apt} == {"g++", "libmthreads-compute=5.2.0"}
+    grandchild = write(tmp_path / "grandchild.toml", 'extends = "child.toml"\napt = ["g++"]')
+    assert "g++" in load(str(grandchild)).base.apt

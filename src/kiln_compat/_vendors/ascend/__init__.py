@@ -1,5 +1,6 @@
 """Huawei Ascend, through torch_npu and triton-ascend."""
 
+import os
 import sys
 
 from kiln_compat import _devices
@@ -9,6 +10,19 @@ from kiln_compat._vendors.common import patches_for
 
 DEVICE = _devices.NPU
 _COPES_FROM = (2, 10, 0, 7)
+
+
+def _make_work_folders() -> str:
+    """CANN's reference asks that they exist, and a service's /tmp starts empty."""
+    folders = [folder for name in ("ASCEND_WORK_PATH", "ASCEND_CACHE_PATH") if (folder := os.environ.get(name))]
+    if not folders:
+        raise NotApplicable("CANN's folders are not moved")
+    try:
+        for folder in folders:
+            os.makedirs(folder, exist_ok=True)
+    except OSError as error:  # a program that never starts CANN's compiler can do without
+        raise NotApplicable(f"cannot make {error.filename}: {error.strerror}") from None
+    return f"CANN writes to {' and '.join(folders)}"
 
 
 def _default_workspace_slots() -> str:
@@ -35,6 +49,7 @@ def _compile_without_triton() -> str:
 
 PATCHES = patches_for(
     DEVICE,
+    Patch("cann_folders", _make_work_folders, after=("torch_npu",)),
     Patch("workspace_multibuffer", _default_workspace_slots, after=("triton",)),
     Patch("compile_without_triton", _compile_without_triton, after=("torch_npu", "torch")),
     alters_compiled_code=True,

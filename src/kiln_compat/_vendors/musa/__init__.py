@@ -8,6 +8,18 @@ from kiln_compat._import_hook import is_installed
 from kiln_compat._vendors.common import patches_for
 
 DEVICE = _devices.MUSA
+_BUILT_EXTENSIONS = "/opt/kiln/extensions"
+
+
+def _restore_extensions() -> str:
+    """torchada runs ninja in that folder at each import, and a service's /tmp starts empty."""
+    folder = os.environ.get("TORCH_EXTENSIONS_DIR")
+    if not folder or not os.path.isdir(_BUILT_EXTENSIONS):
+        raise NotApplicable("no extension was compiled with the image")
+    from kiln_compat._copies import mirror
+
+    mirror(_BUILT_EXTENSIONS, folder)
+    return f"{folder} has the extensions that were compiled with the image"
 
 
 def _align_visible_devices() -> str:
@@ -42,6 +54,7 @@ PATCHES = patches_for(
     # At start-up, and again for a program that sets the variables before it imports torch.
     Patch("visible_devices", _align_visible_devices, after=()),
     Patch("visible_devices", _align_visible_devices, after=("torch_musa",)),
+    Patch("built_extensions", _restore_extensions, after=("torch_musa",)),
     Patch("multinomial", _override_multinomial, after=("torch_musa", "torch")),
     Patch("log", _override_log, after=("torch_musa", "torch")),
     Patch("inductor_heuristics", _borrow_heuristics, after=("torch_musa", "torch._inductor.choices")),
