@@ -26,6 +26,7 @@ from kiln.util import home
 from kiln.util.errors import BadInput, Finding, Refused, Unavailable, did_you_mean
 from kiln.util.files import Files, short_hash, write_atomically
 
+_DPKG_STATUS = "/var/lib/dpkg/status"
 _PLAN_LASTS = 3600  # seconds
 
 
@@ -118,6 +119,8 @@ def _from_archives(job: Job, target: Target, earlier: Os | None, upgraded: set[s
         of_base = _recent(key, anew, lambda: AptPlan(bootstrap.lock(debian, stack.platform, site))).debs
     image = select.obtain(stack, target.base, engine, of_base)
     read_in_base = partial(container.read_file, engine, image)
+    if stack.base.apt and read_in_base(_DPKG_STATUS) is None:
+        raise _not_debian(stack, target.base)
     kept = earlier.added if earlier.of_base == of_base else []
     moving = upgraded | _dropped(kept, site, read_in_base, earlier.date, may_move=anew)
     if kept or moving or not _has_all(stack.base.apt, read_in_base):
@@ -133,6 +136,13 @@ def _from_archives(job: Job, target: Target, earlier: Os | None, upgraded: set[s
     return Os(stack.base.apt, today(), [*of_base, *plan.debs], system.system_name(system.system_of(engine, image)))
 
 
+def _not_debian(stack: Stack, base: Base) -> Refused:
+    names = [line.partition("=")[0] for line in stack.base.apt]
+    message = f"{stack.base.image} is {base.os}, which has no apt, and the stack asks for {', '.join(names)}"
+    dropped = ", ".join(f'"!{name}"' for name in names)
+    return Refused("apt.absent", message, f"Use its Ubuntu tag. Or, if it has all that, write apt = [{dropped}].")
+
+
 def _dropped(kept: list[Deb], site: Site, read_in_base: debs.ReadInBase, date: str, *, may_move: bool) -> set[str]:
     """Fetches them. Any upgrade also moves those that can no longer be had."""
     try:
@@ -145,7 +155,7 @@ def _dropped(kept: list[Deb], site: Site, read_in_base: debs.ReadInBase, date: s
 
 
 def _has_all(wanted: list[str], read_in_base: debs.ReadInBase) -> bool:
-    installed = system.debian_packages((read_in_base("/var/lib/dpkg/status") or b"").decode(errors="replace"))
+    installed = system.debian_packages((read_in_base(_DPKG_STATUS) or b"").decode(errors="replace"))
     return set(wanted) <= {line for each in installed for line in (each.name, f"{each.name}={each.version}")}
 
 

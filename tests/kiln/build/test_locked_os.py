@@ -1,5 +1,6 @@
 """Locked debs and repeatable images, with real apt and dpkg, an archive on loopback and a toy torch."""
 
+import re
 import shutil
 
 import pytest
@@ -150,3 +151,11 @@ def test_podman_too_gives_one_image_twice(lab, embedded_lab, slim_base, toy_stac
         image = engine.require_image(second["image"])
     assert HOME_LABEL not in image.labels
     assert set(image.tags) == set(second["tags"])  # Podman itself puts docker.io/ before them
+
+
+def test_a_base_with_no_apt_is_refused_until_the_stack_drops_its_debs(lab, toy_parent, os_stage, shelf, tmp_path):
+    base = shelf.layered(os_stage, "rm -r /var/lib/dpkg && echo ID=openEuler VERSION_ID=24.03 >/usr/lib/os-release")
+    refused = lab.json("lock", write_stack(tmp_path, toy_parent, f'base = "{base}"\napt = ["clang"]'))
+    assert refused.rules == ["apt.absent"] and "is openEuler 24.03" in refused.stderr
+    advice = re.search(r"apt = \[.*\]", refused.stderr)[0]
+    assert lab.json("lock", write_stack(tmp_path, toy_parent, f'base = "{base}"\n{advice}')).ok().json["debs"] == {}
