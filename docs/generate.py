@@ -100,7 +100,8 @@ def key_table(properties: dict[str, Schema]) -> str:
 
 def table_in(key: Schema) -> str | None:
     """The name of the definition that a key refers to, alone, beside null, or in a list or table."""
-    options = [key, key.get("items", {}), *key.get("anyOf", []), *key.get("additionalProperties", {}).get("anyOf", [])]
+    holders = [key, key.get("items", {}), key.get("additionalProperties", {})]
+    options = [*holders[:2], *(option for holder in holders for option in holder.get("anyOf", []))]
     return next((option["$ref"].rpartition("/")[2] for option in options if "$ref" in option), None)
 
 
@@ -112,7 +113,7 @@ def type_of(key: Schema) -> str:
     if "anyOf" in key:
         return type_of(key["anyOf"][0])  # the other is null, or the `false` that removes an entry
     if key["type"] == "array":
-        return "list of tables" if table_in(key) else "list"
+        return "list of tables" if "$ref" in key["items"] else "list"
     return "table" if key["type"] == "object" else TYPES.get(key["type"], key["type"])
 
 

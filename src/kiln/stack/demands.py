@@ -130,7 +130,14 @@ def _about_their_locks(stack: Stack) -> Iterator[Finding]:
     if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))}):
         message = f"{used[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
         yield Finding("note", "stack.their-lock", message)
-    for lock in (Path(project, "uv.lock") for project in stack.dependencies.projects):
+    image, python = stack.platform.markers(stack.base.python), stack.base.python
+    for path, marker in stack.dependencies.parsed.made_for:  # the base decides the patch release
+        if not any(marker.evaluate(image | {"python_full_version": f"{python}.{patch}"}) for patch in range(40)):
+            message = f"{path} was made for {marker}, and this image is {stack.platform} with Python {python}"
+            yield Finding(
+                "error", "stack.their-lock", message, "Set `python` to match, or write it again for this image."
+            )
+    for lock in (Path(each, name) for each in stack.dependencies.projects for name in ("uv.lock", "poetry.lock")):
         if lock.is_file() and lock not in used:
             fix = f'To keep its versions, add requirement_files = ["{os.path.relpath(lock, stack.path.parent)}"].'
             yield Finding("note", "stack.their-lock", f"{lock} is not used", fix)

@@ -11,9 +11,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.site.urls import local_path
-from kiln.stack import remotes, their_locks
+from kiln.stack import project_locks, remotes
 from kiln.stack.remotes import Remote
+from kiln.stack.schema import RequirementFile
 from kiln.util import toml
+from kiln.util.digests import sha256_of
 from kiln.util.errors import BadInput
 from kiln.util.files import MIB, read_text
 
@@ -64,6 +66,7 @@ class Details:
     indexes: list[Index] = field(default_factory=list)
     marked_projects: list[tuple[str, Marker]] = field(default_factory=list)
     lock_files: list[Path] = field(default_factory=list)
+    made_for: list[tuple[Path, Marker]] = field(default_factory=list)  # what each of those asks of the image
     their_lock: list[str] = field(default_factory=list)  # its entries, which give way to the stack's pins
     indirect: list[str] = field(default_factory=list)  # the names among them that only other packages ask for
 
@@ -83,24 +86,26 @@ class Listed:
     projects: list[str] = field(default_factory=list)
     wheels: list[str] = field(default_factory=list)
     details: Details = field(default_factory=Details)
-    _read: set[tuple[Path, bool]] = field(default_factory=set)
+    _read: set[tuple[str, bool]] = field(default_factory=set)
 
     def by_key(self) -> dict[str, list[str]]:
         return {key: getattr(self, key) for key in ("requirements", "constraints", "overrides", "projects", "wheels")}
 
-    def add_file(self, path: Path, *, constraints: bool = False, depth: int = 0) -> None:
+    def add_file(self, given: Path | RequirementFile, *, constraints: bool = False, depth: int = 0) -> None:
+        file = RequirementFile(str(given)) if isinstance(given, Path) else given
+        path = Path(file.path)
         if depth > MAX_NESTING:
             raise BadInput(
                 "stack.requirement",
                 f"{path} includes itself, or files nest more than {MAX_NESTING} deep",
                 "Remove the -r line that closes the loop.",
             )
-        if (path, constraints) not in self._read:
-            if their_locks.is_one(path):
-                self._add_their_lock(path)
+        if (repr(file), constraints) not in self._read:
+            if project_locks.is_one(path):
+                self._add_project_lock(file)
             else:
                 self._add_text(read_text(path, 8 * MIB), path, constraints, depth)
-            self._read.add((path, constraints))
+            self._read.add((repr(file), constraints))
 
     def add(self, line: str, folder: Path, where: str, *, constraints: bool = False, depth: int = 0) -> None:
         hashes, line = _HASH.findall(line), _HASH.sub("", line).strip()
@@ -110,9 +115,9 @@ class Listed:
         if option := _OPTION.fullmatch(line):
             self._add_option(option[1], option[2].strip("\"'"), folder, where, depth)
         elif remote := remotes.parse(line, where):
-            self._add_remote(remote, folder, where)
+            self._add_remote(remote, folder, where, sha256s)
         elif _is_path(line):
-            self._add_path(line, folder, where)
+            self._add_path(line, folder, where, sha256s)
         elif constraints:
             self.constraints.append(str(requirement := parse(line, where)))
             self.details.hashes += [Hashed(requirement, sha256s)] * bool(sha256s)
@@ -132,22 +137,24 @@ class Listed:
             if line:
                 self.add(line, path.parent, f"{path}, line {number}", constraints=constraints, depth=depth)
 
-    def _add_their_lock(self, path: Path) -> None:
-        lock, known = their_locks.read(path), len(self.requirements)
-        self._add_text(lock.text, path)
+    def _add_project_lock(self, file: RequirementFile) -> None:
+        path, lock, known = Path(file.path), project_locks.read(file), len(self.requirements)
+        for line in lock.lines:
+            self.add(line, path.parent, str(path))
         entries = self.requirements[known:]
         self.overrides += lock.overrides
         names = {canonicalize_name(Requirement(line).name) for line in entries}
         self.details += Details(
             indexes=[Index(url, str(path), needed=False) for url in lock.indexes],
             lock_files=[path],
+            made_for=[(path, Marker(each)) for each in lock.made_for],
             their_lock=entries,
             indirect=[] if lock.direct is None else sorted(names - lock.direct),
         )
 
     def _add_option(self, flag: str, value: str, folder: Path, where: str, depth: int) -> None:
         if flag in ("-r", "--requirement", "-c", "--constraint"):
-            self.add_file(_existing(value, folder, where), constraints=flag.lstrip("-")[0] == "c", depth=depth + 1)
+            self.add_file(_included(value, folder, where), constraints=flag.lstrip("-")[0] == "c", depth=depth + 1)
         elif flag in ("-e", "--editable"):
             self.add(value if "://" in value or _is_path(value) else f"./{value}", folder, where)
         elif flag in ("-f", "--find-links") and "://" not in value:
@@ -165,20 +172,29 @@ class Listed:
                 "Move it to pip's settings." if about_sources else "Remove the line.",
             )
 
-    def _add_remote(self, remote: Remote, folder: Path, where: str) -> None:
+    def _add_remote(self, remote: Remote, folder: Path, where: str, sha256s: frozenset[str]) -> None:
         if remote.written.startswith("file:"):
-            self._add_path(f"{local_path(remote.written)}{f' ; {remote.marker}' * bool(remote.marker)}", folder, where)
+            line = f"{local_path(remote.written)}{f' ; {remote.marker}' * bool(remote.marker)}"
+            self._add_path(line, folder, where, frozenset([remote.sha256]) if remote.sha256 else sha256s)
+        elif sha256s and not (remote.requirement or remote.is_git):
+            if len(sha256s) > 1:
+                raise BadInput("stack.requirement", f"{where}: one file has one sha256", "Keep the right --hash.")
+            self.details.remotes.append(remote._replace(sha256=min(sha256s)))
         else:
             self.details.remotes.append(remote)
         self.requirements += [remote.requirement] if remote.requirement else []
 
-    def _add_path(self, line: str, folder: Path, where: str) -> None:
+    def _add_path(self, line: str, folder: Path, where: str, sha256s: frozenset[str]) -> None:
         location, semicolon, marker = (part.strip() for part in line.partition(";"))
         entry, bracket, extras = location.partition("[") if location.endswith("]") else (location, "", "")
         path, condition = _existing(entry, folder, where), f" ; {marker}" if semicolon else ""
+        if sha256s and path.is_file() and path.suffix != ".whl" and sha256_of(path) not in sha256s:
+            message = f"{where}: {path} has sha256 {sha256_of(path)}, which is not the one given"
+            raise BadInput("lock.hash", message, "Restore the file, or correct the hash.")
         if path.suffix == ".whl":
             name, version, *_ = [*path.stem.split("-"), ""]
             self.requirements.append(str(parse(f"{name}{bracket}{extras}=={version}{condition}", where)))
+            self.details.hashes += [Hashed(Requirement(self.requirements[-1]), sha256s)] * bool(sha256s)
             self.wheels.append(str(path.parent))
             self.details.remotes.append(Remote(path.as_uri(), None, None, None, self.requirements[-1], marker))
             return
@@ -211,6 +227,13 @@ def _project_name(project: Path, where: str) -> str:
         f"{where}: {project} states no name in a pyproject.toml, so its extras cannot be asked for by path",
         "List the path without them, and NAME[extra] on a line of its own.",
     )
+
+
+def _included(entry: str, folder: Path, where: str) -> Path:
+    if re.match("https?://", entry):
+        message = f"{where}: kiln reads no requirements file from a URL, since it could change under the lock"
+        raise BadInput("stack.requirement", message, "Save it beside this file, and name that copy.")
+    return _existing(str(local_path(entry) or entry) if entry.startswith("file:") else entry, folder, where)
 
 
 def _existing(entry: str, folder: Path, where: str) -> Path:

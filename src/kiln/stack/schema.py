@@ -58,6 +58,12 @@ class Build(Table):
             raise ValueError("each of `inputs` is a folder inside the source, as in third_party/cutlass")
 
 
+class RequirementFile(Table):
+    path: Annotated[str, key("The file.")]
+    extras: Annotated[Lines, key("For a lock: the project's extras to install.")] = []
+    package: Annotated[str | None, key("For a uv.lock: the workspace member to install. Default: the root.")] = None
+
+
 class Settings(Table):
     """What a file, or one of its [[when]] tables, can set."""
 
@@ -70,7 +76,8 @@ class Settings(Table):
     apt: Annotated[Lines, key("Debian packages, as name or name=version. !name drops a parent's.")] = []
     requirements: Annotated[Lines, key("Python requirements, as pip takes them: git and URLs too.")] = []
     requirement_files: Annotated[
-        Lines, key("requirements.txt, uv.lock or pylock.toml files.", path="file or folder")
+        list[str | RequirementFile],
+        key("requirements.txt, uv.lock, poetry.lock or pylock.toml: each a `path`, or a table."),
     ] = []
     constraints: Annotated[Lines, key("Bounds that apply if something requires the package.")] = []
     overrides: Annotated[Lines, key("Replace what packages ask for.")] = []

@@ -14,8 +14,8 @@ from packaging.version import InvalidVersion, Version
 
 from kiln.formats.manifest import RESERVED
 from kiln.formats.references import Reference
-from kiln.stack import patches, remotes, requirements
-from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, Settings
+from kiln.stack import patches, project_locks, remotes, requirements
+from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, RequirementFile, Settings
 from kiln.util import resources, toml
 from kiln.util.errors import BadInput, nearest
 
@@ -65,7 +65,7 @@ class _Normaliser:
         for line in data.pop("requirements", []):
             listed.add(line, self.path.parent, f"{self.path}: `requirements`")
         for file in data.pop("requirement_files", []):
-            listed.add_file(Path(file))
+            listed.add_file(self.requirement_file(file))
         for key, entries in listed.by_key().items():
             data[key] = [*data.get(key, []), *entries]
         data["details"] = listed.details
@@ -200,6 +200,16 @@ class _Normaliser:
         for folder, url in build.get("inputs", {}).items():
             if remotes.parse(url, f"{self.path}: `{key}.inputs`") is None:
                 self.refuse(f"{key}.inputs", f"{folder} has no URL", 'Write it as in "git+https://host/repo@v1".')
+
+    def requirement_file(self, given: str | dict[str, Any]) -> RequirementFile:
+        table = {"path": given} if isinstance(given, str) else given
+        path = self.existing("requirement_files", table["path"], "file or folder")
+        file = toml.convert(table | {"path": path}, RequirementFile, self.path)
+        if (file.extras and not project_locks.is_one(Path(path))) or (file.package and Path(path).name != "uv.lock"):
+            self.refuse(
+                "requirement_files", f"{path} has no such choice", "`extras` is for locks, `package` for uv.lock."
+            )
+        return file
 
     def paths(self, key: str, value: Any, kind: str) -> Any:
         if isinstance(value, dict):

@@ -126,7 +126,7 @@ def test_a_projects_lock_that_the_stack_does_not_name_gets_a_notice(world):
     assert 'requirement_files = ["mine/uv.lock"]' in run.stderr
 
 
-@pytest.mark.parametrize("file", ["uv.lock", "pylock.toml"])
+@pytest.mark.parametrize("file", ["uv.lock", "poetry.lock", "pylock.toml"])
 def test_a_damaged_lock_is_named(world, file):
     toys.write(world.folder / file, "version = 1")
     run = world.lock(f'requirement_files = ["{file}"]')
