@@ -34,6 +34,7 @@ class Manifest:
     pins: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     overlays: dict[str, str] = field(default_factory=dict)
+    exclude: list[str] = field(default_factory=list)
     provides: dict[str, str] = field(default_factory=dict)
     overrides: list[str] = field(default_factory=list)
     adopt: bool = False

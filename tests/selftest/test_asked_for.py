@@ -235,3 +235,10 @@ def test_another_uid_imports_them_before_root_has_made_their_caches(image):
     image.selftest["waive"] = {"host.arbitrary-uid[beside]": "we run as root"}
     (image.site / "beside.py.cache").rmdir()
     image.test("host", "arbitrary-uid").detail("host.arbitrary-uid", "warned")
+
+
+def test_an_import_that_needs_an_excluded_package_says_so(image):
+    image.install("whisper", "1.0", {"whisper/__init__.py": "import triton"}, requires=["triton"])
+    image.stack["exclude"] = ["triton"]
+    image.selftest["imports"] = ["whisper"]
+    assert "take it out of `exclude`" in image.test("host", "import and whisper")["host.import[whisper]"]["detail"]

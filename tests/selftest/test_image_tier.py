@@ -75,6 +75,15 @@ def test_provides_satisfies_a_requirement_and_forbids_the_original(image):
     assert "triton-ascend 3.2.0 has changed 1 file: triton/__init__.py" in result["image.records"]["detail"]
 
 
+def test_an_excluded_package_need_not_be_there_and_may_not(image):
+    image.install("whisper", "1.0", requires=["triton>=2"])
+    assert failed(image.test("image", "requirements or pins")) == {"requirements"}
+    image.stack["exclude"] = ["triton"]
+    assert not failed(image.test("image", "requirements or pins"))
+    image.install("triton", "3.6.0", UPSTREAM)
+    assert failed(image.test("image", "requirements or pins")) == {"pins"}
+
+
 def test_an_overlay_must_come_last_and_match_what_it_covers(make_image):
     def overlaid(*order, under="3.6.0"):
         image = make_image()

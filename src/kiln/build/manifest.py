@@ -50,6 +50,7 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         overlays=dependencies.overlays,
         provides=dependencies.provides,
         overrides=[*dependencies.overrides, *ignored],
+        exclude=dependencies.exclude,
         skip_bytecode=dependencies.skip_bytecode,
         gpu_ops=dependencies.ops.gpu,
         patches={
@@ -92,4 +93,4 @@ def _asked_for(stack: Stack, target: Target) -> list[str]:
     names = {each.name for each in stack.asks_for(line for line in lines if replaced.get(line, line))}
     names -= {*dependencies.parsed.indirect}
     names |= {project.name for project in target.projects} | {each.name for each in target.packages if each.url}
-    return sorted({*names, *dependencies.user_pins} - {*dependencies.provides.values()})
+    return sorted({*names, *dependencies.user_pins} - {*dependencies.left_out})

@@ -15,6 +15,7 @@ from kiln.inputs import kinds
 from kiln.lock.update import LockOptions, update
 from kiln.release import tags
 from kiln.selftest import configuration, runner
+from kiln.stack import moves
 from kiln.stack.model import Stack
 from kiln.util import home, progress
 from kiln.util.errors import Finding, Unavailable
@@ -53,6 +54,8 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.report(*_left_untested(stack))
     with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
         report = runner.run(engine, image, replace(options.selftest, stack_arguments=arguments))
+    if report.verdict == "failed":
+        progress.report(*moves.as_suspects(stack))
     gate.require_not_failed(report)  # a new advisory takes no alias from an image that already has one
     return Built(image, report, tags.apply(engine, image, report.verdict, "build"))
 

@@ -16,6 +16,7 @@ _REQUESTS_ELSEWHERE = (
     "models",
     "projects",
     "overrides",
+    "exclude",
     "provides",
     "overlays",
     "packages",

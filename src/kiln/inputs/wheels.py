@@ -32,6 +32,7 @@ def request(stack: Stack) -> Request:
         "requirements in `wheels`": _met_by_folders(stack),
         "constraints": sorted(asked.constraints),
         "overrides": sorted(asked.overrides),
+        "exclude": sorted(asked.exclude),
         "ops tools": sorted(asked.ops.requirements),
         "provides": sorted(f"{name} for {other}" for name, other in asked.provides.items()),
         "overlays": sorted(f"{name} over {other}" for name, other in asked.overlays.items()),

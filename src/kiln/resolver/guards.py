@@ -1,5 +1,7 @@
 """What a resolution may not do to the pins."""
 
+import difflib
+import json
 from collections.abc import Collection, Iterator, Mapping
 
 from packaging.specifiers import SpecifierSet
@@ -7,8 +9,10 @@ from packaging.utils import canonicalize_name
 
 from kiln.formats.lockfile import Base, Package
 from kiln.resolver import layers, uv
+from kiln.stack.demands import FOR_CUDA
 from kiln.stack.model import Stack
 from kiln.stack.schema import PUBLIC
+from kiln.stack.vendor import WITHOUT_CARDS
 from kiln.util.errors import Finding, nearest
 
 
@@ -37,6 +41,29 @@ def pins_from_source(stack: Stack, base: Base, companions: Collection[str]) -> I
         if name in stack.dependencies.pins or name in companions or name in base.installed:
             message = f"--no-binary names {name}, which is pinned or adopted, and is never built here"
             yield Finding("error", "lock.project", message, "Take it out of that line.")
+
+
+def cannot_be_excluded(stack: Stack, base: Base, projects: list[str]) -> Iterator[Finding]:
+    for name in stack.dependencies.exclude:
+        if name in base.installed or name in projects:
+            reason = "is among `projects`" if name in projects else "is in the adopted image, whose packages stay"
+            message = f"`exclude` names {name}, which {reason}"
+            yield Finding("error", "stack.exclude", message, "Take it out of `exclude`.")
+
+
+def worth_excluding(stack: Stack, answer: Mapping[str, uv.Resolved]) -> Iterator[Finding]:
+    """A GPU's wheels where there is no GPU, and what a misspelt `exclude` has let in."""
+    for name in stack.dependencies.exclude:
+        if meant := difflib.get_close_matches(name, answer, n=1, cutoff=0.9):
+            message = f"`exclude` names {name}, and {meant[0]} is installed"
+            yield Finding("note", "stack.exclude", message, f"If you meant {meant[0]}, write that.")
+    if stack.vendor.name != WITHOUT_CARDS:
+        return
+    layer = layers.assign(stack, answer)
+    if names := [name for name in filter(FOR_CUDA.fullmatch, answer) if answer[name].version and layer[name] == "user"]:
+        chains = "; ".join(layers.chain_to(name, answer) for name in names)
+        fix = f"Unless your code needs them, add exclude = {json.dumps([*stack.dependencies.exclude, *names])}."
+        yield Finding("warning", "lock.gpu-wheels", f"a CPU image would hold wheels for GPUs: {chains}", fix)
 
 
 def idle_extras(answer: Mapping[str, uv.Resolved]) -> Iterator[Finding]:

@@ -65,6 +65,7 @@ class _Resolver:
                 local[path] = self.reader.of_project(path)
         names = [each.name for each in local.values()]
         self._refuse(guards.replaced_by_source(stack, self.base, names))
+        self._refuse(guards.cannot_be_excluded(stack, self.base, names))
         self._refuse(guards.pins_from_source(stack, self.base, self.companions))
         packages = self._packages([each for each in local.values() if each.name not in self.fixed])
         errors.raise_any()
@@ -94,7 +95,7 @@ class _Resolver:
         for remote in stack.dependencies.parsed.remotes:
             if (name := self._pin_remote(remote)) and remote.name is None:
                 lines.append(name)
-        self._pin_chosen_files(taken={*self.fixed, *(each.name for each in local)})
+        self._pin_chosen_files(taken={*self.fixed, *stack.dependencies.exclude, *(each.name for each in local)})
         own_lines = [
             self.solver.metadata_stub(each.name, each.version, self._by_name(each, is_local=True)) for each in local
         ]
@@ -146,6 +147,7 @@ class _Resolver:
             self._read_extras(with_extras)
             extras_read.update(with_extras)
             if self.fixed == before and not with_extras:
+                self._refuse(guards.worth_excluding(self.stack, answer))
                 return self._placed(answer)
 
     def _resolver_input(self, lines: list[str], own_lines: list[str]) -> uv.ResolveInput:
@@ -159,7 +161,7 @@ class _Resolver:
             requirements=[*(files[name] for name in stack.dependencies.pins), *stack.undeclared, *lines, *own_lines],
             constraints=[*stack.dependencies.constraints, *theirs, *files.values()],
             overrides=[self._override(line, files) for line in stack.dependencies.overrides],
-            excluded=list(stack.dependencies.provides.values()),
+            excluded=stack.dependencies.left_out,
         )
 
     def _read_extras(self, adopted: list[str]) -> None:
@@ -209,6 +211,8 @@ class _Resolver:
     def _pin_remote(self, remote: Remote) -> str | None:
         """Its name, unless it could not be had."""
         from_their_lock = remote.requirement in self.stack.dependencies.parsed.their_lock
+        if remote.name in self.stack.dependencies.exclude:
+            return None
         if remote.name in {*self.fixed, *self.companions} and (from_their_lock or remote.name in self.overridden):
             return remote.name
         with self.errors.noted():
@@ -245,7 +249,7 @@ class _Resolver:
             [*(self.fixed[name] for name in stack.dependencies.pins), *stack.dependencies.requirements["pins"]],
             [*stack.dependencies.constraints, *(self.fixed[name] for name in self.base.installed)],
             [self._override(line, self.fixed) for line in stack.dependencies.overrides],
-            list(stack.dependencies.provides.values()),
+            stack.dependencies.left_out,
         )
         tools = self.tools.installer() + self.tools.of_source(source_layer(package.name), package.name, build_requires)
         packages = [*self._placed(self.solver.solve(request)), replace(package, layer="user")]

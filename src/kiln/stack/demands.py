@@ -19,7 +19,7 @@ from kiln.util.errors import Finding
 
 RULES = ("stack.pin-conflict", "stack.index", "stack.their-lock")
 # What a lock that was made for PyPI's torch holds only for that torch's sake.
-_OF_CUDA_TORCH = re.compile(r"nvidia-(?!ml-py).*|cuda-(toolkit|bindings|pathfinder)|(pytorch-)?triton.*")
+FOR_CUDA = re.compile(r"nvidia-(?!ml-py).*|cuda-(toolkit|bindings|pathfinder)|(pytorch-)?triton.*")
 
 
 def companions(stack: Stack) -> dict[str, str]:
@@ -40,12 +40,12 @@ def giving_way(stack: Stack) -> dict[str, str | None]:
         *stack.dependencies.pins,
         *companions(stack),
         *map(canonicalize_name, stack.vendor.never_public),
-        *stack.dependencies.provides.values(),
+        *stack.dependencies.left_out,
     }
     replaced: dict[str, str | None] = {}
     for line in stack.dependencies.parsed.their_lock:
         for entry in stack.asks_for([line]):
-            if _OF_CUDA_TORCH.fullmatch(entry.name) and entry.name not in stack.dependencies.pins:
+            if FOR_CUDA.fullmatch(entry.name) and entry.name not in stack.dependencies.pins:
                 replaced[line] = None  # it comes back if something still requires it
             elif entry.name in fixed:
                 replaced[line] = entry.name
@@ -82,6 +82,7 @@ def with_their_indexes(stack: Stack, site: Site) -> Site:
 
 def findings(stack: Stack) -> Iterator[Finding]:
     yield from _pin_conflicts(stack)
+    yield from _excluded_pins(stack)
     yield from _about_their_locks(stack)
     yield from _about_indexes(stack)
 
@@ -94,12 +95,12 @@ def exact_versions(stack: Stack) -> dict[str, str]:
         for bound in each.specifier
         if bound.operator == "==" and not bound.version.endswith("*")
     }
-    settled = {*companions(stack), *stack.dependencies.provides.values()} if exact else set()
+    settled = {*companions(stack), *stack.dependencies.left_out} if exact else set()
     return {name: version for name, version in exact.items() if name not in settled}
 
 
 def _binding(stack: Stack) -> list[Requirement]:
-    overridden = {each.name for each in stack.asks_for(stack.dependencies.overrides)}
+    overridden = {each.name for each in stack.asks_for(stack.dependencies.overrides)} | {*stack.dependencies.exclude}
     lines = [
         line for line in stack.dependencies.requirements["user"] if line not in stack.dependencies.parsed.their_lock
     ]
@@ -120,6 +121,13 @@ def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
         yield Finding("error", "stack.pin-conflict", "; ".join(clashes), fix)
 
 
+def _excluded_pins(stack: Stack) -> Iterator[Finding]:
+    needed = {*stack.dependencies.pins, *(each.name for each in stack.asks_for(stack.undeclared))}
+    for name in sorted(needed.intersection(stack.dependencies.exclude)):
+        message = f"`exclude` names {name}, which is a pin or is needed by one"
+        yield Finding("error", "stack.exclude", message, "Take it out of `exclude`.")
+
+
 def _may_allow(requirement: Requirement, pin: str) -> bool:
     """A pin with no local version may yet be met by a file that has one."""
     return requirement.specifier.contains(pin, prereleases=True) or f"{pin}+" in str(requirement)
@@ -127,7 +135,7 @@ def _may_allow(requirement: Requirement, pin: str) -> bool:
 
 def _about_their_locks(stack: Stack) -> Iterator[Finding]:
     used = stack.dependencies.parsed.lock_files
-    if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))}):
+    if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))} - {*stack.dependencies.exclude}):
         message = f"{used[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
         yield Finding("note", "stack.their-lock", message)
     image, python = stack.platform.markers(stack.base.python), stack.base.python

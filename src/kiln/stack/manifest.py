@@ -34,6 +34,7 @@ class StackRecord(Struct, frozen=True):
     overlays: dict[str, str] = {}
     provides: dict[str, str] = {}
     overrides: list[str] = []
+    exclude: list[str] = []
     skip_bytecode: list[str] = []
     gpu_ops: str = "off"
     patches: dict[str, dict[str, str]] = {}  # by package and file, a hash

@@ -67,6 +67,7 @@ class Dependencies:
     parsed: Details
     constraints: list[str]
     overrides: list[str]
+    exclude: list[str]
     wheels: list[str]
     projects: list[str]
     builds: dict[str, Build]
@@ -77,6 +78,10 @@ class Dependencies:
     @property
     def lines(self) -> list[str]:
         return [line for layer in self.requirements.values() for line in layer]
+
+    @property
+    def left_out(self) -> list[str]:
+        return [*self.exclude, *self.provides.values()]
 
     def index_of(self, pin: str) -> str:
         return self.pin_index.get(pin, PUBLIC)

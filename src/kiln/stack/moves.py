@@ -1,9 +1,26 @@
-"""Where a project asks for another version than the stack pins."""
+"""Where a project asks for another version than the stack pins, and `overrides` or its lock file lets that pass."""
+
+from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.stack.model import Stack
+from kiln.util.errors import Finding
+
+
+def as_suspects(stack: Stack) -> Iterator[Finding]:
+    """For a failed self-test: code that was written for one torch often fails on another with no word of torch."""
+    dependencies = stack.dependencies
+    asked = {each.name: each for each in stack.asks_for(dependencies.requirements["user"]) if each.specifier}
+    overridden = [each.name for each in stack.asks_for(dependencies.overrides) if dependencies.projects]
+    for name, pin in dependencies.pins.items():
+        if name in asked and not asked[name].specifier.contains(pin, prereleases=True):
+            message = f"the project asks for {name}{asked[name].specifier} and got {pin}, which may be the cause"
+            yield Finding("note", "stack.moved", message, way_back(stack, asked[name]))
+        elif name in overridden and name not in asked:
+            message = f"`overrides` gives the project {name} {pin}, whatever it asks for, which may be the cause"
+            yield Finding("note", "stack.moved", message, f"To keep its own, write that as pins.{name}.")
 
 
 def way_back(stack: Stack, asked: Requirement) -> str:

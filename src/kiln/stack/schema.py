@@ -81,6 +81,7 @@ class Settings(Table):
     ] = []
     constraints: Annotated[Lines, key("Bounds that apply if something requires the package.")] = []
     overrides: Annotated[Lines, key("Replace what packages ask for.")] = []
+    exclude: Annotated[Lines, key("Packages that are never installed, whatever requires them.")] = []
     wheels: Annotated[Lines, key("Folders of wheels or sdists, used before any index.", path="folder")] = []
     projects: Annotated[Lines, key("Project folders or sdists to build and install.", path="file or folder")] = []
     tests: Annotated[Lines, key("pytest files or folders that must pass in the image.", path="file or folder")] = []

@@ -46,6 +46,8 @@ class _Normaliser:
         self.check_capabilities(data.get("selftest", {}).get("capabilities", {}))
         for table, key, _ in toml.places(data, Settings, "packages"):
             table[key] = self.package_table(key, table[key])
+        if "exclude" in data:
+            data["exclude"] = [self.package_name("exclude", name) for name in data["exclude"]]
         if "waive" in data:
             data["waive"] = self.waivers(data["waive"])
         for table, key, kind in toml.places(data, Settings, "path"):

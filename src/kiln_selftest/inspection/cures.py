@@ -74,8 +74,10 @@ def for_wrong_device(name: str, toolkit: str, manifest: Manifest) -> str:
     return f"{name} is a {toolkit} wheel in a {stack} stack: require its {stack} build, or build for {toolkit}"
 
 
-def for_error(said: str, missing_module: str | None, package: Package | None) -> str | None:
+def for_error(said: str, missing_module: str | None, package: Package | None, manifest: Manifest) -> str | None:
     """`said` is all that a failed import of `package` raised and printed."""
+    if cure := for_excluded(missing_module, manifest):
+        return cure
     name, numpy = package.name if package else "the package", installed.packages().get("numpy")
     if numpy and installed.satisfies(numpy.version, ">=2") and _NUMPY_1.search(said):
         return f'{name} was made for numpy 1, and this is {numpy}: upgrade {name}, or add constraints = ["numpy<2"]'
@@ -95,6 +97,11 @@ def for_error(said: str, missing_module: str | None, package: Package | None) ->
     if missing_module and package and (extra := extra_with(missing_module, package)):
         return f"require {package.name}[{extra}], which brings {missing_module}"
     return f"add the package that has {missing_module} to `requirements`" if missing_module else None
+
+
+def for_excluded(module: str | None, manifest: Manifest) -> str | None:
+    names = (name for name in manifest.exclude if module and modules.resembles(name, module))
+    return next((f"{name} is needed after all: take it out of `exclude`" for name in names), None)
 
 
 def extra_with(module: str, package: Package) -> str | None:

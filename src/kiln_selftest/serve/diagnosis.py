@@ -85,7 +85,9 @@ class Diagnostician:
         if os.strerror(errno.EROFS) in fatal.error and self._manifest.serve.get("default"):
             return _READ_ONLY
         if package:
-            return cures.for_error(fatal.error, missing, package) or ""
+            return cures.for_error(fatal.error, missing, package, self._manifest) or ""
+        if cure := cures.for_excluded(missing, self._manifest):
+            return cure
         if missing and not modules.provider_of(missing):
             return f"add the package that has {missing} to `requirements`, or if it is yours, its file to [files]"
         return ""

@@ -41,6 +41,26 @@ def test_a_requirement_that_needs_another_torch_is_refused_by_name(world):
     assert world.lock('overrides = ["torch>=2.14"]').rules == ["lock.override"]
 
 
+def test_a_gpus_wheels_on_a_cpu_are_named_with_the_line_that_leaves_them_out(world):
+    toys.wheel(world.public.folder, "app", "1.0", requires=["triton>=2"])
+    toys.wheel(world.public.folder, "triton", "3.0", requires=["helper"])
+    toys.wheel(world.public.folder, "helper", "1.0")
+    found = world.lock('requirements = ["app"]\nexclude = ["tritonn"]').ok().json["findings"]
+    misspelt, gpu = (each for each in found if each["rule"] in ("stack.exclude", "lock.gpu-wheels"))
+    assert "app -> triton" in gpu["message"] and 'exclude = ["tritonn", "triton"]' in gpu["fix"]
+    assert "If you meant triton" in misspelt["fix"] and {"triton", "helper"} <= world.locked.keys()
+
+    absent = f"gone @ {world.public.url}/gone-1.0-py3-none-any.whl"
+    run = world.lock(f'requirements = ["app", "triton==1", "{absent}"]\nexclude = ["Triton", "gone"]').ok()
+    assert "lock.gpu-wheels" not in run.notices
+    assert {"app", "triton", "helper", "gone"} & world.locked.keys() == {"app"}
+
+
+def test_a_pin_cannot_be_excluded(world):
+    run = world.lock('exclude = ["torch"]')
+    assert (run.status, run.rules) == (1, ["stack.exclude"])
+
+
 def test_a_pin_that_its_index_lacks_is_not_taken_from_another(world):
     run = world.kiln.json("lock", toys.write(world.folder / "toy.toml", 'extends = "cpu"\npins.torch = "2.14.0"'))
     assert (run.status, run.rules) == (1, ["lock.pin-missing"])

@@ -200,6 +200,7 @@ def test_a_table_that_would_have_no_effect_is_named(world):
     assert "numpy" in run.stderr
     for name, text in sources.project("mine").items():
         toys.write(world.folder / "mine" / name, text)
+    assert world.lock('projects = ["mine"]\nexclude = ["mine"]').rules == ["stack.exclude"]
     assert world.lock('projects = ["mine"]', '[build.mine.inputs]\na = "git+file:///a"').rules == ["build.idle"]
 
 

@@ -176,7 +176,8 @@ class ImportChecks:
                 tolerated.append(f"{text}\nWorkaround: import {module} first.")
             else:
                 faults[text] = [*owners[conflict.step].names, *owners[conflict.rival].names]
-                fixes.append(cures.for_error(failure.said, None, None) or "keep one of the two, or try other releases")
+                cure = cures.for_error(failure.said, None, None, self._manifest)
+                fixes.append(cure or "keep one of the two, or try other releases")
         if faults:
             fix = "; ".join(dict.fromkeys(fixes))
             return Check(

@@ -70,7 +70,7 @@ class Diagnostician:
         if wants_card and self._manifest.device == "cpu":
             fixes = [cures.for_wrong_device(packages[0], "CUDA", self._manifest)]
         fix = "; ".join(fixes) or cures.for_error(
-            failure.said + failure.output, failure.missing_module, subject.package
+            failure.said + failure.output, failure.missing_module, subject.package, self._manifest
         )
         detail = explain.with_output(failure.detail, failure.output, limit=8) if failure.exits else failure.detail
         return Diagnosis("failed", detail, fix or "", cures.system_libraries(others))

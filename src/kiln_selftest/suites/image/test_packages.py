@@ -23,6 +23,8 @@ def test_pins(manifest: Manifest) -> None:
     for provider, replaced in manifest.provides.items():
         if present := installed.packages().get(replaced):
             faults.append(f"{present} is installed, but {provider} stands in for it")
+    excluded = filter(None, map(installed.packages().get, manifest.exclude))
+    faults += [f"{package} is installed, but the stack excludes it" for package in excluded]
     require_none(faults, fix="find the step that replaced the package, or change the pin")
     note(", ".join(str(installed.packages()[canonicalize_name(name)]) for name in manifest.pins))
 
@@ -64,7 +66,7 @@ def test_requirements(manifest: Manifest) -> None:
     seen, faults = set(pending), {}
     while pending:
         name, extra = pending.pop()
-        stated = [each for each in packages[name].needs(extra) if each.name not in provided]
+        stated = [each for each in packages[name].needs(extra) if each.name not in (*provided, *manifest.exclude)]
         for required in _overridden(stated, overrides):
             found = packages.get(required.name)
             if found is None or not installed.satisfies(found.version, required.specifier):
