@@ -3,8 +3,8 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+from support import toys
 from support.runner import CHECKOUT
 
 
@@ -18,14 +18,16 @@ def fresh(folder):
     return folder
 
 
-def installed(folder):
-    """The same after `make setup`, in a moment: its .venv leads to the programs of the one that runs the tests."""
-    venv = fresh(folder) / ".venv"
-    (venv / "bin").mkdir(parents=True)
-    programs = Path(sys.executable).parent
-    for name in ("kiln", "pip", "python"):
-        (venv / "bin" / name).write_text(f'#!/bin/sh\nexec "{programs / name}" "$@"\n')
-        (venv / "bin" / name).chmod(0o755)
-    for marker in (".installed", ".developer"):
-        (venv / marker).touch()
+def install(folder):
+    """`make setup` in a moment: a .venv that runs this copy's code on the Python that runs the tests."""
+    for name, arguments in {"python": "", "kiln": "-m kiln.cli", "pip": "-m pip"}.items():
+        script = f'#!/bin/sh\nPYTHONPATH="{folder}/src" exec "{sys.executable}" {arguments} "$@"\n'
+        toys.write(folder / ".venv/bin" / name, script).chmod(0o755)
+    (folder / ".venv/.installed").touch()
     return folder
+
+
+def commit(folder):
+    """Makes the folder a repository of one commit, and returns its id."""
+    script = "git init -q && git add -A && git -c user.name=t -c user.email=t@test commit -qm t && git rev-parse HEAD"
+    return subprocess.check_output(script, shell=True, cwd=folder, text=True).strip()

@@ -10,7 +10,7 @@ from support.runner import CLOSED, Kiln
 
 
 def make_report(runner, folder, *words):
-    make = Kiln(runner.env, checkouts.installed(folder / "checkout"), ("make", "report"))
+    make = Kiln(runner.env, checkouts.install(checkouts.fresh(folder / "checkout")), ("make", "report"))
     run = make(*words)
     return run, (make.cwd / "kiln-report.json").read_text()
 
