@@ -34,7 +34,10 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - run: make setup
+      - name: Install kiln, and write the site file, which may name more vendors
+        run: |
+          make setup
+          printf '%s\n' "$KILN_SITE" >"$KILN_CONFIG"
       - id: matrix
         run: .venv/bin/python .github/matrix.py >>"$GITHUB_OUTPUT"
         env:

@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, rehearse]
+        target: [test, test-extended, rehearse]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:

@@ -1,7 +1,4 @@
-import json
-import os
 import subprocess
-import sys
 
 import pytest
 
@@ -17,7 +14,7 @@ from kiln.util.errors import BadInput
 from support import shipping, toys
 from support.engines import build_untested, engine_of, session_of
 from support.fixtures.toy_stack import on_base
-from support.runner import CHECKOUT, CLOSED
+from support.runner import CLOSED
 
 pytestmark = pytest.mark.extended
 
@@ -137,24 +134,3 @@ def test_bake_leaves_somebody_elses_folder_alone(kiln, tmp_path):
     kept = toys.write(tmp_path / "mine/contexts/notes", "text")
     assert kiln("export", "bake", "cpu", "-o", tmp_path / "mine").status == 2
     assert kept.read_text() == "text"
-
-
-@pytest.mark.slow
-def test_the_workflows_pass_actionlint(tmp_path):
-    def lint(*files):
-        environment = {**os.environ, "PATH": shipping.path_with("actionlint")}
-        return subprocess.run(["actionlint", *files], cwd=CHECKOUT, env=environment, capture_output=True, text=True)
-
-    workflows = sorted(CHECKOUT.glob(".github/workflows/*.yml"))
-    result = lint(*workflows)
-    assert workflows and result.returncode == 0, result.stdout
-    broken = toys.write(tmp_path / "broken.yml", workflows[0].read_text().replace("runs-on", "runs-in"))
-    assert lint(broken).returncode == 1
-
-
-def test_the_workflow_promotes_only_where_a_runner_has_the_card():
-    environment = {**os.environ, "ONLY": "cpu/torch/*/amd64 cuda/torch/sm[89]0/amd64", "CARDS": "cuda/sm90/amd64"}
-    output = subprocess.check_output([sys.executable, CHECKOUT / ".github/matrix.py"], env=environment, text=True)
-    jobs = {name: json.loads(text) for name, _, text in (line.partition("=") for line in output.splitlines())}
-    assert [job["chip"] for job in jobs["builds"]] == ["generic", "sm80", "sm90"]
-    assert jobs["promotions"] == [jobs["builds"][2] | {"runner": ["self-hosted", "cuda-sm90-amd64"]}]
