@@ -27,6 +27,7 @@ class Remark(NamedTuple):
 class Installs:
     requirements: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
+    lock_extras: list[str] = field(default_factory=list)
     projects: list[Path] = field(default_factory=list)
     indexes: list[str] = field(default_factory=list)  # never written: they only tell the vendor
 

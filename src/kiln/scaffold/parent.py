@@ -1,10 +1,8 @@
 """Which shipped stack a draft should extend, and what of the project must give way to it."""
 
 import re
-from collections.abc import Iterator
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from kiln.scaffold.draft import Draft, Missing
 from kiln.scaffold.project import Project
@@ -30,15 +28,17 @@ def choose(draft: Draft, asked: list[Requirement]) -> Stack:
 
 
 def _vendor(draft: Draft, words: list[str], asked: list[Requirement]) -> str:
-    packages = {canonicalize_name(each.name) for each in asked}
+    packages = {each.name for each in asked}
     for name, data in devices.by_clue_order().items():
         is_named = any(re.fullmatch(rf"({name}|{data.runtime.name})[\d.]*", word) for word in words)
         if is_named or packages & {clue.package for clue in data.image.vendor}:
             return name
     if vendors.WITHOUT_CARDS in words or "rocm" in draft.base:
         return vendors.WITHOUT_CARDS
-    builds = [*draft.installs.indexes, *(str(each.specifier) for each in asked)]
-    return "cuda" if any(map(_CUDA.search, [draft.base, *builds])) else vendors.WITHOUT_CARDS
+    builds = " ".join([*draft.installs.indexes, *(str(each.specifier) for each in asked)])
+    # A lock may hold a torch for each of the project's extras.
+    is_for_cuda = _CUDA.search(draft.base) or (_CUDA.search(builds) and "+cpu" not in builds)
+    return "cuda" if is_for_cuda else vendors.WITHOUT_CARDS
 
 
 def python(draft: Draft, project: Project, parent: Stack) -> str | None:
@@ -60,13 +60,16 @@ def python(draft: Draft, project: Project, parent: Stack) -> str | None:
     return None
 
 
-def displaced(draft: Draft, asked: list[Requirement], parent: Stack) -> Iterator[str]:
+def displaced(draft: Draft, asked: list[Requirement], parent: Stack) -> list[str]:
     """The packages of which the project asks for another version than the vendor's."""
     rules, pins = RuleSet.of(parent.vendor), parent.dependencies.pins
     versions = {each.package: rules.version_beside(pins, each.package) for each in rules.pairings} | pins
-    for each in asked:
-        name = canonicalize_name(each.name)
-        if (version := versions.get(name)) and not each.specifier.contains(version, prereleases=True):
-            advice = f"{parent.id} has {version}, so `overrides` sets yours aside. {moves.way_back(parent, each)}"
-            draft.remark(f"{name}{each.specifier}", advice.strip())
-            yield name
+    clashes = {each.name: each for each in asked if not _allows(each, versions.get(each.name))}
+    for name, each in clashes.items():
+        advice = f"{parent.id} has {versions[name]}, so `overrides` sets yours aside. {moves.way_back(parent, each)}"
+        draft.remark(f"{name}{each.specifier}", advice.strip())
+    return list(clashes)
+
+
+def _allows(requirement: Requirement, version: str | None) -> bool:
+    return not version or requirement.specifier.contains(version, prereleases=True)

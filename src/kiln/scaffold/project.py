@@ -16,10 +16,9 @@ from kiln.util import toml
 from kiln.util.errors import BadInput
 from kiln.util.files import read_text
 
-LOCKS = ("uv.lock", "pylock.toml")
+LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
 _LISTS = ("requirements.txt", *(f"requirements/{name}.txt" for name in ("production", "prod", "base")))
 UNREAD = {
-    "poetry.lock": "poetry export -o requirements.txt",
     "pdm.lock": "pdm export --prod -o requirements.txt",
     "Pipfile": "pipenv requirements > requirements.txt",
     "environment.yml": "pip freeze > requirements.txt",
@@ -80,11 +79,11 @@ class Project:
     def installs(self, extras: Collection[str] = (), *, itself: bool = True) -> Installs:
         """As its own tools would install it."""
         lock = self._first_of(LOCKS)
-        found = Installs(files=lock or self._first_of(_LISTS))
+        found = Installs(files=lock or self._first_of(_LISTS), lock_extras=list(extras) if lock else [])
         if itself and self.is_package:
             found.add(self.as_wheel(extras))
-        else:
-            found.requirements = [*([] if lock else self.declared.dependencies), *self.needed_for(extras)]
+        elif not lock:
+            found.requirements = [*self.declared.dependencies, *self.needed_for(extras)]
         return found
 
     def as_wheel(self, extras: Collection[str]) -> Installs:

@@ -15,6 +15,7 @@ from kiln.util import secrets
 
 INDEX_ADVICE = "Indexes, mirrors and proxies belong in kiln.toml."
 _STEP_ADVICE = "If it is needed, put it in [[steps]]. A model goes in [models], and a download in [files]."
+_GROUP_ADVICE = "List a group under `requirements`. A workspace's member is the `package` of its `requirement_files`."
 
 # Housekeeping that kiln does itself, or has no need of.
 _NEEDLESS = re.compile(
@@ -151,7 +152,7 @@ def _sync(draft: Draft, words: list[str]) -> None:
     itself = flags.isdisjoint({"--no-install-project", "--no-install-workspace", "--no-root", "--no-self"})
     draft.installs.add(project.installs(wanted, itself=itself))
     for flag in sorted(flags & {"--group", "--with", "--package"}):
-        draft.remark(f"{words[0]} {words[1]} {flag}", Missing("List what it adds under `requirements`."))
+        draft.remark(f"{words[0]} {words[1]} {flag}", Missing(_GROUP_ADVICE))
 
 
 def _copied(draft: Draft, path: str) -> Path:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from kiln.scaffold import copies, instructions, parent, start_command, text
 from kiln.scaffold.draft import Draft, Missing, Remark
 from kiln.scaffold.project import LOCKS, UNREAD, Project
 from kiln.stack import requirements
 from kiln.stack import vendor as vendors
+from kiln.stack.load import load
+from kiln.stack.schema import RequirementFile
 from kiln.util import secrets
 from kiln.util.errors import BadInput
 from kiln.util.files import read_text
@@ -72,7 +73,7 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
     def relative(path: Path) -> str:
         return os.path.relpath(path, project.folder)
 
-    asked = _asked_for(draft, project)
+    asked, extras = _asked_for(draft, project), draft.installs.lock_extras
     extended = parent.choose(draft, asked)
     for name, command in UNREAD.items():
         if (project.folder / name).is_file() and not draft.installs.files:
@@ -93,9 +94,12 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
         "python": parent.python(draft, project, extended),
         "apt": [package for package in dict.fromkeys(draft.apt) if package not in extended.base.apt],
         "projects": list(map(relative, draft.installs.projects)),
-        "requirement_files": list(map(relative, draft.installs.files)),
+        "requirement_files": [
+            {"path": relative(path), "extras": extras} if extras and path.name in LOCKS else relative(path)
+            for path in draft.installs.files
+        ],
         "requirements": draft.installs.requirements,
-        "overrides": sorted(set(parent.displaced(draft, asked, extended))),
+        "overrides": parent.displaced(draft, asked, extended),
         "ignore_file": draft.ignore_file and relative(draft.ignore_file),
         "env": draft.env,
         "paths": draft.paths,
@@ -123,23 +127,21 @@ def _asked_for(draft: Draft, project: Project) -> list[Requirement]:
         with suppress(BadInput):
             listed.add(line, project.folder, "")
     for file in draft.installs.files:
-        if file.name in LOCKS:  # which give way to the pins by themselves
-            listed.requirements += [each.name for each in _parsed(Project(file.parent).declared.dependencies)]
-            continue
         with suppress(BadInput):
-            listed.add_file(file)
+            listed.add_file(RequirementFile(str(file), draft.installs.lock_extras * (file.name in LOCKS)))
     found = _parsed(listed.requirements)
     for local in map(Project, filter(Path.is_dir, [*draft.installs.projects, *map(Path, listed.projects)])):
-        extras = [extra for each in found if canonicalize_name(each.name) == local.name for extra in each.extras]
+        extras = [extra for each in found if each.name == local.name for extra in each.extras]
         found += _parsed([*local.declared.dependencies, *local.needed_for(extras)])
     return found
 
 
 def _parsed(lines: list[str]) -> list[Requirement]:
-    found = []
+    """Those whose markers hold in an image."""
+    plain, found = load(vendors.WITHOUT_CARDS), []
     for line in lines:
         with suppress(InvalidRequirement):
-            found.append(Requirement(line))
+            found += plain.asks_for([line])
     return found
 
 

@@ -1,6 +1,5 @@
 """A stack file as a person would write it: short lines, and comments."""
 
-import json
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -62,6 +61,14 @@ def _keys(table: dict[str, Any], *, keep_empty: bool = False) -> Iterator[str]:
         if not (value or keep_empty):
             continue
         yield from _comment(_COMMENTS.get(name, ""))
-        # JSON spells text and lists as TOML does, and on one line.
-        line = tomli_w.dumps({name: 0}).removesuffix("0\n") + json.dumps(value, ensure_ascii=False)
-        yield line if len(line) <= _WIDTH and line.isprintable() else tomli_w.dumps({name: value}).rstrip()
+        start, line = tomli_w.dumps({name: 0}).removesuffix("0\n"), _inline(value)
+        if isinstance(value, list) and len(start + line) > _WIDTH:
+            line = "[\n" + "".join(f"    {_inline(each)},\n" for each in value) + "]"
+        yield start + line
+
+
+def _inline(value: Any) -> str:
+    """tomli_w gives each item of a list its own line."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_keys(value))} }}"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list) else tomli_w.dumps({"a": value})[4:-1]

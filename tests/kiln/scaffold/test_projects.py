@@ -103,7 +103,13 @@ def test_the_line_that_keeps_the_projects_torch_does(kiln, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("line", "vendor"), [("torch_npu", "ascend"), ("torch==2.6.0+cu124", "cuda"), ("torch", "cpu")]
+    ("line", "vendor"),
+    [
+        ("torch_npu", "ascend"),
+        ("torch==2.6.0+cu124", "cuda"),
+        ("torch", "cpu"),
+        ("torch==2.6.0+cu124; os_name == 'nt'", "cpu"),
+    ],
 )
 def test_requirements_tell_the_vendor(init, line, vendor):
     assert init({"requirements.txt": line}).keys["extends"] == vendor
@@ -124,7 +130,18 @@ def test_a_lock_takes_the_place_of_the_lists(kiln, tmp_path, lock):
 
 
 def test_a_lock_that_kiln_cannot_read_is_named(init):
-    assert init({"pyproject.toml": PROJECT, "poetry.lock": ""}).left == ["poetry.lock"]
+    assert init({"pyproject.toml": PROJECT, "pdm.lock": ""}).left == ["pdm.lock"]
+
+
+def test_a_locks_versions_and_extras_are_kept_and_its_torch_is_named(init, tmp_path):
+    project = f'{PROJECT}optional-dependencies.cpu = ["torch"]'
+    entry = '[[package]]\nname = "{}"\nversion = "{}"\ngroups = ["main"]\npython-versions = "*"\nfiles = []\n'.format
+    lock = f"{entry('soxr', '0.3.7')}{entry('torch', '2.8.0')}markers = \"extra == 'cpu'\"\n"
+    files = {"pyproject.toml": project, "poetry.lock": f'{lock}[metadata]\nlock-version = "2.1"'}
+    written = init(files, "FROM python\nRUN poetry install --no-root -E cpu")
+    assert written.keys["requirement_files"] == [{"path": "poetry.lock", "extras": ["cpu"]}]
+    assert "requirements" not in written.keys and written.left == ["torch==2.8.0"]
+    assert "soxr==0.3.7" in load(str(tmp_path / "demo/demo.toml")).dependencies.lines
 
 
 @pytest.mark.parametrize(
