@@ -30,7 +30,7 @@ def source_files(stack: Stack, target: Target, plan: ImagePlan) -> Files:
         **under("ops", tree(resources.OPS)),
         "wheels/ops/skip-bytecode.txt": b"",  # the folder must exist, even where the base has every tool
         f"wheels/compat/{compat_name}": compat_wheel,
-        **under("kit", payload.files(stack.platform)),
+        **under("kit", payload.own_files(stack.platform)),
         **under("record", own.checks),
         "record/manifest.json": manifest.of(stack, target, plan, own).encode(),
         **dict.fromkeys(("record/constraints.txt", "constraints/constraints.txt"), pins.encode()),

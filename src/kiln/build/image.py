@@ -20,7 +20,7 @@ from kiln.formats.names import CACHE_REPOSITORY
 from kiln.inputs import kinds
 from kiln.sandbox import os_stage, source_wheel
 from kiln.sandbox.os_stage import OsStage
-from kiln.selftest import baseline
+from kiln.selftest import baseline, libraries
 from kiln.stack.model import Stack
 from kiln.store import wheels
 from kiln.util import home, progress
@@ -94,6 +94,7 @@ def gather(stack: Stack, target: Target, engine: Engine, builder: ImageBuilder, 
         source_wheel.build(stack, target, source, engine, use_cache=use_cache)
     planned = plan(stack, target)
     files = source_files(stack, target, planned) | kinds.context_files(stack, target, engine.site)
+    files |= context.under("kit", libraries.for_image(stack, engine.site))
     if stack.base.adopt:
         record = manifest.of(stack, target, planned, own_files.OwnFiles({}, {}, {}))
         files["record/baseline.json"] = baseline.of(engine, select.obtain(stack, target.base, engine), record)

@@ -14,6 +14,7 @@ from kiln import __version__
 from kiln.bundle import members
 from kiln.resolver import uv
 from kiln.resolver.wheel_tags import Interpreter
+from kiln.selftest import libraries
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.stack import vendor as vendors
@@ -68,7 +69,8 @@ def _requirements() -> list[str]:
 def _libraries(platform: Platform, site: Site) -> list[Source]:
     """Wheels for whichever Python the site has, in this installation's versions wherever those fit."""
     installed = {canonicalize_name(each.metadata["Name"]): each.version for each in metadata.distributions()}
-    question = uv.ResolveInput(_requirements(), preferred=dict(installed.items()))
+    for_selftest = {each.name: each.version for each in libraries.locked()}  # so that a build there needs no others
+    question = uv.ResolveInput(_requirements(), preferred=dict(installed.items()) | for_selftest)
     sources = Indexes(load(vendors.WITHOUT_CARDS), site)  # the public index is the same for every stack
 
     def wheel_for(interpreter: Interpreter, name: str, version: str | None) -> Source:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kiln.engine.base import Engine, Image
 from kiln.engine.container import Container
 from kiln.formats.reports import WHOLE_RUN, Report
-from kiln.selftest import payload, runner
+from kiln.selftest import libraries, payload, runner
 from kiln.stack.manifest import Manifest
 from kiln.util import home
 from kiln.util.digests import fingerprint
@@ -27,7 +27,7 @@ def of(engine: Engine, base: Image, manifest: Manifest) -> bytes:
     with home.mutex(f"baseline-{key}", waiting_for="another kiln to test the same base"):
         if not path.exists():
             command = ["python3", f"{_FOLDER}/kiln_selftest/__main__.py", f"--manifest={_FOLDER}/manifest.json"]
-            inside = {f"{_FOLDER}/{name}": source for name, source in (files | payload.library_files()).items()}
+            inside = {f"{_FOLDER}/{name}": source for name, source in (files | libraries.installed()).items()}
             spec = Container(base.id, [*command, "--tier=image"], env=env, files=inside)
             report, _ = runner.execute(engine, spec, "self-test the untouched base")
             write_atomically(path, _without_timings(report))

@@ -69,11 +69,9 @@ def test_an_installed_kiln_builds_the_same_image_and_writes_nothing_beside_itsel
         uv("build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, CHECKOUT)
     elif not (CHECKOUT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    # The same libraries as here, since the self-test's go into the image.
-    frozen = subprocess.check_output([find_uv_bin(), "pip", "freeze", "--python", sys.executable], text=True)
-    same = toys.write(tmp_path / "same.txt", "\n".join(line for line in frozen.splitlines() if "==" in line))
+    older = toys.write(tmp_path / "older.txt", "pytest<9")  # than the one that goes into images
     uv("venv", "--python", sys.executable, "venv")
-    uv("pip", "install", "--python", "venv", "-c", same, next(tmp_path.glob("*.whl"), f"git+{CHECKOUT.as_uri()}"))
+    uv("pip", "install", "--python", "venv", "-c", older, next(tmp_path.glob("*.whl"), f"git+{CHECKOUT.as_uri()}"))
 
     def files():
         return {path: os.stat(path).st_mtime_ns for path in tmp_path.glob("venv/**/*") if path.is_file()}
