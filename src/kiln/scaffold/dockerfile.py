@@ -33,10 +33,12 @@ class Instruction(NamedTuple):
 
 
 def read(path: Path) -> Iterator[Instruction]:
-    lines = enumerate(read_text(path).split("\n"), start=1)
+    content = read_text(path)
+    escape = "`" if re.match(r"(?i)(#.*=.*\n)*#\s*escape\s*=\s*`", content) else r"\\"
+    lines = enumerate(content.split("\n"), start=1)
     written = ((number, line) for number, line in lines if line.strip()[:1] not in ("", "#"))
     for number, line in written:
-        while re.search(r"(?<!\\)\\[ \t]*$", line):
+        while re.search(rf"(?<!{escape}){escape}[ \t]*$", line):
             line = line.rstrip()[:-1] + next(written, (0, ""))[1]
         name, text = [*line.strip().split(maxsplit=1), "", ""][:2]
         flags = []

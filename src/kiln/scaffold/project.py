@@ -24,9 +24,9 @@ UNREAD = {
     "environment.yml": "pip freeze > requirements.txt",
 }
 # What a checkout holds for people and for tools, and no server reads.
-_BESIDE_THE_POINT = re.compile(
-    r"\..*|tests?|docs?|.*\.(md|rst|lock|egg-info)|LICEN[CS]E.*|MANIFEST.*|Makefile|.*Dockerfile.*|(docker-)?compose\..*"
-    r"|pyproject\.toml|setup\.(py|cfg)|tox\.ini|mkdocs\.yml"
+_NOT_FOR_RUNNING = re.compile(
+    r"\.(git.*|env.*|.*ignore|.*_cache|flake8|pre-commit.*)|tests?|docs?|(README|CHANGELOG|LICEN[CS]E|MANIFEST).*"
+    r"|.*(Dockerfile.*|\.lock|\.egg-info)|(docker-)?compose\..*|pyproject\.toml|setup\.(py|cfg)|tox\.ini|mkdocs\.yml"
 )
 
 
@@ -100,7 +100,7 @@ class Project:
         modules = [self.name.replace("-", "_"), *(re.split("[.:]", each)[0] for each in self.declared.scripts.values())]
         modules += [each.get("include") for each in self._file.tool.get("poetry", {}).get("packages", [])]
         is_code = path.name.removesuffix(".py") in ("src", *modules)
-        return path.parent == self.folder and (is_code or bool(_BESIDE_THE_POINT.fullmatch(path.name)))
+        return path.parent == self.folder and (is_code or bool(_NOT_FOR_RUNNING.fullmatch(path.name)))
 
     @cached_property
     def modules(self) -> dict[str, str]:

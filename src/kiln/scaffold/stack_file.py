@@ -67,6 +67,8 @@ def _keep_one_copy_of_the_code(draft: Draft) -> None:
             else:
                 draft.files = {each: path for each, path in copies.needed(draft) if each != target}
                 copies.place(draft, source, target, is_spare)
+                advice = "The wheel from `projects` has the code. If it reads other files there, name them in [files]."
+                draft.remark(f"the project's code, tests and docs in {target}", advice)
 
 
 def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:

@@ -267,8 +267,8 @@ def test_a_copy_that_excludes_brings_the_rest(init):
 @pytest.mark.parametrize(
     ("command", "files", "left"),
     [
-        ("serve", {"/app/data": "data"}, []),
-        ("uvicorn api.main:app", {"/app/data": "data"}, []),
+        ("serve", {"/app/data": "data"}, ["the project's code, tests and docs in /app"]),
+        ("uvicorn api.main:app", {"/app/data": "data"}, ["the project's code, tests and docs in /app"]),
         ("python api/main.py", {"/app": "."}, ["one copy of the code"]),
     ],
 )
@@ -278,6 +278,10 @@ def test_a_project_that_is_copied_and_installed_goes_in_once(init, command, file
     lines = f"WORKDIR /app\nCOPY pyproject.toml .\nCOPY . .\nRUN poetry install\nCMD {command}"
     written = init(folder | {"pyproject.toml": project}, FROM + lines)
     assert (written.keys["projects"], written.keys["files"], written.left) == (["."], files, left)
+
+
+def test_the_escape_directive_chooses_what_continues_a_line(init):
+    assert init(dockerfile=f"# escape=`\n{FROM}ENV A=1 `\n B=2").keys["env"] == {"A": "1", "B": "2"}
 
 
 def test_a_here_document_is_a_script_and_lines_still_count(init):
