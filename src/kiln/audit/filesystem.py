@@ -5,10 +5,8 @@ import tarfile
 from collections.abc import Iterator
 from email.parser import HeaderParser
 
-from debian.deb822 import Deb822
-
 from kiln.audit.inventory import Inventory
-from kiln.base.system import os_packages, os_release, system_name
+from kiln.base.system import Installed, debian_packages, os_packages, os_release, system_name
 from kiln.engine import container
 from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import Target
@@ -38,12 +36,13 @@ def inventory_of(engine: Engine, image: Image, target: Target | None) -> Invento
     inventory.add_conda(sorted({*added, *((name, version) for name, version, _ in conda)}))
 
     system = system_name(os_release(next(iter(files["system"].values()), "")))
-    if debs := [deb for status in files["dpkg"].values() for deb in _debs(status)]:
+    if debs := [deb for status in files["dpkg"].values() for deb in debian_packages(status)]:
         inventory.add_debs(debs, system)
     elif files["apk"]:
-        inventory.add_foreign_os(re.findall(r"(?m)^P:(.*)\nV:(.*)", "".join(files["apk"].values())), system)
+        listed = re.findall(r"(?m)^P:(.*)\nV:(.*)", "".join(files["apk"].values()))
+        inventory.add_foreign_os([Installed("apk", *each) for each in listed], system)
     else:
-        inventory.add_foreign_os(((each.name, each.version) for each in os_packages(engine, image)), system)
+        inventory.add_foreign_os(os_packages(engine, image), system)
     return inventory
 
 
@@ -60,9 +59,3 @@ def _files(engine: Engine, image: Image) -> Iterator[tuple[str | None, str, str]
                 if match and (content := archive.extractfile(member)):
                     text = b"" if match.lastgroup == "conda" else content.read(64 * MIB)
                     yield match.lastgroup, member.name, text.decode(errors="replace")
-
-
-def _debs(status: str) -> Iterator[tuple[str, str, str]]:
-    for fields in Deb822.iter_paragraphs(status, use_apt_pkg=False):
-        if "Version" in fields and not fields.get("Status", "").endswith((" config-files", " not-installed")):
-            yield fields["Package"], fields["Version"], fields.get("Source", fields["Package"])

@@ -9,6 +9,7 @@ from msgspec import Struct
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from kiln.base.system import Installed
 from kiln.formats.lockfile import Target
 from kiln.stack.schema import PUBLIC
 from kiln.util.errors import Finding
@@ -46,6 +47,8 @@ class NotScanned(Struct, frozen=True):
 
 @dataclass
 class Inventory:
+    installed: list[Installed] = field(default_factory=list)  # all of them, as an SBOM lists them
+    system: str = ""  # as in "debian 12"
     packages: list[Package] = field(default_factory=list)
     not_scanned: list[NotScanned] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # of whole parts that are left out
@@ -58,6 +61,7 @@ class Inventory:
         own = {"kiln-compat", *(project.name for project in (target.projects if target else ()))}
         elsewhere = {each.name for each in (target.packages if target else ()) if each.index != PUBLIC}
         for name, version in sorted({(canonicalize_name(name), version) for name, version in wheels}):
+            self.installed.append(Installed("local" if name in own else "pypi", name, version))
             if name in own:
                 self.not_scanned.append(NotScanned(name, version, "built from local sources"))
             elif upstream := upstream_of(version):
@@ -66,14 +70,14 @@ class Inventory:
             else:
                 self.not_scanned.append(NotScanned(name, version, "its version cannot be compared with others"))
 
-    def add_debs(self, debs: Iterable[tuple[str, str, str]], system: str) -> None:
-        """Each is a name, a version and dpkg's Source field. `system` is as in "debian 12"."""
+    def add_debs(self, debs: list[Installed], system: str) -> None:
         distribution, _, release = system.partition(" ")
         if distribution not in _DISTRIBUTIONS or not release:
-            self.add_foreign_os(((name, version) for name, version, _ in debs), system)
+            self.add_foreign_os(debs, system)
             return
         sources: dict[tuple[str, str], Package] = {}
-        for name, version, source in sorted(set(debs)):
+        self.installed, self.system = [*self.installed, *debs], system
+        for name, version, source in sorted({(deb.name, deb.version, deb.source or deb.name) for deb in debs}):
             source_name, _, own_version = source.partition(" ")
             key = source_name, own_version.strip("() ") or version
             if source_name == "linux":
@@ -83,13 +87,16 @@ class Inventory:
             sources[key] = replace(package, installed=(*package.installed, (name, version)))
         self.packages += sources.values()
 
-    def add_foreign_os(self, packages: Iterable[tuple[str, str]], system: str) -> None:
-        self.not_scanned += [NotScanned(name, version, f"a package of {system}") for name, version in packages]
+    def add_foreign_os(self, packages: list[Installed], system: str) -> None:
+        self.installed, self.system = [*self.installed, *packages], system
+        self.not_scanned += [NotScanned(each.name, each.version, f"a package of {system}") for each in packages]
         message = f"the OS was not scanned: it is {system}, and kiln reads the debs of Debian's and Ubuntu's releases"
         self.findings.append(Finding("error", "audit.os-unknown", message, "Use that distribution's scanner for it."))
 
     def add_conda(self, packages: Iterable[tuple[str, str]]) -> None:
-        self.not_scanned += [NotScanned(name, version, "OSV has no advisories for conda") for name, version in packages]
+        for name, version in packages:
+            self.installed.append(Installed("conda", name, version))
+            self.not_scanned.append(NotScanned(name, version, "OSV has no advisories for conda"))
 
 
 def upstream_of(version: str) -> str | None:
@@ -105,13 +112,14 @@ def of_lock(target: Target) -> Inventory:
     inventory = Inventory()
     inventory.add_wheels([*target.versions.items(), *((each.name, each.version) for each in target.projects)], target)
     inventory.add_conda((each.name, each.version) for each in target.python)
-    if target.os is None:
+    if target.os is None or target.os.stage:
         message, fix = "the OS was not scanned, because the lock holds no debs", "`kiln lock` adds them."
         inventory.findings.append(Finding("error", "audit.os-unlocked", message, fix))
         return inventory
-    if debs := target.os.installed.values():
-        inventory.add_debs(((deb.name, deb.version, deb.source) for deb in debs), target.os.system)
-    if not target.os.of_base:
-        message, fix = "the base's own debs were not scanned: the lock has only its digest", "Audit the stack's image."
+    if debs := [Installed("deb", name, version, "", source) for name, (version, source) in target.os.packages.items()]:
+        inventory.add_debs(debs, target.os.system)
+    if not (target.os.of_base or target.os.in_base):
+        message = "the base's own packages were not scanned: the lock has only its digest"
+        fix = "Audit the stack's image. For a base with debs, `kiln lock --upgrade` lists them in the lock."
         inventory.findings.append(Finding("error", "audit.os-unlocked", message, fix))
     return inventory

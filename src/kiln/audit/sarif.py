@@ -44,7 +44,7 @@ def _line_of(found: Vulnerability, lock: str) -> int | None:
     """That of the package's table, or of its key among the base's packages."""
     for name, version in found.installed.items():
         name, version = re.escape(name), re.escape(version)
-        if match := re.search(rf'name = "{name}",?\s+version = "{version}"|^"?{name}"? = "{version}"', lock, re.M):
+        if match := re.search(rf'name = "{name}",?\s+version = "{version}"|^"?{name}"? = "{version}[" ]', lock, re.M):
             return lock.count("\n", 0, match.start()) + 1
     return None
 

@@ -12,14 +12,15 @@ from kiln.util import progress
 _RPM_QUERY = r"%{NAME} %{VERSION}-%{RELEASE} %{ARCH}\n"
 
 
-class OsPackage(NamedTuple):
-    kind: str  # deb or rpm, as a package URL spells it
+class Installed(NamedTuple):
+    kind: str  # as a package URL spells it; or "local", for a project of the stack's
     name: str
     version: str
-    arch: str
+    arch: str = ""
+    source: str = ""  # of a deb, as dpkg has it
 
 
-def os_packages(engine: Engine, image: Image) -> list[OsPackage]:
+def os_packages(engine: Engine, image: Image) -> list[Installed]:
     if status := container.read_file(engine, image, "/var/lib/dpkg/status"):
         return debian_packages(status.decode(errors="replace"))
     try:
@@ -30,15 +31,16 @@ def os_packages(engine: Engine, image: Image) -> list[OsPackage]:
         progress.warn("sbom.os-packages", "the image has neither dpkg's database nor rpm, so no OS package is listed")
         return []
     rows = (line.split() for line in outcome.stdout.decode(errors="replace").splitlines())
-    return sorted({OsPackage("rpm", *row) for row in rows if len(row) == 3})
+    return sorted({Installed("rpm", *row) for row in rows if len(row) == 3})
 
 
-def debian_packages(status: str) -> list[OsPackage]:
+def debian_packages(status: str) -> list[Installed]:
+    """A distroless image's entries have no Status."""
     stanzas = Deb822.iter_paragraphs(status, use_apt_pkg=False)
     return sorted(
-        OsPackage("deb", fields["Package"], fields["Version"], fields["Architecture"])
+        Installed("deb", fields["Package"], fields["Version"], fields.get("Architecture", ""), fields.get("Source", ""))
         for fields in stanzas
-        if fields.get("Status", "").endswith(" installed")
+        if "Version" in fields and not fields.get("Status", "").endswith((" config-files", " not-installed"))
     )
 
 

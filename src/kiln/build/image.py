@@ -1,6 +1,6 @@
 """From a locked target, whose files are in the store, to an untagged image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,13 +86,22 @@ class LocalBuilder:
             return image
 
 
-def gather(stack: Stack, target: Target, engine: Engine, builder: ImageBuilder, *, use_cache: bool) -> BuildInputs:
+def gather(
+    stack: Stack,
+    target: Target,
+    engine: Engine,
+    builder: ImageBuilder,
+    *,
+    use_cache: bool,
+    labels: Mapping[str, str] = {},
+) -> BuildInputs:
     """Builds what the image is built on and from: the OS stage, and a wheel of each source."""
     assert target.os, "a build locks the debs first"
     stage = builder.os_stage(stack, target, engine, use_cache=use_cache)
     for source in target.sources:
         source_wheel.build(stack, target, source, engine, use_cache=use_cache)
     planned = plan(stack, target)
+    planned = replace(planned, labels={**planned.labels, **labels})
     files = source_files(stack, target, planned) | kinds.context_files(stack, target, engine.site)
     files |= context.under("kit", libraries.for_image(stack, engine.site))
     if stack.base.adopt:

@@ -1,5 +1,6 @@
 """From a stack to the manifest that its image carries."""
 
+import posixpath
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -13,8 +14,10 @@ from kiln.stack import demands, devices
 from kiln.stack.manifest import Manifest, SelftestConfig, StackRecord
 from kiln.stack.model import Stack
 from kiln.stack.schema import CHECK_PREFIXES
-from kiln.util.digests import fingerprint
+from kiln.util.digests import fingerprint, sha256_of
 from kiln.util.files import sha256_file
+
+_MOST_FILES = 20_000  # every self-test reads the manifest, and a registry keeps it with the evidence
 
 
 def of(stack: Stack, target: Target, plan: ImagePlan, own: OwnFiles) -> Manifest:
@@ -60,6 +63,7 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         files={path: fingerprint({**files}) for path, files in own.entries.items()},
         sources={f"projects/{number}": fingerprint({**files}) for number, files in enumerate(own.projects.values())}
         | {name: sha256_file(path) for name, path in own.checks.items()},
+        contents=_contents(own),
         models={name: f"{MODELS}/{name}" for name in service.models},
         steps=service.steps,
         image=service.image,
@@ -70,6 +74,16 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         audit=stack.checks.audit,
         waive=stack.checks.waive,
     )
+
+
+def _contents(own: OwnFiles) -> dict[str, str] | None:
+    folders = {**own.entries, **{f"projects/{number}": files for number, files in enumerate(own.projects.values())}}
+    paths = {
+        posixpath.join(folder, name).rstrip("/"): path for folder in folders for name, path in folders[folder].items()
+    }
+    if len(paths) > _MOST_FILES:
+        return None
+    return {name: sha256_of(path)[:12] for name, path in sorted(paths.items()) if path.is_file()}
 
 
 def _selftest(stack: Stack, target: Target, kernels: list[str]) -> SelftestConfig:

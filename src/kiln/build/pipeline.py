@@ -1,10 +1,10 @@
 """The whole way through: check, lock, fetch, build, audit, warm, self-test, tag."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from kiln.audit import gate, subjects
-from kiln.build import warming
+from kiln.build import checkout, warming
 from kiln.build.image import BuildInputs, ImageBuilder, LocalBuilder, gather
 from kiln.build.plan import plan
 from kiln.dockerfile import context
@@ -26,6 +26,7 @@ from kiln.util.files import write_atomically
 class Options:
     locked: bool = False
     use_cache: bool = True
+    labels: Mapping[str, str] = field(default_factory=dict)  # beside the stack's, and in no layer
     selftest: runner.Options = field(default_factory=runner.Options)
     builder: ImageBuilder = field(default_factory=LocalBuilder)
 
@@ -40,6 +41,7 @@ class Built:
 def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.say(f"stack: {stack.id} for {stack.chip} ({stack.hardware.chip_origin}) on {stack.platform}")
     configuration.secrets(stack.service.serve)  # a missing one is told before anything is built
+    source = checkout.of(stack)  # before the build writes a lock, and before anybody edits on
     try:
         inputs = prepare(stack, session, options)
         engine = session.engine()
@@ -53,7 +55,7 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
         image = warming.warmed(stack, image, engine, options.selftest, use_cache=options.use_cache)
     progress.report(*_left_untested(stack))
     with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
-        report = runner.run(engine, image, replace(options.selftest, stack_arguments=arguments))
+        report = runner.run(engine, image, replace(options.selftest, stack_arguments=arguments, source=source))
     if report.verdict == "failed":
         progress.report(*moves.as_suspects(stack))
     gate.require_not_failed(report)  # a new advisory takes no alias from an image that already has one
@@ -65,7 +67,7 @@ def prepare(stack: Stack, session: Session, options: Options) -> BuildInputs:
     target = update(stack, session, LockOptions(options.locked))
     engine = session.engine()
     kinds.fetch_all(stack, target, session)
-    return gather(stack, target, engine, options.builder, use_cache=options.use_cache)
+    return gather(stack, target, engine, options.builder, use_cache=options.use_cache, labels=options.labels)
 
 
 def _left_untested(stack: Stack) -> Iterator[Finding]:

@@ -56,7 +56,7 @@ def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> 
         config = item.contents.digest.removeprefix("sha256:")
         documents = [
             attestations.of_report(item.report),
-            *attestations.of_contents(item.contents, item.name, f"sha256:{config}"),
+            *attestations.of_contents(item.contents, item.report, item.name, f"sha256:{config}"),
         ]
         files |= {members.document(config, each.file): each.data for each in documents}
         if with_inputs:

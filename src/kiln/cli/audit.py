@@ -77,8 +77,8 @@ def run(args: Namespace) -> Result:
 def _stack(args: Namespace) -> tuple[Subject, Path]:
     stack = stack_options.stack(args)
     subject = subjects.of_stack(stack, args.stack)
-    if args.sbom:
-        _write(args.sbom, sbom.of_inventory(stack.id, subject.inventory))
+    if args.sbom and subject.origin:
+        _write(args.sbom, sbom.document(stack.id, subject.inventory, subject.origin.target.artifacts()))
     return subject, location.current_path(stack.path)
 
 
@@ -89,9 +89,9 @@ def _image(args: Namespace, session: Session) -> Subject:
     image = engine.require_image(name)
     subject = subjects.of_image(engine, image, name)
     if args.sbom and subject.origin:
-        _write(args.sbom, sbom.document(contents.read(engine, image)))
+        _write(args.sbom, contents.read(engine, image, subject.inventory).sbom())
     elif args.sbom:
-        _write(args.sbom, sbom.of_inventory(name, subject.inventory))
+        _write(args.sbom, sbom.document(name, subject.inventory))
     return subject
 
 

@@ -17,8 +17,9 @@ from kiln.release import resolve
 from kiln.selftest import junit, report_store
 from kiln.site.config import Site
 from kiln.stack.model import Stack
-from kiln.util import progress
-from kiln.util.errors import BadInput, Finding, KilnError
+from kiln.stack.service import ImageConfig
+from kiln.util import progress, secrets
+from kiln.util.errors import BadInput, Finding, KilnError, Refused
 
 _NOTHING_BUILT: dict[str, object] = {"image": None, "tags": [], "verdict": "failed", "report": None}
 
@@ -30,6 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--locked", action="store_true", help="refuse a lock that is missing or stale")
     add("--offline", action="store_true", help="use only the store, local folders and the engine")
     add("--no-cache", action="store_true", help="rebuild every layer, the OS stage too")
+    add("--label", action="append", default=[], metavar="NAME=VALUE", help="add a label; it changes no layer")
     add("--junit", type=Path, metavar="FILE", help="also write the result as JUnit XML")
     device_options.add(parser)
     add = parser.add_argument_group("on another machine's BuildKit").add_argument
@@ -43,7 +45,10 @@ def run(args: Namespace) -> Result:
     try:
         _check_usage(args)
         options = pipeline.Options(
-            locked=args.locked, use_cache=not args.no_cache, selftest=device_options.options(args)
+            locked=args.locked,
+            use_cache=not args.no_cache,
+            labels=_labels(args.label),
+            selftest=device_options.options(args),
         )
         with junit.written_to(args.junit) as reports, open_session(offline=args.offline) as session:
             stacks = stack_options.stacks(args, session)
@@ -65,6 +70,19 @@ def _check_usage(args: Namespace) -> None:
         raise BadInput("usage", "--registry, --cache-from and --cache-to go with --builder", "Name a builder too.")
     if args.builder and args.offline:
         raise BadInput("usage", "--builder needs a registry, and --offline forbids one", "Give one of them.")
+
+
+def _labels(entries: list[str]) -> dict[str, str]:
+    labels = dict(entry.partition("=")[::2] for entry in entries)
+    try:
+        if not all("=" in entry for entry in entries):
+            raise ValueError("it takes NAME=VALUE")
+        ImageConfig(labels=labels)
+    except ValueError as error:
+        raise BadInput("usage", f"--label: {error}", "Write it as in --label team=search.") from error
+    if secret := next((name for name, value in labels.items() if secrets.is_secret(name, value)), None):
+        raise Refused("stack.secret", f"the label {secret} looks as if it holds a secret", "Leave it out.")
+    return labels
 
 
 def _on_builder(args: Namespace, site: Site) -> remote.RemoteBuilder:
@@ -113,6 +131,7 @@ def _describe(built: pipeline.Built, engine: Engine) -> str:
     rows = [
         ("verdict", built.report.summary),
         ("tags", "  ".join(built.tags) or "none"),
+        *([("commit", str(built.report.source))] if built.report.source else []),
         ("report", str(report_store.path_of(built.report.image))),
         (
             "run it" if built.tags else "debug it",

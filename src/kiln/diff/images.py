@@ -77,6 +77,8 @@ def between(old: Facts, new: Facts) -> Difference:
                 before, after = (before, _only(after, before)) if old.is_stack else (_only(before, after), after)
             elif section == "os_packages" and (old.layers is None) != (new.layers is None):  # nor does a lock
                 before, after = (_only(before, after), after) if old.layers else (before, _only(after, before))
+            elif section == "files" and "contents" in old.sections.keys() & new.sections.keys():
+                before, after = old.sections["contents"] | before, new.sections["contents"] | after
             elif section == "packages":
                 before, after = _with_hashes(old, new), _with_hashes(new, old)
             names = sorted(before.keys() | after.keys())

@@ -31,7 +31,9 @@ def of_record(stack: Mapping[str, Any]) -> dict[str, dict[str, str]]:
         rest.pop("steps", []),
         rest.pop("patches", {}),
     )
+    contents = rest.pop("contents", None)
     return {
+        **({} if contents is None else {"contents": {path: f"sha256 {digest}" for path, digest in contents.items()}}),
         "files": {target: f"sha256 {digest[:12]}" for target, digest in hashes.items()},
         "source_patches": {
             f"{package} {file}": f"sha256 {sha256[:12]}"

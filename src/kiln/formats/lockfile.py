@@ -158,6 +158,7 @@ class Os(Table):
     debs: list[Deb] = []
     system: str = ""  # as in "debian 12", which says whose advisories apply to the debs
     stage: str | None = None  # in place of `debs`: the tag of an OS stage from a bundle whose lock named none
+    in_base: dict[str, str] = {}  # a base image's own debs: each one's version, then its source if that differs
 
     def __post_init__(self) -> None:
         datetime.date.fromisoformat(self.date)
@@ -173,6 +174,12 @@ class Os(Table):
     @property
     def installed(self) -> dict[str, Deb]:
         return {deb.name: deb for deb in (*self.of_base, *self.added)}
+
+    @property
+    def packages(self) -> dict[str, tuple[str, str]]:
+        """The version and source of every deb in the image, with those that its base image brings."""
+        inherited = {name: text.partition(" ")[::2] for name, text in self.in_base.items()}
+        return inherited | {name: (deb.version, deb.source) for name, deb in self.installed.items()}
 
 
 class Base(Table):

@@ -61,6 +61,15 @@ class TestHost(Struct, frozen=True):
     driver: str | None = None
 
 
+class Checkout(Struct, frozen=True):
+    commit: str
+    clean: bool  # no file of the repository was changed or untracked
+    stack: str  # its path in the repository
+
+    def __str__(self) -> str:
+        return self.commit + ("" if self.clean else " with uncommitted changes")
+
+
 class Report(Struct, frozen=True):
     format: int
     verdict: Verdict
@@ -72,6 +81,7 @@ class Report(Struct, frozen=True):
     sdk: str | None = None
     host: TestHost = TestHost()
     remarks: list[Finding] = []
+    source: Checkout | None = None  # what the image was built from
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> Report:

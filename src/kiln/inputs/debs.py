@@ -45,8 +45,6 @@ def resolve(job: Job, target: Target) -> Target:
         return replace(target, os=earlier)
     if not job.with_debs:
         return target
-    if not (stack.base.apt or earlier or upgraded or target.base.kind == "bootstrap"):
-        return replace(target, os=Os([], today()))
     bundled = None if job.upgrade or upgraded else from_bundle(stack, target.base)
     if bundled and (job.locked or job.session.site.offline):
         return replace(target, os=bundled)
@@ -133,7 +131,9 @@ def _from_archives(job: Job, target: Target, earlier: Os | None, upgraded: set[s
         known = [each.name for each in (job.previous or target).artifacts()]
         raise BadInput("usage", f"the lock has no package {name}", did_you_mean(name, known) or "Check the name.")
     debs.fetch(plan.debs, site, read_in_base, earlier.date)
-    return Os(stack.base.apt, today(), [*of_base, *plan.debs], system.system_name(system.system_of(engine, image)))
+    release = system.system_name(system.system_of(engine, image))
+    in_base = {} if of_base else {each.name: f"{each.version} {each.source}".strip() for each in _in(read_in_base)}
+    return Os(stack.base.apt, today(), [*of_base, *plan.debs], release, in_base=in_base)
 
 
 def _not_debian(stack: Stack, base: Base) -> Refused:
@@ -155,8 +155,11 @@ def _dropped(kept: list[Deb], site: Site, read_in_base: debs.ReadInBase, date: s
 
 
 def _has_all(wanted: list[str], read_in_base: debs.ReadInBase) -> bool:
-    installed = system.debian_packages((read_in_base(_DPKG_STATUS) or b"").decode(errors="replace"))
-    return set(wanted) <= {line for each in installed for line in (each.name, f"{each.name}={each.version}")}
+    return set(wanted) <= {line for each in _in(read_in_base) for line in (each.name, f"{each.name}={each.version}")}
+
+
+def _in(read_in_base: debs.ReadInBase) -> list[system.Installed]:
+    return system.debian_packages((read_in_base(_DPKG_STATUS) or b"").decode(errors="replace"))
 
 
 def _recent(key: str, anew: bool, ask: Callable[[], AptPlan]) -> AptPlan:

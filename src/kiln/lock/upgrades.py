@@ -36,6 +36,7 @@ def report(names: Collection[str], previous: Target | None, target: Target) -> N
 def releases(target: Target) -> dict[tuple[str, str], str]:
     """All that an upgrade can move, by kind and name. A package's wheel and its source are one kind."""
     found = {("base", "base"): target.base.digest} if target.base.digest else {}
+    found |= {("deb", name): version for name, (version, _) in target.os.packages.items()} if target.os else {}
     for each in sorted(target.artifacts(), key=lambda each: each.scope):  # the image's own release wins over a tool's
         if not (each.url and each.owner):
             found["wheel" if each.kind == "source" else each.kind, each.name] = each.release

@@ -41,12 +41,14 @@ def of_report(report: Report) -> Artifact:
     return Artifact(REPORT, "report.json", report.encode())
 
 
-def of_contents(contents: Contents, name: str, digest: str) -> list[Artifact]:
+def of_contents(contents: Contents, report: Report, name: str, digest: str) -> list[Artifact]:
     """Lock, SBOM and provenance. `name` and `digest` are what the image goes by where they are kept."""
     return [
         Artifact(LOCK, "stack.lock", lockfile.dumps(lockfile.Lock(lockfile.FORMAT, [contents.target])).encode()),
-        Artifact(sbom.MEDIA_TYPE, "sbom.cdx.json", _json(sbom.document(contents))),
-        Artifact(provenance.MEDIA_TYPE, "provenance.json", _json(provenance.statement(contents, name, digest))),
+        Artifact(sbom.MEDIA_TYPE, "sbom.cdx.json", _json(contents.sbom())),
+        Artifact(
+            provenance.MEDIA_TYPE, "provenance.json", _json(provenance.statement(contents, report.source, name, digest))
+        ),
     ]
 
 

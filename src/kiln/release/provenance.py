@@ -9,12 +9,13 @@ import msgspec
 
 from kiln.formats.artifact import Artifact
 from kiln.formats.lockfile import Base
+from kiln.formats.reports import Checkout
 from kiln.release.contents import Contents
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
 
 
-def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
+def statement(contents: Contents, checkout: Checkout | None, name: str, digest: str) -> dict[str, Any]:
     manifest, target = contents.manifest, contents.target
     patches = [
         {"name": file, "digest": {"sha256": sha256}, "annotations": {"patches": package}}
@@ -31,7 +32,12 @@ def statement(contents: Contents, name: str, digest: str) -> dict[str, Any]:
                 "buildType": "urn:torchkiln:build:1",
                 "externalParameters": {"stack": msgspec.to_builtins(manifest.stack), "platform": manifest.platform},
                 **({"internalParameters": {"unlockedSteps": unlocked}} if unlocked else {}),
-                "resolvedDependencies": [_base(manifest.base), *map(_dependency, target.artifacts()), *patches],
+                "resolvedDependencies": [
+                    *_source(checkout),
+                    _base(manifest.base),
+                    *map(_dependency, target.artifacts()),
+                    *patches,
+                ],
             },
             "runDetails": {
                 "builder": {"id": "urn:torchkiln", "version": {"torchkiln": manifest.kiln}},
@@ -50,6 +56,13 @@ def _dependency(artifact: Artifact) -> dict[str, Any]:
         "annotations": artifact.annotations,
     }
     return {key: value for key, value in described.items() if value}
+
+
+def _source(checkout: Checkout | None) -> list[dict[str, Any]]:
+    if checkout is None:
+        return []
+    annotations = {"clean": checkout.clean, "stack": checkout.stack}
+    return [{"name": "source", "digest": {"gitCommit": checkout.commit}, "annotations": annotations}]
 
 
 def _base(base: Base) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def publish(engine: Engine, name: str, registry: str | None = None, *, with_zstd
     tags.apply(engine, image, report.verdict, "push", alias=False)
 
     uploaded = upload(engine, image, repository, names.immutable(held.digest), with_zstd=with_zstd)
-    documents = attestations.of_contents(held, repository.name, uploaded.manifest.digest)
+    documents = attestations.of_contents(held, report, repository.name, uploaded.manifest.digest)
     attach(uploaded, [*documents, attestations.of_report(report)])
     _require_no_loss(uploaded, report)
     return release(uploaded, report, "push")

@@ -1,108 +1,114 @@
-"""An image's OS and Python packages as a CycloneDX 1.6 document. The same image gives the same bytes."""
+"""A CycloneDX 1.6 document. The inventory says what is there, and the lock's artifacts say where each came from.
+
+The same image gives the same bytes.
+"""
 
 import uuid
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
-from urllib.parse import quote
+
+from packageurl import PackageURL
+from packaging.utils import canonicalize_version
 
 from kiln import __version__
-from kiln.audit import inventory
-from kiln.base.system import OsPackage
-from kiln.formats.lockfile import CONDA_FORGE, MODELS, Model, Package
+from kiln.audit.inventory import Inventory
+from kiln.base.system import Installed
+from kiln.formats.artifact import Artifact
 from kiln.formats.names import LABEL
-from kiln.release.contents import Contents, python_packages
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 
-
-def python_url(name: str, version: str) -> str:
-    return f"pkg:pypi/{name}@{quote(version, safe='')}"
+_Component = dict[str, Any]
 
 
-def package_url(package: Package) -> str:
-    if package.index.startswith(f"{CONDA_FORGE}/"):
-        return f"pkg:conda/{package.name}@{package.version}?channel={CONDA_FORGE}"
-    return python_url(package.name, package.version)
-
-
-def document(contents: Contents) -> dict[str, Any]:
-    kiln_version, system = contents.manifest.kiln, contents.system
-    components = [
-        {"type": "operating-system", "name": system.get("ID", "linux"), "version": system.get("VERSION_ID", "")},
-        *(os_component(package, system) for package in contents.os_packages),
-        *(_python_package(name, version, contents) for name, version in python_packages(contents.target).items()),
-        *(library(each.name, each.version, package_url(each)) for each in contents.target.python),
-        *map(_model, contents.target.models),
-        {"type": "library", "name": "kiln-compat", "version": kiln_version},
-    ]
-    image = {"name": contents.manifest.stack.id, "version": contents.digest}
-    return of_components(image, components, kiln_version, timestamp=contents.created)
-
-
-def of_inventory(name: str, listed: inventory.Inventory) -> dict[str, Any]:
-    """For a lock or a foreign image."""
-    components = [_component(package, *each) for package in listed.packages for each in package.installed]
-    components += [{"type": "library", "name": each.name, "version": each.version} for each in listed.not_scanned]
-    return of_components({"name": name}, components, __version__)
-
-
-def _component(package: inventory.Package, name: str, version: str) -> dict[str, Any]:
-    if package.ecosystem == inventory.PYPI:
-        return library(name, version, python_url(name, version))
-    distribution, _, release = package.ecosystem.partition(":")
-    return os_component(OsPackage("deb", name, version, ""), {"ID": distribution, "VERSION_ID": release})
-
-
-def of_components(
-    image: dict[str, str], components: list[dict[str, Any]], kiln_version: str, **metadata: str
+def document(
+    name: str,
+    inventory: Inventory,
+    artifacts: Iterable[Artifact] = (),
+    *,
+    digest: str | None = None,
+    created: str | None = None,
+    kiln: str = __version__,
 ) -> dict[str, Any]:
+    listed = list(artifacts)
+    locked = {_key(each.kind, each.name, each.version): each for each in listed if each.scope == "runtime"}
+    distribution, _, release = inventory.system.partition(" ")
+    every = [
+        *([{"type": "operating-system", "name": distribution, "version": release}] if distribution else []),
+        *(_package(each, locked.get(_key(*each[:3])), inventory.system) for each in sorted(set(inventory.installed))),
+        *_copied([each for each in listed if each.path]),
+        *(_build_input(each) for each in listed if each.owner),
+    ]
+    components = list({repr(each.get("bom-ref", each)): each for each in every}.values())
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
-        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, image.get("version") or repr(components)).urn,
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, digest or repr(components)).urn,
         "version": 1,
-        "metadata": {
-            **metadata,
-            "tools": {"components": [{"type": "application", "name": "torchkiln", "version": kiln_version}]},
-            "component": {"type": "container", **image},
-        },
+        "metadata": _present(
+            timestamp=created,
+            tools={"components": [{"type": "application", "name": "torchkiln", "version": kiln}]},
+            component=_present(type="container", name=name, version=digest),
+        ),
         "components": components,
     }
 
 
-def os_component(package: OsPackage, system: dict[str, str]) -> dict[str, Any]:
-    distribution = system.get("ID", "linux").lower()
-    release = quote(f"{distribution}-{system.get('VERSION_ID', '')}".rstrip("-"))
-    name, version = quote(package.name), quote(package.version, safe=":")
-    arch = package.arch and f"arch={quote(package.arch)}&"
-    url = f"pkg:{package.kind}/{distribution}/{name}@{version}?{arch}distro={release}"
-    return library(package.name, package.version, url)
+def _key(kind: str, name: str, version: str) -> tuple[str, str, str]:
+    return (
+        ("pypi", name, canonicalize_version(version)) if kind in ("pypi", "wheel", "source") else (kind, name, version)
+    )
 
 
-def _python_package(name: str, version: str, contents: Contents) -> dict[str, Any]:
-    component = library(name, version, python_url(name, version))
-    # An adopted image's packages and local projects have no locked file.
-    if locked := next((package for package in contents.target.packages if package.name == name), None):
-        component["hashes"] = [{"alg": "SHA-256", "content": locked.sha256}]
-        component["properties"] = [{"name": f"{LABEL}.index", "value": locked.index}]
-    return component
+def _package(package: Installed, artifact: Artifact | None, system: str) -> _Component:
+    kind, name, version, system = package.kind, package.name, package.version, system.lower()
+    if kind in ("deb", "rpm", "apk"):
+        qualifiers = {"arch": package.arch, "distro": system.replace(" ", "-")}
+        purl: str | None = PackageURL(kind, system.partition(" ")[0], name, version, qualifiers).to_string()
+    else:  # a local project is not the package of that name on PyPI
+        purl = (
+            artifact.purl
+            if artifact
+            else None
+            if kind == "local"
+            else PackageURL(kind, None, name, version).to_string()
+        )
+    return _present(type="library", name=name, version=version, purl=purl, **{"bom-ref": purl}) | _origin(artifact)
 
 
-def model_url(model: Model) -> str | None:
-    return f"pkg:huggingface/{model.hub_name}@{model.revision}" if model.hub_name else None
+def _build_input(artifact: Artifact) -> _Component:
+    """What is unpacked into a source may be compiled into its wheel. A tool only runs."""
+    identity = _present(
+        name=artifact.name, version=artifact.commit or artifact.version, scope="excluded", purl=artifact.purl
+    )
+    if artifact.url:
+        identity = _present(name=artifact.name, version=artifact.commit)
+    return {"type": "library", **identity, "description": f"used to build {artifact.owner}", **_origin(artifact)}
 
 
-def _model(model: Model) -> dict[str, Any]:
-    files = [
-        {
-            "type": "file",
-            "name": f"{MODELS}/{model.name}/{each.path}",
-            "hashes": [{"alg": "SHA-256", "content": each.sha256}],
-        }
-        for each in model.files
-    ]
-    on_hub = {"version": model.revision, "purl": model_url(model)} if model.hub_name else {}
-    return {"type": "machine-learning-model", "name": model.hub_name or model.name, **on_hub, "components": files}
+def _copied(artifacts: list[Artifact]) -> Iterator[_Component]:
+    for (kind, name, purl), group in groupby(artifacts, lambda each: (each.kind, each.name, each.purl)):
+        files = [{"type": "file", "name": each.path, **_origin(each)} for each in group]
+        if kind != "model":
+            yield from files
+            continue
+        hub = PackageURL.from_string(purl) if purl and purl.startswith("pkg:huggingface/") else None
+        name, version = ("/".join(filter(None, [hub.namespace, hub.name])), hub.version) if hub else (name, None)
+        yield _present(type="machine-learning-model", name=name, version=version, purl=purl, components=files)
 
 
-def library(name: str, version: str, url: str) -> dict[str, Any]:
-    return {"type": "library", "bom-ref": url, "name": name, "version": version, "purl": url}
+def _origin(artifact: Artifact | None) -> _Component:
+    if artifact is None:
+        return {}
+    facts = {"index": artifact.annotations.get("index"), "commit": artifact.commit}
+    address = {"type": "vcs" if artifact.commit else "distribution", "url": artifact.url}
+    return _present(
+        hashes=[{"alg": "SHA-256", "content": artifact.sha256}],
+        externalReferences=[address] if artifact.url else None,
+        properties=[{"name": f"{LABEL}.{name}", "value": value} for name, value in facts.items() if value],
+    )
+
+
+def _present(**fields: object) -> _Component:
+    return {name: value for name, value in fields.items() if value}

@@ -13,7 +13,7 @@ from kiln.audit import gate
 from kiln.engine import container
 from kiln.engine.base import Engine, Image, emulator_fix
 from kiln.formats import reports
-from kiln.formats.reports import WHOLE_RUN, Report, TestHost
+from kiln.formats.reports import WHOLE_RUN, Checkout, Report, TestHost
 from kiln.host import allocate, image_needs, probe, service_runtime
 from kiln.host.allocate import Allocation
 from kiln.host.cards import Card
@@ -58,6 +58,7 @@ class Options:
     replaces: Report | None = None  # of the image that holds the verified alias, if that is not the engine's
     published: Report | None = None  # of the image itself, from its registry
     stack_arguments: tuple[str, ...] = ("STACK",)  # that name its stack, in the commands that a fix gives
+    source: Checkout | None = None  # that has just been built into it
 
     @property
     def is_standard(self) -> bool:
@@ -83,6 +84,10 @@ def run(engine: Engine, image: Image, options: Options, name: str = "the image")
         report = report.updated(verdict="failed", image=digest)
     else:
         report = gate.added_to(_selftest(engine, image, options, name), audit)
+    # The image is the same, so a clean commit that once gave it still describes it.
+    sources = [options.source, *(each.source for each in (options.published, earlier) if each)]
+    if source := max(filter(None, sources), key=lambda each: each.clean, default=None):
+        report = report.updated(source=source)
     report_store.keep(report)
     return report
 

@@ -40,6 +40,7 @@ class StackRecord(Struct, frozen=True):
     patches: dict[str, dict[str, str]] = {}  # by package and file, a hash
     files: dict[str, str] = {}  # a hash of each entry of [files]
     sources: dict[str, str] = {}  # and of each project, test and kernel
+    contents: dict[str, str] | None = None  # the start of the hash of each file in those; None if they are too many
     models: dict[str, str] = {}  # their paths
     steps: list[Step] = []
     image: ImageConfig = ImageConfig()

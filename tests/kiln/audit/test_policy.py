@@ -6,8 +6,10 @@ import zipfile
 import pytest
 
 from kiln.audit import policy
-from kiln.audit.inventory import Inventory, Package
+from kiln.audit.inventory import Inventory, Package, of_lock
 from kiln.audit.subjects import Subject
+from kiln.base.system import Installed
+from kiln.formats.lockfile import Base, Os, Target
 from kiln.site.config import Site
 from kiln.stack.audit import Policy, Waiver
 from support import shipping, toys
@@ -37,7 +39,7 @@ def wheel(version="1.0"):
 
 def deb(version="1-1", system="debian 12"):
     inventory = Inventory()
-    inventory.add_debs([("a", version, "a")], system)
+    inventory.add_debs([Installed("deb", "a", version)], system)
     return inventory
 
 
@@ -208,6 +210,17 @@ def test_an_unreadable_advisory_leaves_its_own_package_unscanned(audit, record):
 def test_another_databases_record_settles_an_unreadable_range(audit):
     bad = advisory("PYSEC-1", affected("lib", "0", "2019-09-12"), aliases=["CVE-0000-1"])
     assert audit(wheel(), bad, advisory("GHSA-a", affected("lib", "0", "0.9"), aliases=["CVE-0000-1"])).gaps == []
+
+
+def test_a_lock_covers_its_bases_debs_or_is_not_audited(audit):
+    def lock(**in_base):
+        system = Os([], "2026-01-01", system="debian 12", in_base=in_base)
+        return of_lock(Target("linux/amd64", {}, Base("registry", "2.36"), os=system))
+
+    (found,) = audit(lock(liba="1:1-1 a (1-1)"), debian_cve(1, "2")).counted
+    assert found.installed == {"liba": "1:1-1"}
+    assert audit(lock(liba="2 a")).outcome == "passed"
+    assert (audit(lock()).outcome, gaps(audit(lock()))) == ("not-audited", ["audit.os-unlocked"])
 
 
 def test_a_file_that_is_no_record_does_not_hide_the_others(audit, tmp_path):
