@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, inspect
 
 from kiln.formats.lockfile import Base, Target
 from kiln.formats.manifest import MANIFEST_FORMAT
@@ -81,4 +81,16 @@ class Manifest(Struct, frozen=True, kw_only=True):
 def parse(data: bytes, origin: str) -> Manifest:
     document: dict[str, Any] = json.loads(data)
     toml.require_format(document, MANIFEST_FORMAT, origin)
-    return toml.convert(document, Manifest, origin)
+    return toml.convert(_known(document, inspect.type_info(Manifest)), Manifest, origin)
+
+
+def _known(value: Any, kind: inspect.Type) -> Any:
+    """Less the keys that a later release has added, which the tables of a stack file would refuse."""
+    for each in kind.types if isinstance(kind, inspect.UnionType) else [kind]:
+        each = each.type if isinstance(each, inspect.Metadata) else each
+        if isinstance(each, inspect.StructType) and isinstance(value, dict):
+            fields = {field.encode_name: field.type for field in each.fields}
+            return {key: _known(entry, fields[key]) for key, entry in value.items() if key in fields}
+        if isinstance(each, inspect.ListType) and isinstance(value, list):
+            return [_known(entry, each.item_type) for entry in value]
+    return value
