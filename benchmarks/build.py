@@ -14,9 +14,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from build_contenders import Baseline, Kiln, Measured, first_release
+from build_contenders import RELEASE_STACK, Baseline, Kiln, Measured, released_kiln
 from scoreboard import Scoreboard
 
 from kiln.build import pipeline
@@ -35,6 +36,16 @@ COMPILE = """
 import time, torch
 compiled, started = torch.compile(lambda x: (x * 2).sin() + 1), time.perf_counter()
 assert compiled(torch.zeros(8)).sum() == 8
+print(time.perf_counter() - started)
+"""
+ENCODE = """
+import time, torch
+layer, batch = torch.nn.TransformerEncoderLayer(384, 12, 1536, batch_first=True).eval(), torch.randn(1, 32, 384)
+with torch.inference_mode():
+    layer(batch)
+    started = time.perf_counter()
+    for _ in range(200):
+        layer(batch)
 print(time.perf_counter() - started)
 """
 
@@ -117,19 +128,52 @@ def against_baseline(session: Session, folder: Path, board: Scoreboard) -> None:
 def against_release(session: Session, folder: Path, board: Scoreboard) -> None:
     """Each in a new container of the `cpu` image."""
     engine = session.engine()
-    kiln, released = Kiln(folder, engine, {}), first_release(folder, engine)
+    kiln = Kiln(folder, engine, {})
+    released = released_kiln(folder, engine).run("build", folder / RELEASE_STACK).image
     (path := folder / "bench-warm.toml").write_text(
         f'extends = "cpu"\nwarm.command = {json.dumps(["python", "-c", COMPILE])}'
     )
     plain, warmed = (kiln.run("build", stack).image for stack in ("cpu", path))
 
-    theirs, ours = (run_in(engine, image, "kiln-selftest")[0] for image in (released, plain))
-    board.add("the cpu self-test, against the first release", ours, "s", 0.6, theirs)
     their_whole, their_call = run_in(engine, released, "python", "-c", COMPILE)
     for name, image, limit in (("a new graph", plain, 0.4), ("a warmed graph", warmed, 0.2)):
         whole, call = run_in(engine, image, "python", "-c", COMPILE)
         board.add(f"first call of {name}, against it", float(call), "s", limit, float(their_call))
         board.add("  with its container and imports", whole, "s", None, their_whole)
+
+
+def selftest(session: Session, folder: Path, board: Scoreboard) -> None:
+    """Five pairs of `kiln build cpu --retest`, each release on its own image."""
+    engine = session.engine()
+    contenders = [(Kiln(folder, engine, {}), "cpu"), (released_kiln(folder, engine), folder / RELEASE_STACK)]
+    for kiln, stack in contenders:
+        kiln.run("build", stack)
+    pairs = [[kiln.run("build", stack, "--retest") for kiln, stack in contenders] for _ in range(5)]
+    ours, theirs = ([each.seconds + each.selftest_seconds for each in runs] for runs in zip(*pairs, strict=True))
+    for number, (one, other) in enumerate(zip(ours, theirs, strict=True), 1):
+        board.add(f"  pair {number}", one, "s", None, other)
+    board.add(
+        "kiln build cpu --retest, against the first release",
+        statistics.median(ours),
+        "s",
+        0.7,
+        statistics.median(theirs),
+    )
+
+
+def cpu_limit(session: Session, folder: Path, board: Scoreboard) -> None:
+    """A transformer layer under a CPU limit, against the same image with a thread for each core."""
+    engine = session.engine()
+    image = Kiln(folder, engine, {}).run("build", "cpu").image
+
+    def seconds(cpus: float, switches: str) -> float:
+        limit = {"cpu_period": 100_000, "cpu_quota": int(cpus * 100_000)}
+        spec = container.Container(image.id, ["python", "-c", ENCODE], env={"KILN_COMPAT": switches}, host_config=limit)
+        return float(container.capture(engine, spec).stdout)
+
+    for cpus in (0.5, 1):
+        ours, theirs = alternate(3, partial(seconds, cpus, ""), partial(seconds, cpus, "-cpu_limit"))
+        board.add(f"200 forward passes under --cpus={cpus}", ours, "s", 1, theirs)
 
 
 def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
@@ -154,11 +198,12 @@ def on_its_own(session: Session, folder: Path, board: Scoreboard) -> None:
 
 
 def main() -> int:
+    parts = (against_baseline, against_release, selftest, cpu_limit, on_its_own)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("against_baseline", "against_release", "on_its_own"))
+    parser.add_argument("--only", choices=[part.__name__ for part in parts])
     only, board = parser.parse_args().only, Scoreboard()
     with open_session() as session:
-        for part in (against_baseline, against_release, on_its_own):
+        for part in parts:
             if only in (None, part.__name__):
                 with tempfile.TemporaryDirectory(prefix="kiln-bench-") as folder:
                     part(session, Path(folder), board)

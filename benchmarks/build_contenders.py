@@ -22,6 +22,7 @@ from kiln.util import home, platforms, resources
 from kiln.util.files import Files, tree
 
 RELEASE = "ca4f1fa"
+RELEASE_STACK = f"release-{RELEASE}.toml"
 # As the step prints it. An engine also shows the command that would print it, even from its cache.
 _OPS_COMPILED = re.compile(r"^(#\d+ [\d.]+ )?kiln: compiling the ops$", re.M)
 
@@ -70,16 +71,14 @@ class Kiln:
         return Measured(seconds - selftest, image, selftest, usage.ru_maxrss / 1000, bool(_OPS_COMPILED.search(said)))
 
 
-def first_release(folder: Path, engine: Engine) -> Image:
-    """The `cpu` image as the first release builds it. That never changes, so one from an earlier run will do."""
-    if image := engine.image(f"kiln/cpu:release-{RELEASE}-generic"):
-        return image
+def released_kiln(folder: Path, engine: Engine) -> Kiln:
+    """The first release, with a stack beside it that is `cpu` under another name."""
     (source := folder / "release").mkdir()
     subprocess.run(["git", "-C", resources.ROOT, "archive", f"--output={source}.tar", RELEASE], check=True)
     subprocess.run(["tar", "-xf", f"{source}.tar", "-C", source], check=True)
-    (stack := source / f"release-{RELEASE}.toml").write_text('extends = "cpu"')
+    (folder / RELEASE_STACK).write_text('extends = "cpu"')
     own_home = {"KILN_HOME": str(home.folder(f"release-{RELEASE}"))}  # it cannot read today's locks
-    return Kiln(source, engine, own_home, source).run("build", stack).image
+    return Kiln(source, engine, own_home, source)
 
 
 class Baseline:

@@ -15,7 +15,7 @@ _VOCABULARY, _WIDTH, _HEADS, _CONTEXT, _PROMPT = 64, 32, 2, 16, 4
 
 
 @pytest.fixture(autouse=True)
-def really_compiles(manifest: Manifest) -> Iterator[None]:
+def really_compiles() -> Iterator[None]:
     require_none(toolchain.faults(), fix=toolchain.FIX)
     # Not at the top: these take seconds, which a run narrowed to other checks should not pay.
     from torch._dynamo.utils import counters
@@ -23,8 +23,7 @@ def really_compiles(manifest: Manifest) -> Iterator[None]:
 
     metrics.reset()
     counters.clear()
-    # With Triton there, more threads would start a pool of processes, which costs more than it saves.
-    with torch.no_grad(), config.patch(compile_threads=1 if manifest.has_triton else 2):
+    with torch.no_grad(), config.patch(compile_threads=1):  # each check has one file to compile
         yield
     assert not counters["inductor"]["fxgraph_cache_hit"], "the result came from a cache"
     assert metrics.generated_kernel_count, "torch.compile generated no kernel: is it switched off?"
@@ -40,25 +39,35 @@ def test_compile(manifest: Manifest) -> None:
     require_close(actual, gated_norm(x.double(), gate.double()), manifest.tolerance("float32"), "the result")
 
 
+class _Projection(nn.Linear):
+    """Inductor generates this one, where it would call the BLAS library for nn.Linear."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (x.unsqueeze(-2) * self.weight).sum(-1) + self.bias
+
+
 class _Transformer(nn.Module):
-    """One decoder step over a key-value cache, with fixed shapes, as a server runs it."""
+    """One decoder step over a key-value cache, with fixed shapes, as a server runs it.
+
+    The calls into torch's libraries come last. Each one in between would start another C++ file, and the compiler
+    spends seconds on each file's headers.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.tokens = nn.Embedding(_VOCABULARY, _WIDTH)
         self.positions = nn.Embedding(_CONTEXT, _WIDTH)
+        self.mlp = nn.Sequential(_Projection(_WIDTH, 2 * _WIDTH), nn.SiLU(), _Projection(2 * _WIDTH, _WIDTH))
         self.norm = nn.LayerNorm(_WIDTH)
-        self.qkv = nn.Linear(_WIDTH, 3 * _WIDTH)
-        self.mlp = nn.Sequential(nn.Linear(_WIDTH, 2 * _WIDTH), nn.SiLU(), nn.Linear(2 * _WIDTH, _WIDTH))
+        self.qkv = _Projection(_WIDTH, 3 * _WIDTH)
         self.head = nn.Linear(_WIDTH, _VOCABULARY)
 
     def forward(self, token: torch.Tensor, position: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
         x = self.tokens(token) + self.positions(position)
-        qkv = self.qkv(self.norm(x)).view(3, 1, _HEADS, 1, -1)
+        qkv = self.qkv(self.norm(x + self.mlp(x))).view(3, 1, _HEADS, 1, -1)
         cache.index_copy_(3, position, qkv[1:])
         seen = (torch.arange(_CONTEXT) <= position).view(1, 1, 1, -1)
-        x = x + nn.functional.scaled_dot_product_attention(qkv[0], cache[0], cache[1], seen).reshape(1, -1)
-        return self.head(x + self.mlp(x))
+        return self.head(nn.functional.scaled_dot_product_attention(qkv[0], cache[0], cache[1], seen).reshape(1, -1))
 
 
 def _decode(model: nn.Module) -> tuple[list[int], torch.Tensor]:
