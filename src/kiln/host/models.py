@@ -3,16 +3,19 @@
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kiln.formats.lockfile import MODELS
+from kiln.formats.lockfile import MODELS, ModelFile
 from kiln.host import run_options
 from kiln.site.config import Site
-from kiln.store import hub, weights
-from kiln.util import progress
-from kiln.util.errors import BadInput, KilnError
+from kiln.store import hub, layout, weights
+from kiln.util import home, progress
+from kiln.util.errors import BadInput, Unavailable
+from kiln.util.files import short_hash
+from kiln.util.parallel import in_parallel
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -45,24 +48,32 @@ def _link_targets(folder: Path, inside: str) -> Iterator[str]:
 
 
 def _download(name: str) -> str:
-    """Into the hub client's own cache, where the user's other tools look too."""
-    import huggingface_hub
+    """Into the store, from which the model's folder is linked."""
+    site, folder = Site.load(), home.folder(layout.MODEL_FOLDERS, name.replace("/", "--"))
+    try:
+        commit, listed = hub.listing(name, None, site)
+    except Unavailable:
+        if not (earlier := list(folder.glob("[!.]*"))):
+            raise
+        progress.warn("model.cached", f"the hub does not serve {name} now; using the copy that kiln last took")
+        return str(max(earlier, key=os.path.getmtime))
 
-    with progress.step(f"fetch the model {name}"):
+    def link(file: hub.HubFile) -> None:
+        stored = hub.fetch(name, commit, file, site, as_file=ModelFile.file)
+        (path := partial / file.path).parent.mkdir(parents=True, exist_ok=True)
         try:
-            _, files = hub.listing(name, None, Site.load())
-            wanted = weights.wanted([each.path for each in files], [])
-            return str(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
-        except Exception as error:  # which kinds there are depends on the client's HTTP library
-            if config := _cached(name):
-                progress.warn("model.cached", f"the hub does not serve {name} now; using the cached copy")
-                return os.path.dirname(config)
-            raise error if isinstance(error, KilnError) else hub.failure(name, error) from None
+            os.link(stored, path)
+        except OSError:  # a file system without hard links
+            shutil.copy2(stored, path)
 
-
-def _cached(name: str) -> str | None:
-    """The cached config, unless a download of this model was cut short."""
-    import huggingface_hub
-
-    config = huggingface_hub.try_to_load_from_cache(name, "config.json")
-    return config if isinstance(config, str) and not any(Path(config).parents[2].glob("blobs/*.incomplete")) else None
+    with home.mutex(f"model-{short_hash(name)}", waiting_for="another kiln to fetch the same model"):
+        if not (folder / commit).exists():
+            wanted, partial = set(weights.wanted([each.path for each in listed], [])), folder / ".partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            with progress.step(f"fetch the model {name}"):
+                in_parallel(link, [each for each in listed if each.path in wanted])
+            for subfolder, _, _ in os.walk(partial):
+                os.chmod(subfolder, 0o755)  # for the image's user, whatever the umask
+            partial.rename(folder / commit)
+    return str(folder / commit)

@@ -57,6 +57,8 @@ def find(engine: Engine | None) -> Garbage:
             file = min(os.listdir(folder), default="")
             kind = next(kind for ending, kind in _STORED_KINDS.items() if file.endswith(ending))
             garbage.stored.setdefault(kind, []).append(folder)
+    if (linked := home.root() / layout.MODEL_FOLDERS).exists() and home.is_own(linked.name):
+        garbage.stored.setdefault(_STORED_KINDS[ModelFile.file], []).append(linked)
     if engine:
         garbage.containers = engine.stopped_containers(f"{HOME_LABEL}={home.identity()}")
     return garbage

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from kiln.util import home
 
+MODEL_FOLDERS = "models"  # in the home: links to the store's files, for --model to mount
+
 
 def root() -> Path:
     return home.root() / "store"

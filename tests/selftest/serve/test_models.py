@@ -1,15 +1,17 @@
 """How a model reaches a container, and how `kiln run --model` starts the stack's server."""
 
-import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from kiln.engine import container
 from kiln.host import models, run_options
 from kiln.util.errors import BadInput
+from support import toys
+from support.model_hub import Hub
 from support.runner import CLOSED
 from support.small_images import Shelf, engine_of, labels
 from support.toys import write
@@ -19,7 +21,7 @@ SERVE = {"command": ["sh", "-c", 'cat "$0/config.json"; echo " $0 $1 $2"', "{mod
 
 @pytest.fixture(scope="module")
 def image(lab):
-    manifest = json.dumps({"stack": {"serve": SERVE | {"key-of-a-later-release": 1}}})
+    manifest = toys.manifest(serve=SERVE | {"key-of-a-later-release": 1})
     with Shelf(lab) as shelf:
         yield shelf.shell(*labels("cpu", "generic"), files={"/opt/kiln/manifest.json": manifest})
 
@@ -36,18 +38,20 @@ def test_what_is_no_folder_is_refused(folder):
 
 
 @pytest.mark.slow
-def test_with_the_hub_out_of_reach_only_a_whole_cached_copy_serves(tmp_path):
-    def mount():
-        code = "from kiln.host import models; print(models.mount('org/tiny', remote=False).binds[0])"
-        env = {**os.environ, "HF_HUB_CACHE": str(tmp_path), "HF_ENDPOINT": f"http://{CLOSED}"}
+def test_a_named_model_comes_through_the_store_once_and_serves_without_the_hub(tmp_path):
+    def mount(**more):
+        code = "from kiln.host import models; print(models.mount('team/toy', remote=False).binds[0])"
+        env = {**os.environ, **hub.env(tmp_path / "hf"), "KILN_HOME": tmp_path / "home", **more}
         return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
 
-    cached = tmp_path / "models--org--tiny"
-    write(cached / "refs/main", "abc")
-    write(cached / "snapshots/abc/config.json", "{}")
-    assert mount().stdout == f"{cached}/snapshots/abc:/models/org/tiny:ro\n"
-    write(cached / "blobs/weights.incomplete", "")
-    assert "cannot fetch the model org/tiny" in mount().stderr
+    with Hub() as hub:
+        hub.commit({"config.json": "{}", "dense/model.safetensors": "weights"})
+        assert "cannot fetch the model team/toy" in mount(HF_ENDPOINT=f"http://{CLOSED}").stderr
+        bind = mount().stdout
+        assert mount().stdout == mount(HF_ENDPOINT=f"http://{CLOSED}").stdout == bind
+        assert len(hub.downloads) == 2
+    weights = Path(bind.removesuffix(":/models/team/toy:ro\n"), "dense/model.safetensors")
+    assert weights.read_text() == "weights" and any(map(weights.samefile, tmp_path.glob("home/store/*/*")))
 
 
 @pytest.mark.parametrize(
