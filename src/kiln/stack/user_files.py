@@ -25,7 +25,9 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
     if source.is_file() or not any(source.iterdir()):
         return {"": usable(source, source)}
     elsewhere = {stack.path.with_suffix(".lock"), *_model_folders(stack)}
-    policy = Policy(_ignores(stack, source), elsewhere.__contains__, _named_targets(stack), empty_folders=True)
+    policy = Policy(
+        _ignores(stack, source), elsewhere.__contains__, _named_targets(stack), _chain(stack), empty_folders=True
+    )
     found, where = select_files(source, policy), f'{stack.path}: `files."{target}"`'
     if not found:
         raise BadInput("stack.value", f"{where}: {source} has no file to copy", "Check it, and .dockerignore.")
@@ -38,18 +40,19 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
 def of_project(stack: Stack, project: Path) -> dict[str, Path]:
     if project.is_file():
         return {project.name: project}
-    ignores, models = _ignores(stack, project), _model_folders(stack)
-    for path in (project / name for name in BUILD_SETTINGS):
-        if path.exists() and any(each.excludes(path) for each in ignores):
-            message = f"{path} is needed to build the project, and .dockerignore leaves it out"
-            fix = "Take it and the project's code back, with lines that start with !."
-            raise BadInput("project.invalid", message, fix)
+    ignores, models = [each.keeping(project, _DESCRIPTIONS) for each in _ignores(stack, project)], _model_folders(stack)
 
     def skip(path: Path) -> bool:
         return path in models or _is_not_source(path, project)
 
-    policy = Policy([each.keeping(project, _DESCRIPTIONS) for each in ignores], skip, _named_targets(stack))
-    return select_files(project, policy)
+    found = select_files(project, Policy(ignores, skip, _named_targets(stack), _chain(stack)))
+    for path in (project / name for name in BUILD_SETTINGS if name not in found and (project / name).exists()):
+        if any(each.excludes(path) for each in ignores):
+            cause, fix = ".dockerignore leaves it out", "Take it and the project's code back, with ! lines."
+        else:
+            cause, fix = "a URL in it has a login", "Give the login through kiln.toml, ~/.netrc or git's helper."
+        raise BadInput("project.invalid", f"{path} is needed to build the project, and {cause}", fix)
+    return found
 
 
 def of_tests(stack: Stack, folder: Path) -> dict[str, Path]:
@@ -66,7 +69,7 @@ def of_tests(stack: Stack, folder: Path) -> dict[str, Path]:
 
     needed = [folder, *_tests_in(folder)]
     ignores = [each.without_rules_for(needed) for each in _ignores(stack, folder)]
-    return select_files(folder, Policy(ignores, skip, may_follow))
+    return select_files(folder, Policy(ignores, skip, may_follow, _chain(stack)))
 
 
 def of_model(stack: Stack, model: Model) -> dict[str, Path]:
@@ -99,6 +102,10 @@ def _tests_in(folder: Path) -> list[Path]:
     return [*folder.rglob("test_*.py"), *folder.rglob("*_test.py"), *folder.glob("conftest.py")]
 
 
+def _chain(stack: Stack) -> list[Path]:
+    return [stack.path, *stack.identity.lineage]
+
+
 def _model_folders(stack: Stack) -> set[Path]:
     return {Path(model.source) for model in stack.service.models.values()}
 
@@ -110,6 +117,6 @@ def _named_targets(stack: Stack) -> Callable[[Path], bool]:
 
 def _ignores(stack: Stack, source: Path) -> list[dockerignore.Dockerignore]:
     """The folder's own .dockerignore counts, and so does the one beside the stack and each of its parents."""
-    named, stacks = stack.service.ignore_file, (stack.path, *stack.identity.lineage)
-    files = {source: None} | {path.parent: Path(named) if named else None for path in stacks}
+    named = stack.service.ignore_file
+    files = {source: None} | {path.parent: Path(named) if named else None for path in _chain(stack)}
     return [dockerignore.read(folder, file) for folder, file in files.items() if source.is_relative_to(folder)]

@@ -16,10 +16,13 @@ _HARMLESS_VALUE = re.compile(
     r"(?i:|\d{1,3}|true|false|yes|no|on|off|none|null|empty)|(~|\.\.?|/[a-z]+)/\S*|\w+://\S*|\$[{(]?[A-Za-z_].*|[<{\[].*[>}\]]"
 )
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d+/=]{16}|[\da-f]{8}-[\da-f]{4}-")
-_VALUE = re.compile(
+_IN_URL = re.compile(
     r"://[^\s/:@]*:(?!\$[{(A-Za-z_]|\{|\d+[/?])[^\s@\"']+@(?!sha256:)"  # a URL's password
     r"|https?://(?=[\w-]*\d|[\w-]{20})[\w-]+@"  # or a token in the user's place
     r"|://\S+[?&][\w-]*(?i:token|key|sig|signature|password|secret)=[^\s$&{\"']"
+)
+_VALUE = re.compile(
+    f"{_IN_URL.pattern}"
     r"|\bcurl\b[^\n|;&]* (-u|--user)[ =]?[\"']?[^\s:\"']+:[^\s$\"']"
     r"|PRIVATE KEY-----|\bBearer (?=[\w.-]*\d|[\w.-]{16})|Authorization: *(Bearer|Basic|[Tt]oken) \w"
     r"|\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA)(?=[a-z_-]*[A-Z0-9])(?=[\w-]*[A-Za-z\d]{16})"
@@ -40,6 +43,12 @@ def in_command(text: str) -> bool:
     """For a command, a connection string or any other text that may hold settings."""
     settings = ((each["name"], each["value"].lstrip("\"'")) for each in _SETTING.finditer(text))
     return bool(_VALUE.search(text)) or any(_is_secret_setting(name, value) for name, value in settings)
+
+
+def in_urls(text: str) -> bool:
+    """For a file that lists packages and indexes."""
+    lines = (line for line in text.splitlines() if "://" in line and not line.lstrip().startswith("#"))
+    return any(_IN_URL.search(url) for line in lines for url in re.findall(r"https?://[^\s\"']{1,2000}", line))
 
 
 def _is_secret_setting(name: str, value: str) -> bool:

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
 from pathlib import Path
 
-from kiln.util import home, lfs, progress
+from kiln.util import home, lfs, progress, secrets
 from kiln.util.dockerignore import Dockerignore
 from kiln.util.errors import BadInput, Finding
 
@@ -19,13 +19,18 @@ def _ends_in(*patterns: str) -> Callable[[Path], bool]:
 
 
 # Where well-known tools keep logins.
-_is_credential = _ends_in(
+_is_login_store = _ends_in(
     *(".env", ".env.*", ".envrc", ".secrets", ".bash_history", ".zsh_history", ".streamlit/secrets.toml"),
     *(".ssh", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".gnupg", ".netrc", "_netrc", ".git-credentials"),
     *(".pypirc", ".pip", ".condarc", ".npmrc", ".yarnrc.yml", ".docker/config.json", ".dockercfg"),
     *(".aws", ".azure", ".kube", ".s3cfg", ".boto", ".vault-token", ".pgpass", ".my.cnf", ".terraform"),
     *(".config/gcloud", ".config/gh", ".config/pip", ".config/pypoetry", ".config/rclone", ".config/containers"),
     *(".huggingface", "huggingface/token", "huggingface/stored_tokens", ".kaggle", ".dvc/config.local"),
+)
+# These are harmless, unless a URL in them has its password written out.
+_lists_packages = _ends_in(
+    *("*requirements*.txt", "*requirements*.in", "constraints*.txt", "pip.conf", "Pipfile*", "setup.cfg", "setup.py"),
+    *("pyproject.toml", "uv.toml", "uv.lock", "poetry.lock", "pdm.lock", "pylock*.toml"),
 )
 _is_local_state = _ends_in(".git", ".hg", ".svn", "__pycache__", ".*_cache", "kiln.toml")
 
@@ -36,6 +41,7 @@ class Policy:
     skip: Callable[[Path], bool] = lambda path: False
     # Whether a link may lead to this real path, which is outside the folder or is left out of it.
     may_follow: Callable[[Path], bool] = lambda target: False
+    stack_files: Collection[Path] = ()
     empty_folders: bool = False
 
 
@@ -54,7 +60,7 @@ class _Walk:
             is_folder, is_ignored = os.path.isdir(path), self._is_ignored(path)
             if (is_ignored and not (is_folder and self._has_exceptions(path))) or self._is_skipped(path):
                 continue
-            if _is_credential(path):
+            if self._is_credential(path):
                 if not is_ignored:
                     fix = "If the image needs it, name it in an entry of its own under [files]."
                     progress.report(Finding("note", "files.credentials", f"{path} may hold a login; left out", fix))
@@ -65,6 +71,16 @@ class _Walk:
                 yield from list(self.under(path)) or ([usable(path, self._root)] if keeps_empty else [])
             elif path.is_file():  # and no socket or pipe
                 yield usable(path, self._root)
+
+    def _is_credential(self, path: Path) -> bool:
+        has_urls = (
+            _lists_packages(path)
+            or (path.suffix == ".txt" and path.parent.name == "requirements")
+            or path in self._policy.stack_files
+        )
+        if has_urls and os.path.isfile(path):
+            return secrets.in_urls(usable(path, self._root).read_text(errors="replace"))
+        return _is_login_store(path)
 
     def _is_skipped(self, path: Path) -> bool:
         is_environment = os.path.exists(f"{path}/pyvenv.cfg")
@@ -93,7 +109,7 @@ class _Walk:
             return False
         path = self._root / target.relative_to(self._real_root)
         way = (each for each in (path, *path.parents) if len(each.parts) > len(self._root.parts))
-        return not (self._is_ignored(path) or any(self._is_skipped(each) or _is_credential(each) for each in way))
+        return not (self._is_ignored(path) or any(self._is_skipped(each) or self._is_credential(each) for each in way))
 
 
 def _entries(folder: Path) -> list[Path]:

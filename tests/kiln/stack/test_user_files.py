@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kiln.build import context
+from kiln.dockerfile import context
 from kiln.stack import user_files
 from kiln.stack.load import load
 from kiln.util.digests import fingerprint
@@ -129,3 +129,18 @@ def test_a_git_lfs_pointer_is_refused(kind, folder):
     write(folder / "voice.bin", LFS_POINTER)
     with pytest.raises(BadInput, match=r"voice\.bin is a Git LFS pointer"):
         select(kind, folder)
+
+
+@each_kind
+def test_a_list_of_packages_stays_behind_only_if_it_spells_out_a_login(kind, folder):
+    lines = "# as in https://user:password@host\n--extra-index-url https://me:${TOKEN}@example.com/simple"
+    write(folder / "requirements.txt", lines)
+    assert "requirements.txt" in select(kind, folder)
+    write(folder / "requirements.txt", lines.replace("${TOKEN}", "hunter2"))
+    assert "requirements.txt" not in select(kind, folder)
+
+
+def test_a_project_whose_own_settings_spell_out_a_login_is_refused(folder):
+    write(folder / "pyproject.toml", 'project.dependencies = ["a @ https://me:hunter2@example.com/a.zip"]')
+    with pytest.raises(BadInput, match="a URL in it has a login"):
+        select("project", folder)
