@@ -28,6 +28,7 @@ class Manifest:
     locked: dict[str, str] | None = None
     projects: list[str] = field(default_factory=list)
     torch_layer: list[str] = field(default_factory=list)  # torch, and the wheels of its runtime
+    unbaked: list[dict[str, Any]] = field(default_factory=list)
 
     # From "stack".
     python: str | None = None
@@ -137,6 +138,7 @@ def _parse(document: dict[str, Any], folder: Path | None) -> Manifest:
     if lock := document.get("lock"):
         packages = lock.get("packages", [])
         values["torch_layer"] = [entry["name"] for entry in packages if entry.get("layer") == "torch"]
+        values["unbaked"] = [entry for entry in lock.get("models", []) if not entry.get("baked", True)]
         values["projects"] = [entry["name"] for entry in lock.get("projects", [])]
         values["locked"] = {entry["name"]: entry["version"] for entry in packages}
         # A project is built from today's source, which may compute another version than when it was locked.

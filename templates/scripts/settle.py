@@ -1,6 +1,6 @@
 """Takes the date out of what a step wrote, so that its layer is the same in every build. Runs inside the image.
 
-As a program, it copies a file or folder.
+As a program, it copies files or folders, each to the path after it.
 """
 
 from __future__ import annotations
@@ -62,4 +62,5 @@ def place(source: Path, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    place(Path(sys.argv[1]), Path(sys.argv[2]))
+    for source, target in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
+        place(Path(source), Path(target))

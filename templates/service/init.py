@@ -15,6 +15,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(command: list[str]) -> int:
+    for path in filter(None, os.environ.get("KILN_MOUNTED_MODELS", "").split(":")):
+        if not (os.path.isfile(path) or (os.path.isdir(path) and os.listdir(path))):
+            fix = "`kiln export models` writes it, to be mounted there"
+            print(f"kiln-init: the model at {path} is not in this image, and is not mounted. {fix}", file=sys.stderr)
+            return 1
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here under `docker run --init` too

@@ -64,10 +64,13 @@ if __name__ == "__main__":
     parser.add_argument("--user", default="0")
     parser.add_argument("--workdir", type=Path, default="/")
     parser.add_argument("--server", action="store_true")
+    parser.add_argument("--model", action="append", default=[], help="what a model has put in the working folder")
     options = parser.parse_args()
     new_workdir = [] if options.workdir.exists() else [options.workdir]
     with settled(*new_workdir, also=[Path("/etc"), Path("/home")]):
         _make_folder(options.workdir, *account(options.user))
+        if options.model and set(os.listdir(options.workdir)) <= set(options.model):
+            os.chown(options.workdir, *account(options.user))
         if options.server:
             install("init.py", "kiln-init")
             install("health.py", "kiln-health")

@@ -1,6 +1,8 @@
 """Toy wheels, and the text files that tests write."""
 
+import io
 import json
+import zipfile
 from pathlib import Path
 
 from kiln.store import wheels
@@ -21,6 +23,13 @@ def wheel(folder, name, version, files=None, requires=()):
 
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 90868376\n"
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
 
 
 def write(path, content):

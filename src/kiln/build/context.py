@@ -34,7 +34,7 @@ def source_files(stack: Stack, target: Target, plan: ImagePlan) -> Files:
         **under("record", own.checks),
         "record/manifest.json": manifest.of(stack, target, plan, own).encode(),
         **dict.fromkeys(("record/constraints.txt", "constraints/constraints.txt"), pins.encode()),
-        **(under("service", _service_scripts()) if plan.service.setup_arguments else {}),
+        **(under("service", _service_scripts()) if plan.service.setup_arguments or plan.service.hub_links else {}),
         **{
             f"files/{number}/entry/{name}".rstrip("/"): path
             for number, found in enumerate(own.entries.values())

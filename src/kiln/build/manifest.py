@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from kiln import __version__
 from kiln.build.own_files import OwnFiles, numbered
 from kiln.build.plan import ImagePlan
-from kiln.formats.lockfile import MODELS, Target
+from kiln.formats.lockfile import Target
 from kiln.formats.manifest import ROOT
 from kiln.stack import demands, devices
 from kiln.stack.manifest import Manifest, SelftestConfig, StackRecord
@@ -64,7 +64,9 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         sources={f"projects/{number}": fingerprint({**files}) for number, files in enumerate(own.projects.values())}
         | {name: sha256_file(path) for name, path in own.checks.items()},
         contents=_contents(own),
-        models={name: f"{MODELS}/{name}" for name in service.models},
+        models=service.model_locations,
+        mounted_models=[name for name, model in service.models.items() if not model.bake],
+        downloads={path: replace(each, url=each.remote.url) for path, each in service.downloads.items()},
         steps=service.steps,
         image=service.image,
         starts=[*plan.service.entrypoint, *plan.service.command],

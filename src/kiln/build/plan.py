@@ -57,6 +57,8 @@ class ImagePlan:
 def plan(stack: Stack, target: Target | None) -> ImagePlan:
     """The target is None until the stack is locked."""
     under, base, project_count = environment.of(stack, target), target.base if target else None, len(projects.of(stack))
+    its_service = service.plan(stack, target)
+    cache = {name: value for name, value in its_service.env.items() if name == "HF_HUB_CACHE"}  # for steps to add to
     return ImagePlan(
         title=f"{stack.id} for {stack.chip} on {stack.platform}",
         environment=under,
@@ -64,10 +66,10 @@ def plan(stack: Stack, target: Target | None) -> ImagePlan:
         ops_arguments=_ops_arguments(stack),
         project_count=project_count,
         has_patches=bool(stack.dependencies.patches),
-        service=service.plan(stack),
+        service=its_service,
         # Not the caches: root would leave them locked to the image's user.
-        step_env={"PIP_CONSTRAINT": _RUN_ENV["PIP_CONSTRAINT"], **stack.service.env},
-        run_env=_run_env(stack, under.plan.build_env),
+        step_env={"PIP_CONSTRAINT": _RUN_ENV["PIP_CONSTRAINT"], **cache, **stack.service.env},
+        run_env=its_service.env | _run_env(stack, under.plan.build_env),
         labels=_labels(stack, base),
         user=stack.service.image.user or (base.user if base else None),
     )

@@ -12,7 +12,7 @@ from kiln.dockerfile import context
 from kiln.engine import build, container, image_cache
 from kiln.engine.base import BuildRequest, Engine, Image
 from kiln.formats.names import CACHE_REPOSITORY
-from kiln.host import probe, service_runtime
+from kiln.host import models, probe, service_runtime
 from kiln.host.allocate import Allocation
 from kiln.selftest import configuration, entry, runner
 from kiln.stack import devices
@@ -58,6 +58,7 @@ def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocatio
     """Leaves the layer in `folder`. The container is root's, and starts a server as the image's user."""
     runtime = service_runtime.of(engine, cold, cold.id)
     serve = runtime.server
+    mounted = models.unbaked_binds(engine, cold, remote=probe.of_engine(engine).is_remote)
     spec = container.Container(
         cold.id,
         [*selftest, "--as-warm", _LAYER, *map(str, runtime.account or (0, 0))],
@@ -68,7 +69,7 @@ def _run(engine: Engine, cold: Image, selftest: list[str], allocation: Allocatio
             **runner.PARENT_WATCHDOG,
         },
         user="0",
-        host_config={**allocation.host_config, "sysctls": runtime.sysctls},
+        host_config={**allocation.with_binds(mounted), "sysctls": runtime.sysctls},
         exit_on_stdin_close=True,
     )
     spec = service_runtime.with_host_name(spec)

@@ -59,8 +59,7 @@ def load(session: Session, path: Path) -> tuple[list[Loaded], bool]:
         image = images[tested.config]
         report_store.keep(report, imported=True)
         loaded.append(Loaded(image, report, tags.apply(engine, image, report.verdict, "load", alias=tested.alias)))
-        if index.inputs:
-            _adopt_inputs(engine, image, {tag: images[each.config] for each in index.inputs for tag in each.tags})
+        _adopt_inputs(engine, image, {tag: images[each.config] for each in index.inputs for tag in each.tags})
     return loaded, bool(index.inputs)
 
 
@@ -127,6 +126,8 @@ def _adopt_inputs(engine: Engine, image: Image, stages: dict[str, Image]) -> Non
     target = replace(manifest.lock, base=manifest.base)
     # Or `kiln clean` would drop files that this site cannot fetch.
     image_cache.record(engine, image, blobs=(each.sha256 for each in target.artifacts()))
+    if not stages:
+        return
     if target.os:
         debs.keep_from_bundle(target.os, target.base, target.platform)
     for tag, stage in stages.items():

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,13 @@ from kiln.base import select
 from kiln.bundle import installer, members, tar
 from kiln.engine import archive, container
 from kiln.engine.base import Engine, Image
+from kiln.formats.artifact import Artifact
 from kiln.formats.names import CACHE_REPOSITORY
 from kiln.formats.references import Reference
 from kiln.formats.reports import Report
 from kiln.release import attestations, contents
 from kiln.release.contents import Contents
-from kiln.store import debs, download, layout
+from kiln.store import debs, download, layout, models
 from kiln.util import progress
 from kiln.util.errors import Unavailable
 from kiln.util.files import MIB, require_replaceable
@@ -59,6 +61,7 @@ def save(engine: Engine, names: list[str], path: Path, *, with_inputs: bool) -> 
             *attestations.of_contents(item.contents, item.report, item.name, f"sha256:{config}"),
         ]
         files |= {members.document(config, each.file): each.data for each in documents}
+        files |= _unbaked_models(engine, item)
         if with_inputs:
             files |= _wheels(engine, item)
             for image, tag in _stages(engine, item):
@@ -88,6 +91,17 @@ def _item(engine: Engine, name: str) -> _Item:
     return _Item(image, report, contents.read(engine, image), holder is not None and holder.id == image.id)
 
 
+def _unbaked_models(engine: Engine, item: _Item) -> dict[str, Path]:
+    unbaked = [model for model in item.contents.target.models if not model.baked]
+    for model in unbaked:
+        models.fetch(model, engine.site)
+    return _from_store(each for model in unbaked for each in model.artifacts())
+
+
+def _from_store(locked: Iterable[Artifact]) -> dict[str, Path]:
+    return {f"{members.WHEELS}/{each.sha256}/{each.file}": layout.path_of(each.sha256, each.file) for each in locked}
+
+
 def _wheels(engine: Engine, item: _Item) -> dict[str, Path]:
     if system := item.contents.target.os:  # a build that found its OS stage in the engine has not fetched them
         debs.fetch(system.debs, engine.site, partial(container.read_file, engine, item.image), system.date)
@@ -95,7 +109,7 @@ def _wheels(engine: Engine, item: _Item) -> dict[str, Path]:
     stored = in_parallel(lambda package: download.is_stored(package.sha256, package.file), locked)
     if not all(stored):
         raise _not_built_here(item, locked[stored.index(False)].file)
-    return {f"{members.WHEELS}/{each.sha256}/{each.file}": layout.path_of(each.sha256, each.file) for each in locked}
+    return _from_store(locked)
 
 
 def _stages(engine: Engine, item: _Item) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ from kiln.dockerfile import context
 from kiln.engine.base import Engine
 from kiln.engine.connect import would_install
 from kiln.engine.session import Session, open_session
-from kiln.export import bake, compose, configuration, kubernetes, workloads
+from kiln.export import bake, compose, configuration, kubernetes, models, workloads
 from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
 from kiln.host import allocate, probe
@@ -42,14 +42,20 @@ _ONLY_FOR = {
         "secret",
     ),
     "bake": ("all", "vendor", "chip", "platform", "locked", "registry"),
+    "models": ("vendor", "chip", "platform", "locked"),
 }
 
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("format", choices=("compose", "k8s", "bake"), help="the tool that will read it")
-    add("stack", metavar="IMAGE-or-STACK", nargs="?", help="an image, or a stack for its image; for bake, a stack")
-    add("-o", "--output", type=Path, metavar="PATH", help="default: stdout; for bake, the folder kiln-bake")
+    add("format", choices=("compose", "k8s", "bake", "models"), help="what to write")
+    add(
+        "stack",
+        metavar="IMAGE-or-STACK",
+        nargs="?",
+        help="an image or its stack; for bake and models, a stack",
+    )
+    add("-o", "--output", type=Path, metavar="PATH", help="default: stdout; the folder kiln-bake, or models")
     group = parser.add_argument_group("compose and k8s")
     add = group.add_argument
     add(
@@ -87,6 +93,8 @@ def run(args: Namespace) -> Result:
     _check_usage(args)
     if args.format == "bake":
         return _bake(args, args.output or Path("kiln-bake"))
+    if args.format == "models":
+        return _models(args, args.output or Path("models"))
     if args.stack is None:
         result = Result(text=compose.of_shipped_stacks(Site.load().mirrored(compose.REGISTRY_IMAGE)))
     else:
@@ -103,10 +111,10 @@ def _check_usage(args: Namespace) -> None:
             raise BadInput("usage", f"--{given[0].replace('_', '-')} is for {purpose}", fix)
 
     for owner in _ONLY_FOR.keys() - {args.format}:
-        refuse(_ONLY_FOR[owner], owner)
+        refuse([name for name in _ONLY_FOR[owner] if name not in _ONLY_FOR.get(args.format, ())], owner)
     if args.format == "k8s" and not args.stack:
         raise BadInput("usage", "k8s needs an image", "Name one, as the cluster will pull it.")
-    if args.format == "bake" or not args.stack:
+    if args.format in ("bake", "models") or not args.stack:
         refuse(("env", "env_file", "volume", "cpus", "memory"), "an image's service")
     if args.format == "k8s" and not args.deployment:
         refuse(("replicas", "cpus", "memory"), "a Deployment", "Add --deployment.")
@@ -139,6 +147,13 @@ def _bake(args: Namespace, folder: Path) -> Result:
         *(("then", f"kiln test {image} && kiln push {image}") for image in images),
     ]
     return Result({"file": str(folder / bake.FILE), "targets": list(targets), "images": images}, table(rows))
+
+
+def _models(args: Namespace, folder: Path) -> Result:
+    with open_session() as session:
+        written = models.export(stack_options.stacks(args, session)[0], session, folder)
+    mounts = {str(folder / each.in_volume): each.location for each in written}
+    return Result({"folder": str(folder), "mounts": mounts}, table([("MOUNT", "AT"), *mounts.items()]))
 
 
 def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:

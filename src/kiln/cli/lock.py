@@ -5,7 +5,8 @@ from argparse import ArgumentParser, Namespace
 from kiln.cli import stack_options
 from kiln.cli.result import Result
 from kiln.engine.session import open_session
-from kiln.lock import location
+from kiln.formats import lockfile
+from kiln.lock import location, siblings
 from kiln.lock.update import LockOptions, update
 from kiln.stack import vendor
 from kiln.util import resources
@@ -45,7 +46,10 @@ def run(args: Namespace) -> Result:
         target = update(stack, session, options)
     path = path or location.current_path(stack.path)
     debs = {name: deb.version for name, deb in target.os.installed.items()} if target.os else None
-    return Result(
-        {"lock": str(path), "platform": target.platform, "packages": target.versions, "debs": debs},
-        f"{path}: {len(target.packages)} packages{f' and {len(debs)} debs' if debs else ''} for {target.platform}",
-    )
+    differences = list(siblings.differences(stack, lockfile.read(path), target))
+    lines = [f"{path}: {len(target.packages)} packages{f' and {len(debs)} debs' if debs else ''} for {target.platform}"]
+    for each in differences:
+        reason = each.reason or f"nothing known requires that; try `kiln lock -P {each.name}`"
+        lines.append(f"  {each.name} is {each.version} here, and {each.other_version} on {each.other}: {reason}")
+    fields = {"lock": str(path), "platform": target.platform, "packages": target.versions, "debs": debs}
+    return Result(fields | {"differences": [each._asdict() for each in differences]}, "\n".join(lines))

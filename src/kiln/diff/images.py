@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from kiln.util.files import human_size
 
+Section = Mapping[str, str]
+
 SECTIONS = {
     "stack": "Stack",
     "asked": "Pins and requirements",
@@ -29,7 +31,7 @@ class Facts:
 
     name: str
     sections: dict[str, dict[str, str]]
-    wheels: dict[str, str] = field(default_factory=dict)  # a package's sha256
+    hashes: dict[str, dict[str, str]] = field(default_factory=dict)  # by section, the sha256 of a package's file
     layers: list[str] | None = None  # by content, lowest first
     sizes: list[int] | None = None  # of each layer
     compressed: bool = False
@@ -79,8 +81,8 @@ def between(old: Facts, new: Facts) -> Difference:
                 before, after = (_only(before, after), after) if old.layers else (before, _only(after, before))
             elif section == "files" and "contents" in old.sections.keys() & new.sections.keys():
                 before, after = old.sections["contents"] | before, new.sections["contents"] | after
-            elif section == "packages":
-                before, after = _with_hashes(old, new), _with_hashes(new, old)
+            hashes = old.hashes.get(section, {}), new.hashes.get(section, {})
+            before, after = _with_hashes(before, after, *hashes), _with_hashes(after, before, *reversed(hashes))
             names = sorted(before.keys() | after.keys())
             changes[section] = [Change(n, before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)]
     # Only stacks ask for things. A section that neither side has an entry in hides nothing.
@@ -97,13 +99,13 @@ def _only(facts: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in facts.items() if name in known}
 
 
-def _with_hashes(own: Facts, other: Facts) -> dict[str, str]:
+def _with_hashes(own: Section, other: Section, own_hashes: Section, other_hashes: Section) -> dict[str, str]:
     """Two indexes can offer other bytes under one version, and then only the hash tells them apart."""
-    versions = dict(own.sections["packages"])
-    for name, sha256 in own.wheels.items():
-        if other.sections["packages"].get(name) == versions[name] and other.wheels.get(name, sha256) != sha256:
-            versions[name] += f" (sha256 {sha256[:12]})"
-    return versions
+    return dict(own) | {
+        name: f"{own[name]} (sha256 {sha256[:12]})"
+        for name, sha256 in own_hashes.items()
+        if name in own and other.get(name) == own[name] and other_hashes.get(name, sha256) != sha256
+    }
 
 
 def _size(old: Facts, new: Facts) -> tuple[Size | None, int | None, int | None]:

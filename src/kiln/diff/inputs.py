@@ -65,7 +65,12 @@ def _of_target(name: str, target: Target, stack: Mapping[str, str | None] = {}, 
     }
     if target.os and target.os.debs:
         sections.setdefault("os_packages", {name: deb.version for name, deb in target.os.installed.items()})
-    return Facts(name, sections, {package.name: package.sha256 for package in target.packages})
+    debs = target.os.installed.values() if target.os else ()
+    hashes = {
+        "packages": {each.name: each.sha256 for each in target.packages},
+        "os_packages": {each.name: each.sha256 for each in debs},
+    }
+    return Facts(name, sections, hashes)
 
 
 def _of_lock(path: Path, chip: str | None, platform: Platform | None) -> Facts:
@@ -85,7 +90,11 @@ def _of_lock(path: Path, chip: str | None, platform: Platform | None) -> Facts:
 def _of_stack(spec: str, chip: str | None, platform: Platform | None) -> Facts:
     stack = load(spec, chip=chip, platform=platform)
     own = {"vendor": stack.vendor.name, "chip": stack.chip, "sdk": stack.base.sdk, "base image": stack.base.image}
-    asked = {line: "required" for lines in stack.dependencies.requirements.values() for line in lines}
+    own["bootstrap"] = stack.base.bootstrap.suite if stack.base.bootstrap else None
+    asked = dict.fromkeys(stack.dependencies.lines, "required")
+    requests = ((key, line) for key, lines in kinds.requests(stack).items() for line in lines)
+    asked |= {f"{key}: {line}": "required" for key, line in requests if not key.endswith(("pins", "requirements"))}
+    asked |= {f"{name} from": index for name, index in stack.dependencies.pin_index.items()}
     asked |= {f"apt {package}": "required" for package in stack.base.apt} | stack.dependencies.pins
     target = location.locked_target(stack)
     target = target if target and not kinds.changes(stack, target) else None

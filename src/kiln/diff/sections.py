@@ -7,7 +7,7 @@ from typing import Any
 from kiln.formats.lockfile import Target
 
 # Shown under Stack, Environment, or the packages. A stack's name only says where its tags go.
-_ELSEWHERE = {"id", "name", "vendor", "chip", "base", "sdk", "python", "apt", "env", "pins", "models", "starts"}
+_ELSEWHERE = {"id", "name", "vendor", "chip", "base", "sdk", "python", "apt", "env", "pins", "starts"}
 _REQUESTS_ELSEWHERE = (
     "base",
     "pins",
@@ -15,6 +15,7 @@ _REQUESTS_ELSEWHERE = (
     "URLs",
     "models",
     "projects",
+    "downloads",
     "overrides",
     "exclude",
     "provides",
@@ -49,9 +50,9 @@ def of_lock(target: Target) -> dict[str, str]:
     """What its builds take and are told, and the image does not get; and the parts of an added Python."""
     requests = {key: " ".join(lines) for key, lines in target.inputs.items() if not key.endswith(_REQUESTS_ELSEWHERE)}
     return requests | {
-        f"{each.name} for {each.annotations['layer']}": f"{each.release} (sha256 {each.sha256[:12]})"
+        f"{each.name} ({each.annotations.get('layer', each.kind)})": f"{each.release} (sha256 {each.sha256[:12]})"
         for each in target.artifacts()
-        if each.scope == "build" or each.kind == "conda"
+        if each.scope == "build" or each.kind in ("conda", "download")
     }
 
 

@@ -11,7 +11,7 @@ from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
 from kiln.formats.lockfile import MODELS
 from kiln.formats.manifest import HEALTH_CHECK, PAYLOAD
-from kiln.host import allocate
+from kiln.host import allocate, run_options
 from kiln.host.allocate import Allocation
 from kiln.host.service_runtime import ALL_ADDRESSES, HOST_ADDRESS, HOST_NAME
 from kiln.stack import devices
@@ -165,9 +165,20 @@ def _service(
         "deploy": _reservations(config),
         "env_file": _literal([str(file) for file in given.env_files]),
         "environment": _literal_values(given.env) | {name: f"${{{name}?}}" for name in given.passed_on} | env,
-        "volumes": _literal([*config.get("binds", []), *given.volumes]),
+        "volumes": [*_literal([*config.get("binds", []), *given.volumes]), *_unbaked_models(workload, given)],
     }
     return {key: value for key, value in service.items() if value}
+
+
+def _unbaked_models(workload: Workload, given: Configuration) -> list[dict[str, Any]]:
+    """From the folder that `kiln export models` fills. Compose would make an absent one, and mount it empty."""
+    options = {"type": "bind", "read_only": True, "bind": {"create_host_path": False}}
+    return [
+        {"source": f"${{MODELS:-./models}}/{source}", "target": target, **options}
+        for location, in_volume in workload.runtime.unbaked.items()
+        if not any(run_options.covers(volume, location) for volume in given.volumes)
+        for source, target in [_literal([in_volume, location])]
+    ]
 
 
 def _reservations(config: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -10,6 +10,7 @@ from kiln.export import workloads
 from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
 from kiln.formats.manifest import PAYLOAD
+from kiln.host import run_options
 from kiln.host.allocate import SHARED_MEMORY
 from kiln.host.service_runtime import ALL_ADDRESSES, SCRATCH, TMP, ServiceRuntime
 from kiln.stack import devices
@@ -24,6 +25,7 @@ Spec = dict[str, Any]
 _PULL_SECONDS = 7200
 _SELFTEST_SECONDS = 3600
 _PROBE_SECONDS = 5
+MODELS_CLAIM = "models"
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,11 @@ def remarks(workload: Workload, cluster: Cluster, *, serving: bool) -> Iterator[
     if workload.is_local:
         message = f"{workload.image} is a name in this engine; a node would look for it on Docker Hub or on itself"
         yield Finding("warning", "export.local-name", message, "Push it, and export its name in the registry.")
+    if workload.runtime.unbaked:
+        message = (
+            f"its pods take {', '.join(workload.runtime.unbaked)} from the claim `{MODELS_CLAIM}`, or from --volume"
+        )
+        yield Finding("note", "export.models", message, "Fill that volume with `kiln export models STACK -o FOLDER`.")
     if serving and not workload.runtime.is_unprivileged:
         message = f"{workload.image} runs as root, and so will its pods; a `restricted` namespace refuses them"
         yield Finding("warning", "export.root", message, 'Set user = "app" under [image], and build again.')
@@ -162,6 +169,13 @@ def _configure(pod: Spec, given: Configuration, runtime: ServiceRuntime) -> None
         if is_claim and not is_read_only and runtime.account and runtime.is_unprivileged:  # a new one is root's
             ownership = {"fsGroup": runtime.account.gid, "fsGroupChangePolicy": "OnRootMismatch"}
             pod.setdefault("securityContext", {}).update(ownership)
+    for location, in_volume in runtime.unbaked.items():
+        if not any(run_options.covers(volume, location) for volume in given.volumes):
+            claim = {"name": "models", "persistentVolumeClaim": {"claimName": MODELS_CLAIM, "readOnly": True}}
+            pod["volumes"] += [claim] * (claim not in pod["volumes"])
+            container["volumeMounts"].append(
+                {"name": "models", "mountPath": location, "subPath": in_volume, "readOnly": True}
+            )
     container["volumeMounts"] = list({mount["mountPath"]: mount for mount in container["volumeMounts"]}.values())
 
 

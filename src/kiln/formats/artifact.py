@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Artifact:
-    kind: Literal["wheel", "source", "conda", "deb", "model"]
+    kind: Literal["wheel", "source", "conda", "deb", "model", "download"]
     name: str
     version: str
     file: str  # its name in the store

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from packageurl import PackageURL
 from kiln.formats.artifact import Artifact
 from kiln.util import toml
 from kiln.util.errors import BadInput
-from kiln.util.files import MIB, short_hash, write_atomically
+from kiln.util.files import MIB, write_atomically
 from kiln.util.toml import Table
 
 FORMAT = 2
@@ -108,16 +109,52 @@ class Model(Table):
     files: list[ModelFile]
     hub_name: str | None = None  # None for a folder
     revision: str | None = None  # the hub's commit
+    url: str | None = None  # less any login and query
+    archive: str | None = None  # the sha256 of what that URL gives, if the files were unpacked from it
+    path: str | None = None  # in the image, if not under /models by its name
+    is_file: bool = False  # `path` is that of its one file
+    baked: bool = True
 
     def __str__(self) -> str:
-        contents = short_hash(*(f"{each.path} {each.sha256}" for each in self.files))[:12]
-        return f"{f'{self.hub_name} at {self.revision}' if self.hub_name else 'a folder'}, contents {contents}"
+        origin = f"{self.hub_name} at {self.revision}" if self.hub_name else self.url or "a folder"
+        return f"{origin}, contents {self.digest[:12]}"
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256("\0".join(f"{each.path} {each.sha256}" for each in self.files).encode()).hexdigest()
+
+    @property
+    def location(self) -> str:
+        return self.path or f"{MODELS}/{self.name}"
+
+    @property
+    def in_volume(self) -> str:
+        """What is mounted at `location`, within the folder that `kiln export models` fills."""
+        return f"{self.name}/{self.files[0].path}" if self.is_file else self.name
 
     def artifacts(self) -> Iterator[Artifact]:
         purl, version = f"pkg:huggingface/{self.hub_name}@{self.revision}" if self.hub_name else None, str(self)
         for each in self.files:
-            path = f"{MODELS}/{self.name}/{each.path}"
-            yield Artifact("model", self.name, version, each.file, each.sha256, purl, path=path)
+            path = self.location if self.is_file else f"{self.location}/{each.path}"
+            yield Artifact("model", self.name, version, each.file, each.sha256, purl, self.url, path=path)
+
+
+class Download(Table):
+    """An entry of [files] that is given by URL."""
+
+    path: str  # in the image
+    url: str  # less any login and query
+    sha256: str
+
+    file: ClassVar[str] = "download"  # its name in the store
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[0-9a-f]{64}", self.sha256):
+            raise ValueError(f"the file {self.path} has an invalid sha256")
+
+    def artifact(self) -> Artifact:
+        version = f"{self.url}, sha256 {self.sha256[:12]}"
+        return Artifact("download", self.path, version, self.file, self.sha256, url=self.url, path=self.path)
 
 
 class Deb(Table):
@@ -210,6 +247,7 @@ class Target(Table):
     source_inputs: list[Package] = []  # unpacked into a source, each at the folder that is its name
     python: list[Package] = []  # from conda-forge, where the base lacks the stack's Python
     models: list[Model] = []
+    downloads: list[Download] = []
     vendor: str | None = None
     os: Os | None = None  # None until its debs are locked, which every build does first
 
@@ -227,6 +265,7 @@ class Target(Table):
         yield from (each.artifact() for each in (*self.python, *self.packages))
         yield from (each.artifact("build") for each in (*self.tools, *self.source_inputs))
         yield from (each for model in self.models for each in model.artifacts())
+        yield from (each.artifact() for each in self.downloads)
 
     @property
     def versions(self) -> dict[str, str]:

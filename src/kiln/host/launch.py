@@ -48,6 +48,7 @@ def container_of(engine: Engine, host: Host, image: Image, allocation: Allocatio
     is_serving = blanks & {"host", "port"} if request.command else is_service or request.model
 
     binds, workdir = [run_options.volume(entry, remote=host.is_remote) for entry in request.volumes], request.workdir
+    binds += models.unbaked_binds(engine, image, binds, remote=host.is_remote)
     model = runtime.model
     if request.model:
         if not request.command:

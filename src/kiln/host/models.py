@@ -1,17 +1,19 @@
-"""--model: a model from the hub or a folder, mounted read-only for one run."""
+"""Models that are mounted read-only: those that an image does not bake, and that of --model."""
 
 import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import MODELS, ModelFile
-from kiln.host import run_options
+from kiln.host import image_needs, run_options
 from kiln.site.config import Site
 from kiln.store import hub, layout, weights
+from kiln.store import models as stored_models
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Unavailable
 from kiln.util.files import short_hash
@@ -23,6 +25,22 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 class Model(NamedTuple):
     name: str  # its path under MODELS
     binds: list[str]
+
+
+def unbaked_binds(engine: Engine, image: Image, taken: Iterable[str] = (), *, remote: bool) -> list[str]:
+    """From the store, to which they are fetched if need be. `taken` are binds of the user's own."""
+    manifest, binds = image_needs.manifest_of(engine, image), []
+    for model in manifest.lock.models if manifest else []:
+        if model.baked or any(run_options.covers(bind, model.location) for bind in taken):
+            continue
+        if remote:
+            message = f"the model {model.name} is not in the image, and the engine is on another machine"
+            fix = f"Copy it with `kiln export models`, and add --volume FOLDER/{model.in_volume}:{model.location}:ro."
+            raise BadInput("model.mount", message, fix)
+        stored_models.fetch(model, engine.site)
+        folder = stored_models.folder_of(model)
+        binds.append(f"{folder / model.files[0].path if model.is_file else folder}:{model.location}:ro")
+    return binds
 
 
 def mount(given: str, *, remote: bool) -> Model:
@@ -58,22 +76,16 @@ def _download(name: str) -> str:
         progress.warn("model.cached", f"the hub does not serve {name} now; using the copy that kiln last took")
         return str(max(earlier, key=os.path.getmtime))
 
-    def link(file: hub.HubFile) -> None:
-        stored = hub.fetch(name, commit, file, site, as_file=ModelFile.file)
-        (path := partial / file.path).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            os.link(stored, path)
-        except OSError:  # a file system without hard links
-            shutil.copy2(stored, path)
+    def fetched(file: hub.HubFile) -> ModelFile:
+        return ModelFile(file.path, hub.fetch(name, commit, file, site, as_file=ModelFile.file).parent.name, file.size)
 
     with home.mutex(f"model-{short_hash(name)}", waiting_for="another kiln to fetch the same model"):
         if not (folder / commit).exists():
             wanted, partial = set(weights.wanted([each.path for each in listed], [])), folder / ".partial"
             shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
             with progress.step(f"fetch the model {name}"):
-                in_parallel(link, [each for each in listed if each.path in wanted])
-            for subfolder, _, _ in os.walk(partial):
-                os.chmod(subfolder, 0o755)  # for the image's user, whatever the umask
+                files = in_parallel(fetched, [each for each in listed if each.path in wanted])
+            partial.mkdir()
+            stored_models.place(files, partial, link=True)
             partial.rename(folder / commit)
     return str(folder / commit)

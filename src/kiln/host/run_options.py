@@ -86,3 +86,8 @@ def bindings(ports: Iterable[Port]) -> dict[str, list[tuple[str, int]]]:
     for each in ports:
         result.setdefault(f"{each.inside}/{each.protocol}", []).append((each.address, each.outside))
     return result
+
+
+def covers(bind: str, path: str) -> bool:
+    """Whether a SOURCE:TARGET mount supplies this path of the container."""
+    return f"{path}/".startswith(f"{bind.split(':')[1].rstrip('/')}/")

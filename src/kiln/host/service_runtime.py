@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -32,7 +32,8 @@ class Account(NamedTuple):
 class ServiceRuntime:
     server: Serve  # its command, port, root, stop signal, grace and limits
     account: Account | None = None  # None if only the image's name is known
-    model: str = ""  # the path of the image's one baked model
+    model: str = ""  # the path of the image's one model
+    unbaked: Mapping[str, str] = field(default_factory=dict)  # where each is mounted, with its path in the volume
 
     @property
     def is_deployable(self) -> bool:
@@ -101,9 +102,10 @@ class ServiceRuntime:
 
 def of(engine: Engine, image: Image, name: str, user: str | None = None) -> ServiceRuntime:
     """Its server has no command if the image's stack declares none."""
-    stack = image_needs.stack_of(engine, image)
+    stack, manifest = image_needs.stack_of(engine, image), image_needs.manifest_of(engine, image)
+    unbaked = {each.location: each.in_volume for each in manifest.lock.models if not each.baked} if manifest else {}
     account = account_of(engine, image, name, user) if stack.serve else None
-    return ServiceRuntime(stack.serve or Serve(), account, only_model(stack.models) or "")
+    return ServiceRuntime(stack.serve or Serve(), account, only_model(stack.models.values()), unbaked)
 
 
 def with_host_name(spec: container.Container) -> container.Container:

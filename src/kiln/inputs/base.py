@@ -21,7 +21,8 @@ def changes(stack: Stack, target: Target) -> list[str]:
     asked, on_path = request(stack), target.base.env.get("LD_LIBRARY_PATH", "").split(":")
     if _STUBS not in target.inputs and set(on_path).isdisjoint(stack.checks.selftest.driver_stubs):
         del asked[_STUBS]  # a lock of format 1 does not record them
-    return differing(asked, target)
+    suite = stack.base.bootstrap.suite if stack.base.bootstrap else None
+    return differing(asked, target) or ["base"] * (target.base.kind == "bootstrap" and target.base.suite != suite)
 
 
 def is_replaced(stack: Stack, locked: Base, session: Session, *, may_switch: bool) -> bool:

@@ -20,6 +20,16 @@ class Job:
     upgraded: frozenset[str] = frozenset()  # the names whose versions are not kept
     locked: bool = False  # add the debs, and choose nothing else
     with_debs: bool = True
+    siblings: tuple[Target, ...] = ()  # the lock's other entries, whose versions it shares where it can
+    follows: bool = False  # the siblings have the upgraded versions already
+
+    def kept_from(self, name: str, key: str, line: str) -> list[Target]:
+        """The entries that may give the model or file of this name, best first: those that were asked the same."""
+        own = [self.previous] if self.previous and name not in self.upgraded else []
+        siblings = list(self.siblings) if self.follows or name not in self.upgraded else []
+        return [
+            each for each in (own + siblings if self.is_own else siblings + own) if line in each.inputs.get(key, [])
+        ]
 
 
 def differing(request: Request, target: Target) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from kiln.engine.session import Session
 from kiln.formats.lockfile import Target
-from kiln.inputs import base, debs, models, python, wheels
+from kiln.inputs import base, debs, downloads, models, python, wheels
 from kiln.inputs.job import Job, Request
 from kiln.site.config import Site
 from kiln.stack.model import Stack
@@ -29,7 +29,7 @@ class Kind(Protocol):
 
 
 # In the order of locking. Each may rest on those before it, and the largest downloads come last.
-KINDS: tuple[Kind, ...] = (debs, python, wheels, models)
+KINDS: tuple[Kind, ...] = (debs, python, wheels, downloads, models)
 
 
 def requests(stack: Stack) -> Request:

@@ -16,6 +16,7 @@ from kiln.sandbox import source_wheel
 from kiln.site.config import Site
 from kiln.stack.model import Stack
 from kiln.stack.remotes import Remote
+from kiln.stack.schema import PUBLIC
 from kiln.store import locked
 from kiln.store.indexes import Indexes
 from kiln.util import progress
@@ -67,8 +68,24 @@ def resolve(job: Job, target: Target) -> Target:
         return replace(
             target, projects=kept.projects, packages=kept.packages, tools=kept.tools, source_inputs=kept.source_inputs
         )
+    shared = _shared_versions(job)
     with progress.step(f"lock {job.stack.id} for {job.stack.platform}"):
-        return resolve(job.stack, job.session, target, _preferences(job))
+        preferences = _preferences(job)
+        own = {each.name: each.version for each in preferences if job.is_own}
+        preferences = [
+            each for each in preferences if each.name in own or shared.get(each.name, each.version) == each.version
+        ]
+        resolved = resolve(job.stack, job.session, target, [*preferences, *_shared_sources(job)], shared)
+        # What could not stay where it was may still go where a sibling has it.
+        moved = {
+            name
+            for name, version in resolved.versions.items()
+            if own.get(name, version) != version != shared.get(name, version)
+        }
+        if moved:
+            preferences = [each for each in preferences if each.name not in moved]
+            resolved = resolve(job.stack, job.session, target, [*preferences, *_shared_sources(job)], shared)
+    return resolved
 
 
 def fetch(stack: Stack, target: Target, session: Session) -> None:
@@ -96,6 +113,21 @@ def _preferences(job: Job) -> list[Package]:
     gone = superseded.packages(job.stack, previous, job.session.site)
     gone += [each for each in previous.sources if each.name in no_longer_built]
     return [each for each in _files_of(previous) if each not in gone and not _is_upgraded(job, each)]
+
+
+def _shared(job: Job) -> list[Package]:
+    every = (each for sibling in job.siblings for each in (*sibling.packages, *sibling.source_inputs))
+    return [each for each in every if job.follows or not _is_upgraded(job, each)]
+
+
+def _shared_versions(job: Job) -> dict[str, str]:
+    public = (each for each in reversed(_shared(job)) if each.index == PUBLIC)
+    return {each.name: each.version for each in public if each.name not in job.stack.dependencies.pins}
+
+
+def _shared_sources(job: Job) -> list[Package]:
+    """So that a branch means one commit."""
+    return [each for each in _shared(job) if each.commit]
 
 
 def _files_of(target: Target) -> list[Package]:

@@ -11,7 +11,7 @@ from kiln.formats import lockfile
 from kiln.formats.lockfile import Target
 from kiln.inputs import base, debs, kinds, wheels
 from kiln.inputs.job import Job
-from kiln.lock import chip_marks, location, upgrades
+from kiln.lock import chip_marks, location, siblings, upgrades
 from kiln.stack import rules
 from kiln.stack.model import Stack
 from kiln.util import home, progress
@@ -43,12 +43,14 @@ def update(stack: Stack, session: Session, options: LockOptions) -> Target:
         if current and (current.os or not options.with_debs) and not (changes or options.upgrade or options.upgraded):
             target = current
         else:
-            target = _resolve(stack, current, session, options)
+            target = _resolve(stack, current, session, options, () if options.upgrade else siblings.of(stack, lock))
         progress.report(*rules.require_valid(stack, target.versions))
 
         # A bundle's OS stage is in this engine alone.
         stored = replace(target, os=None) if options.shipped_as or (target.os and target.os.stage) else target
         if stored != current and (stack.identity.shipped or not options.locked):
+            if current and (options.upgrade or options.upgraded):
+                lock = siblings.following(lock, stack, current, stored, session)
             lockfile.write(path, lock.with_target(stored))
             progress.say(f"wrote {path}")
     chip_marks.require_own_chip(stack, target, session.site)
@@ -85,7 +87,9 @@ def _require_current(stack: Stack, current: Target | None, changes: list[str], o
     raise Refused(rule, f"the lock of {stack.id} for {stack.platform} {problem}", fix)
 
 
-def _resolve(stack: Stack, current: Target | None, session: Session, options: LockOptions) -> Target:
+def _resolve(
+    stack: Stack, current: Target | None, session: Session, options: LockOptions, others: tuple[Target, ...]
+) -> Target:
     previous = None if options.upgrade else current or location.inherited_target(stack)
     upgrades.require_movable(stack, options.upgraded, previous)
     job = Job(
@@ -97,6 +101,7 @@ def _resolve(stack: Stack, current: Target | None, session: Session, options: Lo
         upgraded=frozenset(options.upgraded),
         locked=options.locked,
         with_debs=options.with_debs,
+        siblings=others,
     )
     wheels.require_indexes(job)  # before a base of many gigabytes is pulled
     chip, vendor = location.chip_key(stack), location.vendor_key(stack)

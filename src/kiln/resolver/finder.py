@@ -1,6 +1,6 @@
 """Which file stands for a release: one that was locked before, one in the stack's folders, or an index's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -18,7 +18,10 @@ from kiln.util.errors import Refused, Unavailable
 
 
 class PackageFinder:
-    def __init__(self, indexes: Indexes, interpreter: Interpreter, kept: Iterable[Package]) -> None:
+    def __init__(
+        self, indexes: Indexes, interpreter: Interpreter, kept: Iterable[Package], versions: Mapping[str, str]
+    ) -> None:
+        self.preferred_versions = versions
         self.indexes, self.stack, self.site, self.interpreter = indexes, indexes.stack, indexes.site, interpreter
         self.kept = [package for package in kept if not package.is_wheel or interpreter.accepts(package.file)]
 

@@ -32,11 +32,20 @@ from kiln.util.files import short_hash
 from kiln.util.parallel import in_parallel
 
 
-def resolve(stack: Stack, session: Session, target: Target, preferences: Iterable[Package] = ()) -> Target:
-    """`target`, which has its base, debs and Python, with its packages. `preferences` stay where they still fit."""
+def resolve(
+    stack: Stack,
+    session: Session,
+    target: Target,
+    preferences: Iterable[Package] = (),
+    versions: Mapping[str, str] = {},
+) -> Target:
+    """`target`, which has its base, debs and Python, with its packages.
+
+    `preferences` stay where they still fit. For any other package, the release in `versions` is tried first.
+    """
     interpreter = Interpreter(stack.base.python, stack.platform, target.base.glibc)
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as scratch:
-        finder = PackageFinder(Indexes(stack, session.site), interpreter, preferences)
+        finder = PackageFinder(Indexes(stack, session.site), interpreter, preferences, versions)
         return _Resolver(finder, session, target, Path(scratch)).resolve()
 
 

@@ -97,7 +97,7 @@ class Solver:
         finder = self._finder
         folders = [Path(folder) for folder in finder.stack.dependencies.wheels]
         own = [path.name for folder in folders for path in sorted(folder.glob("*.whl"))]
-        preferred = {
+        preferred = dict(finder.preferred_versions) | {
             name: str(version_of(file))
             for file in own
             if (name := project_of(file)) and finder.interpreter.accepts(file)

@@ -14,7 +14,7 @@ from kiln.engine import container
 from kiln.engine.base import Engine, Image, emulator_fix
 from kiln.formats import reports
 from kiln.formats.reports import WHOLE_RUN, Checkout, Report, TestHost
-from kiln.host import allocate, image_needs, probe, service_runtime
+from kiln.host import allocate, image_needs, models, probe, service_runtime
 from kiln.host.allocate import Allocation
 from kiln.host.cards import Card
 from kiln.host.probe import Host
@@ -107,7 +107,10 @@ def _selftest(engine: Engine, image: Image, options: Options, name: str) -> Repo
             return earlier.updated(remarks=remarks)
         title = f"self-test on card {', '.join(map(str, cards))}" if cards else "self-test"
         runtime = service_runtime.of(engine, image, name)
-        spec = _container(image, tested, runtime.server, allocation, options)
+        binds = [*extras.binds, *models.unbaked_binds(engine, image, extras.binds, remote=host.is_remote)]
+        spec = _container(
+            image, tested, runtime.server, allocation, replace(options, extras=replace(extras, binds=binds))
+        )
         if image_needs.is_server(image) or ("serve" in options.tiers and runtime.is_deployable):
             spec = _as_deployed(spec, engine, runtime)
         if cards and (replaced := _replaced(engine, image, digest, options)):

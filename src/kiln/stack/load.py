@@ -1,6 +1,6 @@
 """Merging a chain of stack files into one stack, for one chip and one platform."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from kiln.stack.chain import Link
 from kiln.stack.model import BaseSystem, Checks, Dependencies, Hardware, Identity, Service, Stack
 from kiln.stack.requirements import Details
 from kiln.stack.schema import Settings
-from kiln.stack.service import Model
+from kiln.stack.service import Download, Model
 from kiln.stack.vendor import Vendor
 from kiln.util import platforms, toml
 from kiln.util.errors import BadInput, nearest
@@ -106,7 +106,8 @@ def load(
         builds=settings.build,
     )
     own_env = {name: value for name, value in env.items() if name not in sdk_variables}
-    service = _part(Service, settings, env=own_env, files=_texts(settings.files), models=models)
+    downloads = {path: each for path, each in settings.files.items() if isinstance(each, Download)}
+    service = _part(Service, settings, env=own_env, files=_texts(settings.files), downloads=downloads, models=models)
     checks = _part(Checks, settings, shipped_waivers=sorted(shipped_waivers))
     return Stack(own.path, vendor, chip, platform, identity, hardware, base, dependencies, service, checks)
 
@@ -151,13 +152,19 @@ def merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     result = dict(parent)
     for key, value in child.items():
         inherited = result.get(key)
-        if isinstance(value, dict) and isinstance(inherited, dict):
+        # What is said of one URL or source, such as its hash, does not hold for another.
+        if isinstance(value, dict) and isinstance(inherited, dict) and not _is_other_source(inherited, value):
             result[key] = merge(inherited, value)
         elif isinstance(value, list) and isinstance(inherited, list) and key not in _REPLACED:
             result[key] = inherited + [item for item in value if item not in inherited]
         else:
             result[key] = value
     return result
+
+
+def _is_other_source(parent: dict[str, Any], child: dict[str, Any]) -> bool:
+    old, new = (table.get("url") or table.get("source") for table in (parent, child))
+    return isinstance(old, str) and isinstance(new, str) and old != new and "://" in old + new
 
 
 def _applicable(link: Link, vendor: Vendor, chip: str, platform: Platform) -> Iterator[dict[str, Any]]:
@@ -214,9 +221,19 @@ def _check_service(settings: Settings, models: dict[str, Model], path: Path) -> 
     if settings.warm and not settings.warm.command and not (serve and serve.default):
         fix = "Give `warm.command`, or set default = true in [serve]."
         raise BadInput("stack.value", f"{path}: [warm] has nothing to run", fix)
-    for target in _texts(settings.files):
-        if name := next((name for name in models if target == f"{MODELS}/{name}"), None):
-            raise BadInput("stack.value", f"{path}: [files] and the model {name} both go to {target}", "Keep one.")
+    owners = {target: "[files]" for target, source in settings.files.items() if source}
+    for name, model in models.items():
+        location = model.location(name)
+        # A mount would hide what lies under it, and two models in one folder would overwrite each other.
+        exclusive = [target for target, owner in owners.items() if owner != "[files]" or not model.bake]
+        inside = [target for target in exclusive if target.startswith(f"{location}/")]
+        around = [
+            target for target, owner in owners.items() if owner != "[files]" and location.startswith(f"{target}/")
+        ]
+        if clash := next(iter([*owners.keys() & {location}, *inside, *around]), None):
+            message = f"{owners[clash]} and the model {name} both go to {min(clash, location)}"
+            raise BadInput("stack.value", f"{path}: {message}", "Keep one, or give the model another `path`.")
+        owners[location] = f"the model {name}"
 
 
 def _choose_chip(
@@ -243,7 +260,7 @@ def _last(links: list[Link], key: str) -> Any:
     return next((link.data[key] for link in reversed(links) if key in link.data), None)
 
 
-def _texts(table: dict[str, str | bool]) -> dict[str, str]:
+def _texts(table: Mapping[str, object]) -> dict[str, str]:
     return {key: value for key, value in table.items() if isinstance(value, str)}
 
 

@@ -13,7 +13,7 @@ from kiln.formats.lockfile import Base, Target
 from kiln.formats.manifest import MANIFEST_FORMAT
 from kiln.stack.audit import Policy
 from kiln.stack.schema import Selftest
-from kiln.stack.service import ImageConfig, Serve, Step, Warm
+from kiln.stack.service import Download, ImageConfig, Serve, Step, Warm
 from kiln.util import toml
 
 
@@ -42,6 +42,8 @@ class StackRecord(Struct, frozen=True):
     sources: dict[str, str] = {}  # and of each project, test and kernel
     contents: dict[str, str] | None = None  # the start of the hash of each file in those; None if they are too many
     models: dict[str, str] = {}  # their paths
+    mounted_models: list[str] = []  # those that are not baked
+    downloads: dict[str, Download] = {}
     steps: list[Step] = []
     image: ImageConfig = ImageConfig()
     starts: list[str] = []  # the entrypoint and command

@@ -16,7 +16,7 @@ from kiln.stack.bootstrap import Bootstrap
 from kiln.stack.requirements import Details
 from kiln.stack.rule_schema import Rule
 from kiln.stack.schema import PUBLIC, Build, Ops, Selftest
-from kiln.stack.service import ImageConfig, Model, Serve, Step, Warm
+from kiln.stack.service import Download, ImageConfig, Model, Serve, Step, Warm
 from kiln.stack.vendor import Vendor
 from kiln.util.files import short_hash
 from kiln.util.platforms import Platform
@@ -112,12 +112,17 @@ class Service:
     image: ImageConfig
     env: dict[str, str]  # set last, so that changing it rebuilds nothing
     files: dict[str, str]  # a path in the image, with its source
+    downloads: dict[str, Download]  # the same, for those given by URL
     ignore_file: str | None
     follow_links: list[str]
     models: dict[str, Model]
     steps: list[Step]
     serve: Serve | None
     warm: Warm | None
+
+    @property
+    def model_locations(self) -> dict[str, str]:
+        return {name: model.location(name) for name, model in self.models.items()}
 
 
 @dataclass(frozen=True)

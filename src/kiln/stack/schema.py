@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from kiln.stack.audit import Policy
 from kiln.stack.rule_schema import Rule
-from kiln.stack.service import ImageConfig, Model, Serve, Step, Warm
+from kiln.stack.service import Download, ImageConfig, Model, Serve, Step, Warm
 from kiln.util.toml import Table, key
 
 FORMAT = 1
@@ -104,7 +104,7 @@ class Settings(Table):
     ] = {}
     image: Annotated[ImageConfig, key("The image's name, user and command.")] = ImageConfig()
     files: Annotated[
-        Entries, key("A path in the image, with the file or folder to put there.", path="file or folder")
+        dict[str, str | bool | Download], key("A path in the image, with the file, folder or URL to put there.")
     ] = {}
     ignore_file: Annotated[
         str | None, key("A file to read in place of the .dockerignore beside the stack.", path="file")
@@ -112,9 +112,7 @@ class Settings(Table):
     follow_links: Annotated[
         Lines, key("Places outside a copied folder to which its links may lead.", path="file or folder")
     ] = []
-    models: Annotated[
-        dict[str, str | bool | Model], key("Models to bake in as /models/NAME: each a `source`, or a table.")
-    ] = {}
+    models: Annotated[dict[str, str | bool | Model], key("Models by name: each a `source`, or a table.")] = {}
     steps: Annotated[list[Step], key("Commands to run after packages, models and files are in place.")] = []
     serve: Annotated[Serve | None, key("How the image's server starts.")] = None
     warm: Annotated[Warm | None, key("Run the service once at build time, and keep what it compiles.")] = None

@@ -1,11 +1,14 @@
 """The tables that make an image a service: [image], [serve], [models], [[steps]] and [warm]."""
 
+import os
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from kiln.formats.lockfile import MODELS
 from kiln.formats.names import LABEL, is_repository
+from kiln.stack.remotes import Remote
 from kiln.util.toml import Table, key
 
 TCP = "tcp"  # for `health`
@@ -102,19 +105,50 @@ class Serve(Table):
         return [re.sub(r"\{(model|host|port)\}", lambda blank: values[blank[1]], word) for word in self.command]
 
 
+class Download(Table):
+    url: Annotated[str, key("Where the file is. It may hold ${VARIABLES}, which reach no lock.")]
+    sha256: Annotated[str | None, key("What it must hash to. The lock records the hash either way.")] = None
+    unpack: Annotated[bool, key("It is a zip or tar archive, whose contents go to the path.")] = False
+    executable: Annotated[bool, key("It is a program.")] = False
+
+    @property
+    def remote(self) -> Remote:
+        return Remote(self.url, None, None, self.sha256, None)
+
+
 class Model(Table):
-    source: Annotated[str, key("A model's name on the hub, or a folder.")]
+    source: Annotated[str, key("A model's name on the hub, a URL, or a folder or file.")]
     revision: Annotated[str | None, key("A branch, tag or commit on the hub. Default: main, as it is when locked.")] = (
         None
     )
     files: Annotated[
         list[str], key("Patterns of the files to take. Default: all that PyTorch uses.", replaces=True)
     ] = []
+    sha256: Annotated[str | None, key("For a URL: what it must hash to.")] = None
+    unpack: Annotated[bool, key("For a URL: it is a zip or tar archive of the model's files.")] = False
+    path: Annotated[str | None, key("Where it is in the image. Default: /models/NAME, or a file in there.")] = None
+    bake: Annotated[bool, key("If false, it is locked and tested, but mounted and not in the image.")] = True
 
     @property
-    def is_folder(self) -> bool:
+    def is_local(self) -> bool:
         """Once a stack is loaded, its paths are absolute."""
         return self.source.startswith("/")
+
+    @property
+    def remote(self) -> Remote | None:
+        return Download(self.source, self.sha256).remote if "://" in self.source else None
+
+    @property
+    def file(self) -> str | None:
+        """Its name at its source, if it is one file."""
+        if self.remote:
+            return None if self.unpack else self.remote.file or "model"
+        return os.path.basename(self.source) if self.is_local and os.path.isfile(self.source) else None
+
+    def location(self, name: str) -> str:
+        if self.path and not self.path.endswith("/"):
+            return self.path
+        return posixpath.normpath(posixpath.join(self.path or f"{MODELS}/{name}", self.file or ""))
 
 
 class Step(Table):
@@ -143,7 +177,6 @@ class Warm(Table, omit_defaults=False):
             raise ValueError("`timeout` must be above zero, in seconds")
 
 
-def only_model(names: Iterable[str]) -> str | None:
-    """What {model} stands for."""
-    paths = [f"{MODELS}/{name}" for name in names]
-    return paths[0] if len(paths) == 1 else None
+def only_model(locations: Collection[str]) -> str:
+    """What {model} stands for. Empty unless there is one model."""
+    return next(iter(locations)) if len(locations) == 1 else ""

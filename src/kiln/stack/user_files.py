@@ -75,6 +75,8 @@ def of_tests(stack: Stack, folder: Path) -> dict[str, Path]:
 def of_model(stack: Stack, model: Model) -> dict[str, Path]:
     """Dot files stay behind: a download leaves its cache there, and a clone its history."""
     folder, named = Path(model.source), _named_targets(stack)
+    if folder.is_file():
+        return {folder.name: folder}
     # A snapshot in the hub's cache is made of links to that cache's blobs.
     caches = [above.parents[1] for above in folder.resolve().parents if above.match("models--*/snapshots")]
 

@@ -16,6 +16,7 @@ from kiln.formats.manifest import RESERVED
 from kiln.formats.references import Reference
 from kiln.stack import patches, project_locks, remotes, requirements
 from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, RequirementFile, Settings
+from kiln.stack.service import Download
 from kiln.util import resources, toml
 from kiln.util.errors import BadInput, nearest
 
@@ -57,7 +58,7 @@ class _Normaliser:
         for name, build in data.get("build", {}).items():
             self.check_build(f"build.{name}", build)
         if "files" in data:
-            data["files"] = {self.file_target(target, source): source for target, source in data["files"].items()}
+            data["files"] = self.files(data["files"])
         if "models" in data:
             data["models"] = {name: self.model(name, given) for name, given in data["models"].items()}
         for key in ("constraints", "overrides"):
@@ -168,16 +169,40 @@ class _Normaliser:
         except InvalidVersion:
             self.refuse(key, f"{text!r} is not an exact version", "Give one version; ranges go in `requirements`.")
 
-    def file_target(self, target: str, source: str | bool) -> str:
-        key = f'files."{target}"'
+    def files(self, table: dict[str, Any]) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for spelt, source in table.items():
+            key, name = f'files."{spelt}"', None
+            if isinstance(source, dict) or "://" in str(source):
+                source = self.by_url(key, source if isinstance(source, dict) else {"url": source}, "url")
+                name = None if source.get("unpack") else Download(source["url"]).remote.file
+            elif source is not False:
+                source = self.existing("files", source, "file or folder")
+                name = os.path.basename(source) if os.path.isfile(source) else None
+            target = self.image_path(key, spelt + name if name and spelt.endswith("/") else spelt)
+            if target in result:
+                self.refuse(key, f"two entries go to {target}", "Keep one.")
+            result[target] = source
+        return result
+
+    def image_path(self, key: str, target: str) -> str:
         if not target.startswith("/") or _UNPRINTABLE.search(target):
-            self.refuse(key, "this is not an absolute path in the image", 'Write "/app/config.yaml" = "config.yaml".')
-        if target.endswith("/") and source and os.path.isfile(source):
-            target += os.path.basename(str(source))
+            self.refuse(key, "this is not an absolute path in the image", "Write it as in /app/config.yaml.")
         target = "/" + posixpath.normpath(target).lstrip("/")
         if taken := next((folder for folder in RESERVED if f"{target}/".startswith(f"{folder}/")), None):
             self.refuse(key, f"{taken} is not yours to fill", "Choose another path, such as one under /app.")
         return target
+
+    def by_url(self, key: str, table: dict[str, Any], field: str) -> dict[str, Any]:
+        url, _, fragment = table[field].strip().partition("#")
+        if not url.startswith(("http://", "https://")):
+            self.refuse(key, "this is not an http or https URL", "For a file on this machine, give its path.")
+        remotes.require_readable(url, f"{self.path}: `{key}`")
+        sha256 = table.get("sha256") or fragment.partition("sha256=")[2]
+        sha256 = sha256.strip().lower().removeprefix("sha256:")
+        if sha256 and not re.fullmatch("[0-9a-f]{64}", sha256):
+            self.refuse(key, "its sha256 is not 64 hexadecimal digits", "Copy it again, or leave it to the lock.")
+        return table | {field: url} | ({"sha256": sha256} if sha256 else {})
 
     def model(self, name: str, given: str | bool | dict[str, Any]) -> dict[str, Any] | bool:
         key = f"models.{name}"
@@ -185,16 +210,27 @@ class _Normaliser:
             self.refuse(key, "this cannot name a folder under /models", "Use letters, digits and . - _")
         if given is False:
             return False
-        table = given if isinstance(given, dict) else {"source": given}
+        table: dict[str, Any] = dict(given) if isinstance(given, dict) else {"source": given}
+        if "path" in table:
+            table["path"] = self.image_path(f"{key}.path", table["path"]).rstrip("/") + "/" * table["path"].endswith(
+                "/"
+            )
         source = table["source"]
+        if source is not True and "://" in source:
+            self.refuse_keys(key, table, "a URL", "revision", *["files"] * (not table.get("unpack")))
+            return self.by_url(key, table, "source")
+        self.refuse_keys(key, table, "a model that is not given by URL", "sha256", "unpack")
         if source is True or source.startswith((".", "/", "~")) or (source and (self.path.parent / source).exists()):
-            if "revision" in table:
-                self.refuse(key, "a folder has no revision", "Remove it.")
-            return table | {"source": self.existing(key, source, "folder")}
+            self.refuse_keys(key, table, "a folder", "revision")
+            return table | {"source": self.existing(key, source, "file or folder")}
         source, _, revision = source.partition("@")
         if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source, re.ASCII):
             self.refuse(key, "this is neither a folder nor a model's name", 'Write "owner/name" or "./folder".')
         return table | {"source": source} | ({"revision": revision} if revision else {})
+
+    def refuse_keys(self, key: str, table: dict[str, Any], subject: str, *names: str) -> None:
+        for name in (name for name in names if name in table):
+            self.refuse(key, f"{subject} has no {name}", "Remove it.")
 
     def check_build(self, key: str, build: dict[str, Any]) -> None:
         for line in build.get("requirements", []):

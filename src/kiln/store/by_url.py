@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from kiln.formats.lockfile import Package
 from kiln.site.config import Site
+from kiln.site.urls import local_path
 from kiln.stack.model import Stack
 from kiln.stack.remotes import Remote
 from kiln.store import download, git
 from kiln.util import home
-from kiln.util.errors import Refused
+from kiln.util.errors import Refused, Unavailable
 from kiln.util.files import short_hash, write_atomically
 
 
@@ -19,6 +21,24 @@ def source_of(remote: Remote, site: Site, sha256: str | None = None) -> download
     url = site.redirected(remote.url)
     url = site.location(remote.written) if url == remote.url else f"{url}?{remote.query}".removesuffix("?")
     return download.Source(file, url, sha256 or remote.sha256)
+
+
+def fetch_file(remote: Remote, site: Site, as_file: str, sha256: str | None = None) -> Path:
+    """What a URL under [files] or [models] gives."""
+    source = replace(source_of(remote, site, sha256), file=as_file, label=remote.file)
+    if (
+        site.offline
+        and not local_path(source.url)
+        and not (source.sha256 and download.is_stored(source.sha256, as_file))
+    ):
+        message = f"{remote} is not in the store, and --offline was given"
+        raise Unavailable("offline", message, "Run once without it, or load a bundle saved with --inputs.")
+    return download.fetch(source, site)
+
+
+def request_of(remote: Remote) -> str:
+    """How a lock's `inputs` name a URL that is no requirement."""
+    return " ".join(filter(None, [remote.url, remote.query_hash and f"query {remote.query_hash}", remote.sha256]))
 
 
 def is_named_by(package: Package, remote: Remote) -> bool:

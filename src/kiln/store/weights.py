@@ -56,18 +56,19 @@ def _stem(name: str) -> str:
     return _NOT_OF_THE_NAME.sub("", name)
 
 
-def require_whole(files: Mapping[str, Path]) -> None:
+def require_whole(files: Mapping[str, Path], origin: str = "") -> None:
     """Of a folder that the user filled: no hub's hash vouches for it."""
     for name, path in files.items():
         if name.endswith(_WEIGHTS):
-            fault = _fault_of_weights(path)
+            fault = _fault_of_weights(name, path)
         else:
             fault = _lacking_shards(name, files) if name.endswith(".index.json") else None
         if fault:
-            raise BadInput("model.damaged", f"{path} {fault}", "Download or copy the model again.")
+            subject = f"{name} from {origin}" if origin else path
+            raise BadInput("model.damaged", f"{subject} {fault}", "Download or copy the model again.")
 
 
-def _fault_of_weights(path: Path) -> str | None:
+def _fault_of_weights(name: str, path: Path) -> str | None:
     """A format that kiln does not know passes."""
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -79,7 +80,7 @@ def _fault_of_weights(path: Path) -> str | None:
             return "is a web page, not weights"
         if start.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(path):  # as torch.save writes
             return "is cut short"
-        if path.suffix != ".safetensors" or header > _MAX_HEADER:
+        if not name.endswith(".safetensors") or header > _MAX_HEADER:
             return None
         if size < 8 + header:
             return "is cut short"

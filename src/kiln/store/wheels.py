@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import email
 import hashlib
 import io
 import re
@@ -107,3 +108,9 @@ def metadata_of(wheel: Path) -> bytes:
         raise Refused("wheels.invalid", f"{wheel.name} has no METADATA", "Rebuild that wheel.")
     with zipfile.ZipFile(wheel) as archive:
         return archive.read(names[0])
+
+
+def requirements_of(wheel: Path) -> list[str]:
+    """Less those of its extras."""
+    lines = email.message_from_bytes(metadata_of(wheel)).get_all("Requires-Dist") or []
+    return [line for line in lines if not _EXTRA.search(line)]

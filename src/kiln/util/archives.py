@@ -2,15 +2,18 @@
 
 import gzip
 import lzma
+import os
+import re
 import sys
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kiln.util.errors import BadInput
+from kiln.util.files import MIB
 
 if sys.version_info >= (3, 12):
     import tarfile
@@ -18,6 +21,7 @@ else:
     from backports import tarfile  # Debian 12's Python has no extraction filters
 
 EPOCH = 946_684_800  # the time of every file that must be the same in each build
+_MOST_MEMBERS, _MOST_GROWTH, _LEAST_ROOM = 100_000, 100, 1024 * MIB
 
 
 def pack(folder: Path, archive: Path, top: str, keep: Callable[[Path], bool] = lambda path: True) -> None:
@@ -34,7 +38,7 @@ def pack(folder: Path, archive: Path, top: str, keep: Callable[[Path], bool] = l
 
 def unpack(archive: Path, folder: Path) -> Path:
     """Returns the one folder that holds them all, if there is one."""
-    with _reading(archive):
+    with _reading(archive.name):
         if _is_zip(archive):
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(folder)  # zipfile keeps every member inside the folder
@@ -45,8 +49,54 @@ def unpack(archive: Path, folder: Path) -> Path:
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
 
 
+def unpack_whole(archive: Path, folder: Path, label: str) -> dict[str, Path]:
+    """For an archive whose every member is wanted."""
+    with _reading(label):
+        if _is_zip(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                _require_contained(((each.filename, each.file_size) for each in zipped.infolist()), archive, label)
+                for each in zipped.infolist():
+                    os.chmod(
+                        zipped.extract(each, folder),
+                        0o755 if each.is_dir() or each.external_attr >> 16 & 0o100 else 0o644,
+                    )
+        else:
+            with tarfile.open(archive) as tar:
+                _require_contained(((each.name, each.size) for each in tar), archive, label)
+                tar.extractall(folder, filter=lambda member, to: _readable(tarfile.data_filter(member, to)))
+    return contents(folder)
+
+
+def contents(folder: Path) -> dict[str, Path]:
+    """Its files and empty folders. A link is followed, once."""
+    found = {}
+    for path in sorted(folder.rglob("*")):
+        for each in (path, *(sorted(path.resolve().rglob("*")) if path.is_symlink() else ())):
+            if each.is_file() or (each.is_dir() and not os.listdir(each)):
+                found[str(path.relative_to(folder) / each.relative_to(path if each is path else path.resolve()))] = (
+                    each.resolve()
+                )
+    return found
+
+
+def _readable(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    return member.replace(mode=0o755 if member.isdir() or (member.mode or 0) & 0o100 else 0o644)
+
+
+def _require_contained(members: Iterable[tuple[str, int]], archive: Path, label: str) -> None:
+    """By its headers, before anything is written."""
+    room = max(_LEAST_ROOM, _MOST_GROWTH * archive.stat().st_size)
+    for count, (name, size) in enumerate(members, 1):
+        if name.startswith("/") or ".." in re.split(r"[/\\]", name):
+            raise BadInput("archive.unsafe", f"{label} holds {name!r}, which leaves its folder", "Do not use it.")
+        if (room := room - size) < 0 or count > _MOST_MEMBERS:
+            limit = f"{_MOST_MEMBERS} files, and 1 GiB or {_MOST_GROWTH} times its own size"
+            fix = "Unpack it yourself, and name the folder."
+            raise BadInput("archive.too-large", f"{label} unpacks to more than the limit of {limit}", fix)
+
+
 def require_whole(archive: Path) -> None:
-    with _reading(archive):
+    with _reading(archive.name):
         if not _is_zip(archive):
             with tarfile.open(archive) as tar:
                 tar.getmembers()
@@ -57,11 +107,11 @@ def _is_zip(archive: Path) -> bool:
 
 
 @contextmanager
-def _reading(archive: Path) -> Iterator[None]:
+def _reading(label: str) -> Iterator[None]:
     try:
         yield
     except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError) as error:
-        message = f"{archive.name} is not a usable archive: {' '.join(str(error).split())[:200]}"
+        message = f"{label} is not a usable archive: {' '.join(str(error).split())[:200]}"
         raise BadInput("project.invalid", message, "Rebuild it, or take another release.") from error
 
 

@@ -4,11 +4,7 @@ After a change to a template or a stack, run with KILN_UPDATE_GOLDEN=1 and revie
 """
 
 import difflib
-import json
 import os
-import shutil
-import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -20,6 +16,7 @@ from kiln.stack import rules, vendor
 from kiln.stack.load import load
 from kiln.util import platforms
 from support import toys
+from support.hadolint import hadolint
 from support.runner import CLOSED
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -77,13 +74,6 @@ def test_a_line_that_one_variant_drops_shows_in_the_golden_text():
 
 def test_no_golden_file_has_outlived_its_stack():
     assert set(GOLDEN.iterdir()) == set(map(golden_path, STACKS))
-
-
-def hadolint(files):
-    program = shutil.which("hadolint", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
-    assert program, "hadolint comes with the dev extra"
-    found = json.loads(subprocess.run([program, "--format=json", *files], capture_output=True).stdout)
-    return sorted({f"{Path(each['file']).name}:{each['line']} {each['code']} {each['message']}" for each in found})
 
 
 @pytest.mark.slow
