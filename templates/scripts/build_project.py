@@ -42,6 +42,7 @@ def build(project: Path, tools: str, out: str) -> None:
         "--wheel",
         "--no-build-isolation",
         "--no-sources",
+        *(f"--config-setting={each}" for each in recipe["config_settings"]),
         "--out-dir",
         out,
         source,

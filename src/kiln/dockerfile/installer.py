@@ -45,6 +45,7 @@ def build_spec(
         "subdirectory": subdirectory or "",
         "env": stack.dependencies.build_of(name).env,
         "patches": before,
+        "config_settings": stack.dependencies.build_of(name).config_settings,
         "inputs": [],
     }
 

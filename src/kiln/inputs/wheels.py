@@ -152,6 +152,7 @@ def _met_by_folders(stack: Stack) -> list[str]:
 def _build_inputs(stack: Stack) -> Iterator[str]:
     for name, build in stack.dependencies.builds.items():
         yield from (f"{name}: {line}" for line in build.requirements)
+        yield from (f"{name}: setting {short_hash(each)}" for each in build.config_settings)
         yield from (
             f"{name}: {folder} from {_with_hash(url)}" for folder, url in stack.dependencies.inputs_of(name).items()
         )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,7 @@ SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz")
 MAX_NESTING = 16
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
 _HASH = re.compile(r"\s--hash[= ]\s*(\w+):(\S+)")
+_CONFIG_SETTING = re.compile(r"""\s(?:--config-settings[=\s]|-C)\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)""")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 # kiln prefers wheels, builds without isolation from the image's torch, and checks every hash, unasked.
 _ALREADY_SO = {"--prefer-binary", "--only-binary", "--require-hashes", "--no-build-isolation", "--use-pep517", "--pre"}
@@ -86,6 +88,7 @@ class Listed:
     projects: list[str] = field(default_factory=list)
     wheels: list[str] = field(default_factory=list)
     details: Details = field(default_factory=Details)
+    config_settings: dict[str, list[str]] = field(default_factory=dict)  # by package
     _read: set[tuple[str, bool]] = field(default_factory=set)
 
     def by_key(self) -> dict[str, list[str]]:
@@ -108,6 +111,9 @@ class Listed:
             self._read.add((repr(file), constraints))
 
     def add(self, line: str, folder: Path, where: str, *, constraints: bool = False, depth: int = 0) -> None:
+        if settings := _CONFIG_SETTING.findall(line):
+            self._add_configured(_CONFIG_SETTING.sub("", line), settings, folder, where)
+            return
         hashes, line = _HASH.findall(line), _HASH.sub("", line).strip()
         if {algorithm for algorithm, _ in hashes} - {"sha256"}:
             raise BadInput("stack.requirement", f"{where}: kiln checks sha256 hashes only", "Write them as sha256.")
@@ -125,6 +131,18 @@ class Listed:
             self.requirements.append(str(parse(line, where)))
         if sha256s:
             self.details.hashes += [Hashed(Requirement(each), sha256s) for each in self.requirements[known:]]
+
+    def _add_configured(self, line: str, settings: list[str], folder: Path, where: str) -> None:
+        requirements, projects = len(self.requirements), len(self.projects)
+        self.add(line, folder, where)
+        # kiln installs nothing in editable mode.
+        if wanted := [each for each in (shlex.split(each)[0] for each in settings) if not each.startswith("editable")]:
+            names = [Requirement(each).name for each in self.requirements[requirements:]]
+            names += [_declared_name(Path(each)) for each in self.projects[projects:]]
+            if not any(names):
+                message = f"{where}: kiln cannot tell which package --config-settings is for"
+                raise BadInput("stack.requirement", message, "Move them to `config_settings` under [build.NAME].")
+            self.config_settings.setdefault(canonicalize_name(max(names)), []).extend(wanted)
 
     def _add_text(self, text: str, path: Path, constraints: bool = False, depth: int = 0) -> None:
         pending = ""
@@ -218,10 +236,14 @@ def _is_path(line: str) -> bool:
     return "://" not in line and (entry.startswith(".") or "/" in entry or entry.endswith((*SDIST_SUFFIXES, ".whl")))
 
 
-def _project_name(project: Path, where: str) -> str:
+def _declared_name(project: Path) -> str:
     pyproject = project / "pyproject.toml"
-    if pyproject.is_file() and (name := toml.read_toml(pyproject).get("project", {}).get("name")):
-        return str(name)
+    return str(toml.read_toml(pyproject).get("project", {}).get("name", "")) if pyproject.is_file() else ""
+
+
+def _project_name(project: Path, where: str) -> str:
+    if name := _declared_name(project):
+        return name
     raise BadInput(
         "stack.requirement",
         f"{where}: {project} states no name in a pyproject.toml, so its extras cannot be asked for by path",

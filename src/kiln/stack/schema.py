@@ -50,10 +50,13 @@ class Selftest(Table):
 
 class Build(Table):
     env: Annotated[dict[str, str], key("Variables for its build.")] = {}
+    config_settings: Annotated[Lines, key("KEY=VALUE for its build backend, as pip's --config-settings.")] = []
     requirements: Annotated[Lines, key("Build tools beyond those that it declares.")] = []
     inputs: Annotated[dict[str, str], key("A folder of its tree, with the git or archive URL that fills it.")] = {}
 
     def __post_init__(self) -> None:
+        if not all("=" in each[1:] for each in self.config_settings):
+            raise ValueError("each of `config_settings` is KEY=VALUE")
         if any(path.startswith("/") or {"", ".", ".."} & set(path.rstrip("/").split("/")) for path in self.inputs):
             raise ValueError("each of `inputs` is a folder inside the source, as in third_party/cutlass")
 

@@ -71,6 +71,8 @@ class _Normaliser:
             listed.add_file(self.requirement_file(file))
         for key, entries in listed.by_key().items():
             data[key] = [*data.get(key, []), *entries]
+        for name, settings in listed.config_settings.items():
+            data.setdefault("build", {}).setdefault(name, {}).setdefault("config_settings", []).extend(settings)
         data["details"] = listed.details
         if "when" in data:
             data["when"] = [self.settings(table) for table in data["when"]]

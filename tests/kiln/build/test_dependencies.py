@@ -28,6 +28,9 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast"};
 PyMODINIT_FUNC PyInit_fast(void) {
     PyObject *made = PyModule_Create(&module);
     PyModule_AddIntConstant(made, "answer", ANSWER + OFFSET);
+#ifdef CONFIGURED
+    PyModule_AddIntConstant(made, "on", 1);
+#endif
     return made;
 }
 """,
@@ -62,12 +65,13 @@ def test_sources_are_built_once_on_the_images_torch_and_leave_only_their_wheels(
     headers.commit({"offset.h": "#define OFFSET 1\n"})
     kernels.commit(ON_TORCH | {"new": str(tmp_path)}, tag="v2.0")  # no earlier run has built it
     sdist = sources.sdist(host.folder, "fast", files=EXTENSION)
+    settings = "-C --build-option=build_ext -C --build-option=--define=CONFIGURED"
     text = f"""
-requirements = ["fast @ http://{host.address}/{sdist.name}", "kernels @ {kernels.url}@v2.0"]
+requirements = ["fast @ http://{host.address}/{sdist.name} {settings}", "kernels @ {kernels.url}@v2.0"]
 build.fast = {{ env.ANSWER = "41", inputs.third_party = "{headers.url}" }}
 """
     first = lab.json("build", stack := toy_stack(text)).ok()
-    code = "import fast, kernels, six, shutil; print(fast.answer, kernels.built_on, shutil.which('cmake'))"
+    code = "import fast, kernels, six, shutil; print(fast.answer * fast.on, kernels.built_on, shutil.which('cmake'))"
     assert python(lab, first.json["image"], code) == "42 2.13.0+cpu None"
     assert python(lab, first.json["image"], "import glob; print(glob.glob('/tmp/*') + glob.glob('/built'))") == "[]"
     assert first.stderr.count("build kernels from source: done") == 1

@@ -70,6 +70,7 @@ CHANGES = {
     "audit.waive.reason": 'audit.waive.X = { reason = "<a|b>", until = 2030-01-01 }',
     "audit.waive.until": 'audit.waive.X = { reason = "a", until = 2030-01-0<1|2> }',
     "build.env": 'build.a.env.A = "<1|2>"',
+    "build.config_settings": 'build.a.config_settings = ["a=<1|2>"]',
     "build.requirements": 'build.a.requirements = ["<a|b>"]',
     "build.inputs": 'build.a.inputs.sub = "https://example.com/<a|b>.tar"',
     "patches": 'patches.a = ["<a|b>/fix.patch"]',

@@ -226,3 +226,16 @@ def test_a_poetry_lock_keeps_its_versions_and_hashes(tmp_path, index, release):
         toys.write(tmp_path / "pyproject.toml", edited)
         with pytest.raises(BadInput, match="no longer matches"):
             stack_with(tmp_path, '"poetry.lock"')
+
+
+def test_config_settings_on_a_line_go_to_that_packages_build(tmp_path):
+    toys.write(tmp_path / "mine/pyproject.toml", 'project.name = "My_App"')
+    lines = """Llama_Cpp==1 --config-settings="cmake.args=-DA=on -DB=off" -C b=2\n"""
+    toys.write(tmp_path / "r.txt", f"{lines}-e ./mine --config-settings editable_mode=compat -Cc=3")
+    found = stack_with(tmp_path, '"r.txt"').dependencies
+    assert found.requirements["user"] == ["Llama_Cpp==1"]
+    settings = {name: build.config_settings for name, build in found.builds.items()}
+    assert settings == {"llama-cpp": ["cmake.args=-DA=on -DB=off", "b=2"], "my-app": ["c=3"]}
+    toys.write(tmp_path / "r.txt", "git+https://example.com/a -C a=1")
+    with pytest.raises(BadInput, match="cannot tell which package"):
+        stack_with(tmp_path, '"r.txt"')
