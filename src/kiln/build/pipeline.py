@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from kiln.audit import gate, subjects
-from kiln.build import checkout, warming
+from kiln.build import checkout, own_files, warming
 from kiln.build.image import BuildInputs, ImageBuilder, LocalBuilder, gather
 from kiln.build.plan import plan
 from kiln.dockerfile import context
@@ -41,6 +41,7 @@ class Built:
 def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.say(f"stack: {stack.id} for {stack.chip} ({stack.hardware.chip_origin}) on {stack.platform}")
     configuration.secrets(stack.service.serve)  # a missing one is told before anything is built
+    own_files.of(stack)  # and so is a file that cannot be taken
     source = checkout.of(stack)  # before the build writes a lock, and before anybody edits on
     try:
         inputs = prepare(stack, session, options)

@@ -144,3 +144,9 @@ def test_a_project_whose_own_settings_spell_out_a_login_is_refused(folder):
     write(folder / "pyproject.toml", 'project.dependencies = ["a @ https://me:hunter2@example.com/a.zip"]')
     with pytest.raises(BadInput, match="a URL in it has a login"):
         select("project", folder)
+
+
+def test_a_build_names_a_bad_link_before_it_locks_or_needs_an_engine(kiln, folder):
+    (folder / "link").symlink_to("absent")
+    stack = write(folder.parent / "stack.toml", 'extends = "cpu"\nfiles."/app" = "app"')
+    assert kiln.json("build", stack).rules == ["files.link"]
