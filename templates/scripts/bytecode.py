@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from settle import EPOCH, settled
+from reproducible import EPOCH, normalized_mtimes
 
 # What a process compiled earlier shows in its output, so batches do not depend on the number of cores.
 _BATCH = 150
@@ -32,5 +32,5 @@ def _compile(batch: list[Path]) -> None:
 
 
 if __name__ == "__main__":  # the standard library of the Python that runs this
-    with settled():
+    with normalized_mtimes():
         compile_all([path for path in Path(os.__file__).parent.rglob("*.py") if "test" not in path.parts])

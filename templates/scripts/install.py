@@ -19,7 +19,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import bytecode
-from settle import settled
+from reproducible import normalized_mtimes
 
 UV = Path(__file__).with_name("uv")
 
@@ -85,5 +85,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", help="a folder for build tools, in place of the environment")
     options = parser.parse_args()
-    with nullcontext() if options.target else settled():
+    with nullcontext() if options.target else normalized_mtimes():
         install(options.folder, options.target)

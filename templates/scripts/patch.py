@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
 
 import bytecode
-from settle import settled
+from reproducible import normalized_mtimes
 
 Patch = dict[str, Any]  # as kiln.stack.patches makes it
 File = dict[str, Any]  # one of its `files`
@@ -149,6 +149,6 @@ def _fail(cause: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    with settled():
+    with normalized_mtimes():
         for package, its_patches in json.loads(Path(sys.argv[1]).read_bytes()).items():
             apply_to_package(package, its_patches)

@@ -6,7 +6,7 @@ import json
 import sys
 from pathlib import Path
 
-from settle import settled
+from reproducible import normalized_mtimes
 
 
 def link(cache: Path, name: str, commit: str, revision: str | None, location: str) -> None:
@@ -21,7 +21,7 @@ def link(cache: Path, name: str, commit: str, revision: str | None, location: st
 
 
 if __name__ == "__main__":
-    with settled(also=[cache := Path(sys.argv[1])]):
+    with normalized_mtimes(also=[cache := Path(sys.argv[1])]):
         cache.mkdir(parents=True, exist_ok=True)
         for model in sys.argv[2:]:
             link(cache, *json.loads(model))

@@ -9,7 +9,7 @@ import pwd
 import sys
 from pathlib import Path
 
-from settle import settled
+from reproducible import normalized_mtimes
 
 _FIRST_ID = 10001  # above the ids that a host gives to people
 
@@ -67,7 +67,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", action="append", default=[], help="what a model has put in the working folder")
     options = parser.parse_args()
     new_workdir = [] if options.workdir.exists() else [options.workdir]
-    with settled(*new_workdir, also=[Path("/etc"), Path("/home")]):
+    with normalized_mtimes(*new_workdir, also=[Path("/etc"), Path("/home")]):
         _make_folder(options.workdir, *account(options.user))
         if options.model and set(os.listdir(options.workdir)) <= set(options.model):
             os.chown(options.workdir, *account(options.user))

@@ -30,7 +30,7 @@ def source_files(stack: Stack, target: Target, plan: ImagePlan) -> Files:
         **under("ops", tree(resources.OPS)),
         "wheels/ops/skip-bytecode.txt": b"",  # the folder must exist, even where the base has every tool
         f"wheels/compat/{compat_name}": compat_wheel,
-        **under("kit", payload.own_files(stack.platform)),
+        **under("payload", payload.own_files(stack.platform)),
         **under("record", own.checks),
         "record/manifest.json": manifest.of(stack, target, plan, own).encode(),
         **dict.fromkeys(("record/constraints.txt", "constraints/constraints.txt"), pins.encode()),
@@ -45,7 +45,7 @@ def source_files(stack: Stack, target: Target, plan: ImagePlan) -> Files:
 
 
 def _service_scripts() -> dict[str, Path]:
-    return tree(resources.TEMPLATES / "service") | {"settle.py": resources.SCRIPTS / "settle.py"}
+    return tree(resources.TEMPLATES / "service") | {"reproducible.py": resources.SCRIPTS / "reproducible.py"}
 
 
 def _patch_files(stack: Stack, target: Target) -> Files:

@@ -103,7 +103,7 @@ def gather(
     planned = plan(stack, target)
     planned = replace(planned, labels={**planned.labels, **labels})
     files = source_files(stack, target, planned) | kinds.context_files(stack, target, engine.site)
-    files |= context.under("kit", libraries.for_image(stack, engine.site))
+    files |= context.under("payload", libraries.for_image(stack, engine.site))
     if stack.base.adopt:
         record = manifest.of(stack, target, planned, own_files.OwnFiles({}, {}, {}))
         files["record/baseline.json"] = baseline.of(engine, select.obtain(stack, target.base, engine), record)

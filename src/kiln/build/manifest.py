@@ -10,7 +10,7 @@ from kiln.build.own_files import OwnFiles, numbered
 from kiln.build.plan import ImagePlan
 from kiln.formats.lockfile import Target
 from kiln.formats.manifest import ROOT
-from kiln.stack import demands, devices
+from kiln.stack import devices, user_requirements
 from kiln.stack.manifest import Manifest, SelftestConfig, StackRecord
 from kiln.stack.model import Stack
 from kiln.stack.schema import CHECK_PREFIXES
@@ -35,7 +35,11 @@ def of(stack: Stack, target: Target, plan: ImagePlan, own: OwnFiles) -> Manifest
 def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
     base, dependencies, service = stack.base, stack.dependencies, stack.service
     # With a lock file of its own, a project's requirements on the pins are ignored.
-    ignored = [*dependencies.pins, *demands.companions(stack)] if dependencies.parsed.their_lock else []
+    ignored = (
+        [*dependencies.pins, *user_requirements.torch_domain_libraries(stack)]
+        if dependencies.parsed.project_lock
+        else []
+    )
     return StackRecord(
         id=stack.id,
         vendor=stack.vendor.name,
@@ -66,7 +70,7 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         contents=_contents(own),
         models=service.model_locations,
         mounted_models=[name for name, model in service.models.items() if not model.bake],
-        downloads={path: replace(each, url=each.remote.url) for path, each in service.downloads.items()},
+        downloads={path: replace(each, url=each.direct_url.url) for path, each in service.downloads.items()},
         steps=service.steps,
         image=service.image,
         starts=[*plan.service.entrypoint, *plan.service.command],
@@ -104,7 +108,7 @@ def _selftest(stack: Stack, target: Target, kernels: list[str]) -> SelftestConfi
 
 
 def _asked_for(stack: Stack, target: Target) -> list[str]:
-    dependencies, replaced = stack.dependencies, demands.giving_way(stack)
+    dependencies, replaced = stack.dependencies, user_requirements.overridden_by_pins(stack)
     lines = [*dependencies.requirements["framework"], *dependencies.requirements["user"]]
     names = {each.name for each in stack.asks_for(line for line in lines if replaced.get(line, line))}
     names -= {*dependencies.parsed.indirect}

@@ -81,7 +81,7 @@ def _layers(stack: Stack, *, builds: bool) -> list[str]:
         "torch": not stack.base.adopt,
         "pins": True,
         "framework": asked.requirements["framework"],
-        "user": asked.requirements["user"] or asked.parsed.remotes or builds,
+        "user": asked.requirements["user"] or asked.parsed.direct_urls or builds,
     }
     return [layer for layer, present in possible.items() if present]
 

@@ -108,7 +108,7 @@ def _hub_cache(stack: Stack) -> str | None:
     """Where the hub's client will look for the models that have a name there. None if it is left to go online."""
     env = stack.base.env | stack.service.env
     is_online = env.get("HF_HUB_OFFLINE", "1").lower() in ("", "0", "false", "no", "off")
-    if is_online or all(each.is_local or each.remote for each in stack.service.models.values()):
+    if is_online or all(each.is_local or each.direct_url for each in stack.service.models.values()):
         return None
     own = f"{env['HF_HOME']}/hub" if not env.get("HF_HOME", "/tmp").startswith("/tmp") else _HUB_CACHE
     return env.get("HF_HUB_CACHE", own)

@@ -41,7 +41,7 @@ def run(args: Namespace) -> Result:
         path = location.beside(stack.path) if args.in_checkout and vendor.owner_of(stack.path) else None
         # A shipped lock has no debs. To write one they are needed only to build its sources on.
         asked = stack.dependencies.parsed
-        is_bare = (path and not (asked.remotes or asked.from_source)) or (args.locked and stack.identity.shipped)
+        is_bare = (path and not (asked.direct_urls or asked.from_source)) or (args.locked and stack.identity.shipped)
         options = LockOptions(args.locked, args.upgrade, args.upgrade_package, not (args.no_debs or is_bare), path)
         target = update(stack, session, options)
     path = path or location.current_path(stack.path)

@@ -5,6 +5,7 @@ import tarfile
 
 from kiln.util.archives import EPOCH
 
+# Every OS stage has these, so a new name rebuilds them all. `kit` is for the self-test's payload.
 NAMES = ("debs", "dpkg", "files", "installer", "kit", "ops", "os", "patches", "project", "service", "wheels")
 _FOLDERS = ("dev", "etc", "mnt", "mnt/kiln", *(f"mnt/kiln/{name}" for name in NAMES), "proc", "run", "sys")
 _FILES = ("etc/hostname", "etc/hosts", "etc/resolv.conf")  # which every container has from its engine

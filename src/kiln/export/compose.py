@@ -57,15 +57,15 @@ def of_shipped_stacks(registry_image: str = REGISTRY_IMAGE) -> str:
 def of_image(
     workload: Workload,
     allocation: Allocation | None,
-    kit: Path | None,
+    payload: Path | None,
     registry_image: str,
     given: Configuration | None = None,
 ) -> str:
-    """With an allocation, cards are passed as on this host. `kit` holds the self-test for an image that lacks it."""
+    """With an allocation, cards are passed as on this host. `payload` is the self-test, for an image that lacks it."""
     vendor, runtime, given = workload.needs.vendor, workload.runtime, given or Configuration()
     # The server's volumes and keys are not for a test to use, unless there is nothing else.
     tested_with = Configuration() if runtime.server.command else given
-    services = {f"selftest-{vendor}": _selftest(workload, allocation, kit, workload.image, tested_with)}
+    services = {f"selftest-{vendor}": _selftest(workload, allocation, payload, workload.image, tested_with)}
     cards = "DEVICES chooses cards (0). " if devices.load(vendor) and not allocation else ""
     server = (
         {_server_name(workload): _server(workload, allocation, workload.image, given)} if runtime.server.command else {}
@@ -95,12 +95,12 @@ def _server_name(workload: Workload) -> str:
 
 
 def _selftest(
-    workload: Workload, allocation: Allocation | None, kit: Path | None, image: str, given: Configuration
+    workload: Workload, allocation: Allocation | None, payload: Path | None, image: str, given: Configuration
 ) -> Service:
     runtime, program = workload.runtime, ["kiln-selftest"]
     if workload.python:
         program = [workload.python, f"{PAYLOAD}/kiln_selftest/__main__.py", f"--manifest={PAYLOAD}/manifest.json"]
-    given = replace(given, volumes=[*given.volumes, *([f"{kit}:{PAYLOAD}:ro"] if kit else [])])
+    given = replace(given, volumes=[*given.volumes, *([f"{payload}:{PAYLOAD}:ro"] if payload else [])])
     if runtime.server.default:
         given = replace(given, env=runtime.server.test_env | runtime.selftest_env)
     service = _service(workload, allocation, workload.needs.vendor, image, given)

@@ -28,8 +28,10 @@ def resolve(job: Job, target: Target) -> Target:
     def locked(path: str) -> Download:
         for earlier in job.kept_from(path, "downloads", _request_of(job.stack, path)):
             return next(each for each in earlier.downloads if each.path == path)
-        remote = job.stack.service.downloads[path].remote
-        found = Download(path, remote.url, by_url.fetch_file(remote, job.session.site, Download.file).parent.name)
+        direct_url = job.stack.service.downloads[path].direct_url
+        found = Download(
+            path, direct_url.url, by_url.fetch_file(direct_url, job.session.site, Download.file).parent.name
+        )
         _contents(job.stack, found)  # a bad archive is refused before it is locked
         return found
 
@@ -38,7 +40,7 @@ def resolve(job: Job, target: Target) -> Target:
 
 def fetch(stack: Stack, target: Target, session: Session) -> None:
     for each in target.downloads:
-        by_url.fetch_file(stack.service.downloads[each.path].remote, session.site, each.file, each.sha256)
+        by_url.fetch_file(stack.service.downloads[each.path].direct_url, session.site, each.file, each.sha256)
 
 
 def context_files(stack: Stack, target: Target, site: Site) -> Files:
@@ -51,7 +53,7 @@ def context_files(stack: Stack, target: Target, site: Site) -> Files:
 
 
 def _request_of(stack: Stack, path: str) -> str:
-    return f"{path} from {by_url.request_of(stack.service.downloads[path].remote)}"
+    return f"{path} from {by_url.request_of(stack.service.downloads[path].direct_url)}"
 
 
 def _contents(stack: Stack, locked: Download) -> dict[str, Path]:

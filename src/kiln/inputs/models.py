@@ -14,8 +14,8 @@ from kiln.formats.lockfile import MODELS, ModelFile, Target
 from kiln.inputs.job import Job, Request, differing
 from kiln.site.config import Site
 from kiln.stack import user_files
+from kiln.stack.direct_urls import DirectUrl
 from kiln.stack.model import Stack
-from kiln.stack.remotes import Remote
 from kiln.stack.service import Model
 from kiln.store import by_url, hub, layout, weights
 from kiln.store import models as stored_models
@@ -63,8 +63,8 @@ def context_files(stack: Stack, target: Target, site: Site) -> Files:
 def _request_of(stack: Stack, name: str, model: Model) -> str:
     if model.is_local:
         return f"{name} from a folder, {short_hash(*map(repr, _in_folder(stack, model)))}"
-    if model.remote:
-        return " ".join([name, "from", by_url.request_of(model.remote), *["unpacked"] * model.unpack, *model.files])
+    if model.direct_url:
+        return " ".join([name, "from", by_url.request_of(model.direct_url), *["unpacked"] * model.unpack, *model.files])
     return " ".join([name, "from", model.source, "at", model.revision or "main", *model.files])
 
 
@@ -81,7 +81,7 @@ def _locked(stack: Stack, name: str, model: Model, site: Site) -> lockfile.Model
     if model.is_local:
         found = lockfile.Model(name, _in_folder(stack, model))
     else:
-        found = _from_url(name, model, model.remote, site) if model.remote else _from_hub(name, model, site)
+        found = _from_url(name, model, model.direct_url, site) if model.direct_url else _from_hub(name, model, site)
     if not found.files:
         raise BadInput("model.empty", f"the model {name} has no file to take", "Check its folder, or its `files`.")
     if model.bake and (large := next((each for each in found.files if each.size > model_layers.REGISTRY_LIMIT), None)):
@@ -91,16 +91,16 @@ def _locked(stack: Stack, name: str, model: Model, site: Site) -> lockfile.Model
     return found
 
 
-def _from_url(name: str, model: Model, remote: Remote, site: Site) -> lockfile.Model:
+def _from_url(name: str, model: Model, direct_url: DirectUrl, site: Site) -> lockfile.Model:
     with progress.step(f"fetch the model {name}"):
-        stored = by_url.fetch_file(remote, site, "archive" if model.unpack else ModelFile.file)
+        stored = by_url.fetch_file(direct_url, site, "archive" if model.unpack else ModelFile.file)
         if model.file:
             files = [ModelFile(model.file, stored.parent.name, stored.stat().st_size)]
         else:
-            files = stored_models.unpack(stored, remote.url)
+            files = stored_models.unpack(stored, direct_url.url)
     files = [each for each in files if not model.files or any(fnmatch(each.path, pattern) for pattern in model.files)]
-    weights.require_whole({each.path: layout.path_of(each.sha256, each.file) for each in files}, remote.url)
-    return lockfile.Model(name, files, url=remote.url, archive=stored.parent.name if model.unpack else None)
+    weights.require_whole({each.path: layout.path_of(each.sha256, each.file) for each in files}, direct_url.url)
+    return lockfile.Model(name, files, url=direct_url.url, archive=stored.parent.name if model.unpack else None)
 
 
 def _unlisted_repositories(stack: Stack, model: Model, found: lockfile.Model) -> Iterator[Finding]:
@@ -112,7 +112,7 @@ def _unlisted_repositories(stack: Stack, model: Model, found: lockfile.Model) ->
     texts = b"".join(path.read_bytes() for path in paths if path.is_file())
     named = {each.decode() for each in re.findall(rb'"([\w.-]+/[\w.-]+?)--\w+\.\w+"', texts)}
     for other in sorted(named - {each.source for each in stack.service.models.values()}):
-        fix = f'For trust_remote_code, add under [models]: code = {{ source = "{other}", files = ["*.py"] }}'
+        fix = f'For trust_direct_url_code, add under [models]: code = {{ source = "{other}", files = ["*.py"] }}'
         yield Finding("warning", "model.repository", f"the model {found.name} takes its code from {other}", fix)
 
 

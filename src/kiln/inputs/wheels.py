@@ -14,8 +14,8 @@ from kiln.inputs.job import Job, Request, differing
 from kiln.resolver import projects, superseded
 from kiln.sandbox import source_wheel
 from kiln.site.config import Site
+from kiln.stack.direct_urls import DirectUrl
 from kiln.stack.model import Stack
-from kiln.stack.remotes import Remote
 from kiln.stack.schema import PUBLIC
 from kiln.store import locked
 from kiln.store.indexes import Indexes
@@ -37,7 +37,7 @@ def request(stack: Stack) -> Request:
         "ops tools": sorted(asked.ops.requirements),
         "provides": sorted(f"{name} for {other}" for name, other in asked.provides.items()),
         "overlays": sorted(f"{name} over {other}" for name, other in asked.overlays.items()),
-        "URLs": sorted(f"{each.requirement or ''} {_with_hash(each)}".strip() for each in asked.parsed.remotes),
+        "URLs": sorted(f"{each.requirement or ''} {_with_hash(each)}".strip() for each in asked.parsed.direct_urls),
         _NO_BINARY: sorted(set(asked.parsed.from_source)),
         "builds": sorted(_build_inputs(stack)),
         "patched packages": sorted(asked.patches),
@@ -159,5 +159,5 @@ def _build_inputs(stack: Stack) -> Iterator[str]:
         yield f"{name}: variables {short_hash(repr(sorted(build.env.items())))}"
 
 
-def _with_hash(remote: Remote) -> str:
-    return f"{remote} {remote.sha256 or ''}".strip()
+def _with_hash(direct_url: DirectUrl) -> str:
+    return f"{direct_url} {direct_url.sha256 or ''}".strip()

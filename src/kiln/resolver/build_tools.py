@@ -12,7 +12,7 @@ from kiln.formats.lockfile import Base, Package
 from kiln.resolver import layers, uv
 from kiln.resolver.finder import PackageFinder
 from kiln.resolver.solver import Solver
-from kiln.stack import remotes
+from kiln.stack import direct_urls
 from kiln.stack.schema import Build
 from kiln.util.errors import Refused
 
@@ -20,8 +20,8 @@ _INSTALLER = "uv>=0.9.8"
 
 
 class BuildTools:
-    def __init__(self, finder: PackageFinder, solver: Solver, companions: Mapping[str, str]) -> None:
-        self._finder, self._stack, self._solver, self._companions = finder, finder.stack, solver, companions
+    def __init__(self, finder: PackageFinder, solver: Solver, domain_libraries: Mapping[str, str]) -> None:
+        self._finder, self._stack, self._solver, self._domain_libraries = finder, finder.stack, solver, domain_libraries
 
     def installer(self) -> list[Package]:
         return self._lock("installer", [_INSTALLER])
@@ -42,9 +42,11 @@ class BuildTools:
         """A source is built against the very torch and numpy that it will run with, so no tool may bring another."""
         stack = self._stack
         wanted = [*declared, *stack.dependencies.builds.get(name, Build()).requirements]
-        wanted = [line for line in wanted if not remotes.parse(line, name)]
+        wanted = [line for line in wanted if not direct_urls.parse(line, name)]
         asked = set(layers.names_in(wanted))
-        companions = [self._finder.pin(each, version) for each, version in self._companions.items() if each in asked]
+        domain_libraries = [
+            self._finder.pin(each, version) for each, version in self._domain_libraries.items() if each in asked
+        ]
         under_pins = [
             covered for overlay, covered in stack.dependencies.overlays.items() if overlay in stack.dependencies.pins
         ]
@@ -52,10 +54,10 @@ class BuildTools:
             *stack.dependencies.pins,
             *under_pins,
             *stack.dependencies.provides.values(),
-            *self._companions,
+            *self._domain_libraries,
             "numpy",
         }
-        return self._lock(layer, wanted, sorted(excluded - {each.name for each in companions}), companions)
+        return self._lock(layer, wanted, sorted(excluded - {each.name for each in domain_libraries}), domain_libraries)
 
     def _lock(
         self, layer: str, requirements: list[str], excluded: Iterable[str] = (), preselected: Iterable[Package] = ()

@@ -36,9 +36,9 @@ def replaced_by_source(stack: Stack, base: Base, names: list[str]) -> Iterator[F
             )
 
 
-def pins_from_source(stack: Stack, base: Base, companions: Collection[str]) -> Iterator[Finding]:
+def pins_from_source(stack: Stack, base: Base, domain_libraries: Collection[str]) -> Iterator[Finding]:
     for name in stack.dependencies.parsed.from_source:
-        if name in stack.dependencies.pins or name in companions or name in base.installed:
+        if name in stack.dependencies.pins or name in domain_libraries or name in base.installed:
             message = f"--no-binary names {name}, which is pinned or adopted, and is never built here"
             yield Finding("error", "lock.project", message, "Take it out of that line.")
 

@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from kiln.resolver import backend, projects
 from kiln.site.config import Site
-from kiln.stack import remotes, requirements, user_files
+from kiln.stack import direct_urls, requirements, user_files
 from kiln.stack.model import Stack
 from kiln.util import home, toml
 from kiln.util.errors import BadInput
@@ -86,7 +86,7 @@ def of_tree(folder: Path, label: str, site: Site, env: dict[str, str], in_image:
         else:
             raise NeedsImage
     for line in (*found.requires, *build_requires):
-        remotes.parse(line, label) or requirements.parse(line, label)
+        direct_urls.parse(line, label) or requirements.parse(line, label)
     try:
         name, version = canonicalize_name(str(found.name), validate=True), str(Version(str(found.version)))
     except ValueError as error:

@@ -21,9 +21,9 @@ from kiln.resolver.solver import Resolution, Solver
 from kiln.resolver.sources import SourceReader
 from kiln.resolver.wheel_tags import Interpreter
 from kiln.sandbox import source_wheel
-from kiln.stack import demands, remotes
+from kiln.stack import direct_urls, user_requirements
+from kiln.stack.direct_urls import DirectUrl
 from kiln.stack.model import Stack
-from kiln.stack.remotes import Remote
 from kiln.store import wheels
 from kiln.store.indexes import Indexes
 from kiln.util import progress
@@ -56,8 +56,8 @@ class _Resolver:
         self.solver = Solver(finder, scratch, self.errors, lambda each: self._by_name(self.reader.of_package(each)))
         self.reader = SourceReader(finder, self._build_in_image)
         self.overridden = {each.name for each in self.stack.asks_for(self.stack.dependencies.overrides)}
-        self.companions = demands.companions(self.stack)
-        self.tools = BuildTools(finder, self.solver, self.companions)
+        self.domain_libraries = user_requirements.torch_domain_libraries(self.stack)
+        self.tools = BuildTools(finder, self.solver, self.domain_libraries)
         self.preselected: dict[str, Package] = {}  # the packages whose file is not uv's to choose
         # How uv is told of each of those. An adopted image's are fixed, and their requirements are not ours to judge.
         self.fixed = {name: self.solver.metadata_stub(name, version) for name, version in self.base.installed.items()}
@@ -75,7 +75,7 @@ class _Resolver:
         names = [each.name for each in local.values()]
         self._refuse(guards.replaced_by_source(stack, self.base, names))
         self._refuse(guards.cannot_be_excluded(stack, self.base, names))
-        self._refuse(guards.pins_from_source(stack, self.base, self.companions))
+        self._refuse(guards.pins_from_source(stack, self.base, self.domain_libraries))
         packages = self._packages([each for each in local.values() if each.name not in self.fixed])
         errors.raise_any()
         self._refuse(guards.idle_tables(stack, self.base, packages, names))
@@ -100,23 +100,23 @@ class _Resolver:
         return tools, inputs
 
     def _packages(self, local: list[Metadata]) -> list[Package]:
-        stack, lines = self.stack, demands.lines_within(self.stack, self._bounds())
-        for remote in stack.dependencies.parsed.remotes:
-            if (name := self._pin_remote(remote)) and remote.name is None:
+        stack, lines = self.stack, user_requirements.lines_within(self.stack, self._bounds())
+        for direct_url in stack.dependencies.parsed.direct_urls:
+            if (name := self._pin_direct_url(direct_url)) and direct_url.name is None:
                 lines.append(name)
         self._pin_chosen_files(taken={*self.fixed, *stack.dependencies.exclude, *(each.name for each in local)})
         own_lines = [
             self.solver.metadata_stub(each.name, each.version, self._by_name(each, is_local=True)) for each in local
         ]
         # Those that could not be had are among the errors already.
-        named = {*(each.name for each in stack.dependencies.parsed.remotes), *stack.dependencies.parsed.from_source}
+        named = {*(each.name for each in stack.dependencies.parsed.direct_urls), *stack.dependencies.parsed.from_source}
         failed = named - self.fixed.keys()
         return self._solved([line for line in lines if layers.name_in(line) not in failed], own_lines)
 
     def _bounds(self) -> list[Requirement]:
         """What the user's own lock has to keep within."""
         stack = self.stack
-        if not stack.dependencies.parsed.their_lock:
+        if not stack.dependencies.parsed.project_lock:
             return []
         pinned = [
             self.finder.path_of(self.preselected[name]) for name in stack.dependencies.pins if name in self.preselected
@@ -150,7 +150,7 @@ class _Resolver:
         while True:
             before = dict(self.fixed)
             answer = self.solver.solve_past_errors(self._resolver_input(lines, own_lines), lines)
-            self._pin([name for name in self.companions if name in answer and name not in before])
+            self._pin([name for name in self.domain_libraries if name in answer and name not in before])
             unread = self.base.installed.keys() - extras_read
             with_extras = [name for name in answer if answer[name].unknown_extras and name in unread]
             self._read_extras(with_extras)
@@ -161,10 +161,10 @@ class _Resolver:
 
     def _resolver_input(self, lines: list[str], own_lines: list[str]) -> uv.ResolveInput:
         stack = self.stack
-        unasked = {name: version for name, version in self.companions.items() if name not in self.fixed}
+        unasked = {name: version for name, version in self.domain_libraries.items() if name not in self.fixed}
         files = self.fixed | {name: self.solver.metadata_stub(name, version) for name, version in unasked.items()}
         theirs = [
-            line for line in lines if line in stack.dependencies.parsed.their_lock
+            line for line in lines if line in stack.dependencies.parsed.project_lock
         ]  # which an override would erase
         return uv.ResolveInput(
             requirements=[*(files[name] for name in stack.dependencies.pins), *stack.undeclared, *lines, *own_lines],
@@ -202,30 +202,32 @@ class _Resolver:
         extras = {extra for each in asked for extra in each.extras}
         contexts = [stack.platform.markers(stack.base.python) | {"extra": extra} for extra in ("", *extras)]
         for line in found.requires:
-            remote = remotes.parse(line, found.name)
-            requirement = Requirement(remote.requirement or "" if remote else line)
+            direct_url = direct_urls.parse(line, found.name)
+            requirement = Requirement(direct_url.requirement or "" if direct_url else line)
             name = canonicalize_name(requirement.name)
             applies = requirement.marker is None or any(map(requirement.marker.evaluate, contexts))
             if (
                 is_local
-                and stack.dependencies.parsed.their_lock
-                and name in {*stack.dependencies.pins, *self.companions}
+                and stack.dependencies.parsed.project_lock
+                and name in {*stack.dependencies.pins, *self.domain_libraries}
             ):
                 requirement.specifier = SpecifierSet()  # it gives way, as the project's lock does
-            elif remote and applies and name not in self.fixed:
-                self._pin_remote(remote)
+            elif direct_url and applies and name not in self.fixed:
+                self._pin_direct_url(direct_url)
             lines.append(str(requirement))
         return lines
 
-    def _pin_remote(self, remote: Remote) -> str | None:
+    def _pin_direct_url(self, direct_url: DirectUrl) -> str | None:
         """Its name, unless it could not be had."""
-        from_their_lock = remote.requirement in self.stack.dependencies.parsed.their_lock
-        if remote.name in self.stack.dependencies.exclude:
+        from_project_lock = direct_url.requirement in self.stack.dependencies.parsed.project_lock
+        if direct_url.name in self.stack.dependencies.exclude:
             return None
-        if remote.name in {*self.fixed, *self.companions} and (from_their_lock or remote.name in self.overridden):
-            return remote.name
+        if direct_url.name in {*self.fixed, *self.domain_libraries} and (
+            from_project_lock or direct_url.name in self.overridden
+        ):
+            return direct_url.name
         with self.errors.noted():
-            package, found = self.reader.of_remote(remote)
+            package, found = self.reader.of_direct_url(direct_url)
             self._pin_source(package, found)
             return package.name
         return None
@@ -239,7 +241,7 @@ class _Resolver:
 
     def _pin(self, names: list[str]) -> None:
         """uv's own binding of a name to an index can be overridden, so it is handed each pin as a file."""
-        versions = self.companions | self.stack.dependencies.pins
+        versions = self.domain_libraries | self.stack.dependencies.pins
 
         def one(name: str) -> None:
             with self.errors.noted():
@@ -270,7 +272,9 @@ class _Resolver:
         """An override silences what others ask of a pin, and never moves it."""
         requirement = Requirement(line)
         name = canonicalize_name(requirement.name)
-        fixed = self.base.installed.get(name) or self.stack.dependencies.pins.get(name) or self.companions.get(name)
+        fixed = (
+            self.base.installed.get(name) or self.stack.dependencies.pins.get(name) or self.domain_libraries.get(name)
+        )
         if fixed is None or name not in files:
             return files.get(name, line) if name in self.preselected else line
         if not requirement.specifier.contains(fixed, prereleases=True):

@@ -15,7 +15,7 @@ from kiln.resolver import metadata
 from kiln.resolver.finder import PackageFinder, require_hash
 from kiln.resolver.metadata import Metadata
 from kiln.resolver.wheel_tags import version_of
-from kiln.stack.remotes import Remote
+from kiln.stack.direct_urls import DirectUrl
 from kiln.stack.schema import Build
 from kiln.store import by_url, download, git, wheels
 from kiln.store.indexes import WHEEL_FOLDERS, sdist_of
@@ -33,16 +33,16 @@ class SourceReader:
         self._kept = [each for each in finder.kept if each.url]
         self._build_in_image = build_in_image
 
-    def of_remote(self, remote: Remote) -> tuple[Package, Metadata]:
-        package = self._kept_for(remote)
-        if package is None and remote.is_git:
-            with git.checked_out(remote, self._site) as checkout:
-                package = _entry(remote, checkout.store(), checkout.commit, checkout.last_release())
+    def of_direct_url(self, direct_url: DirectUrl) -> tuple[Package, Metadata]:
+        package = self._kept_for(direct_url)
+        if package is None and direct_url.is_git:
+            with git.checked_out(direct_url, self._site) as checkout:
+                package = _entry(direct_url, checkout.store(), checkout.commit, checkout.last_release())
                 found = metadata.remembered(self._key(package), partial(self._read_tree, checkout.folder, package))
         else:
-            found = self.of_package(package := package or self._fetched(remote))
-        if remote.name not in (None, found.name):
-            message = f"{remote} holds {found.name}, not {remote.name}"
+            found = self.of_package(package := package or self._fetched(direct_url))
+        if direct_url.name not in (None, found.name):
+            message = f"{direct_url} holds {found.name}, not {direct_url.name}"
             raise Refused("source.name", message, "Correct the name before the @.")
         if package.is_wheel and not self._finder.interpreter.accepts(package.file):
             message = f"{package.file} is not for {self._finder.interpreter}"
@@ -77,23 +77,23 @@ class SourceReader:
 
     def inputs_of(self, name: str) -> list[Package]:
         found = []
-        for folder, remote in self._stack.dependencies.inputs_of(name).items():
-            if (package := self._kept_for(remote)) is None:
-                package = self._fetched(remote)
+        for folder, direct_url in self._stack.dependencies.inputs_of(name).items():
+            if (package := self._kept_for(direct_url)) is None:
+                package = self._fetched(direct_url)
                 archives.require_whole(self._finder.path_of(package))
             found.append(replace(package, name=folder, layer=source_layer(name)))
         self._kept += found
         return found
 
-    def _kept_for(self, remote: Remote) -> Package | None:
-        same = (each for each in self._kept if by_url.is_named_by(each, remote))
-        return next((each for each in same if remote.sha256 in (None, each.sha256)), None)
+    def _kept_for(self, direct_url: DirectUrl) -> Package | None:
+        same = (each for each in self._kept if by_url.is_named_by(each, direct_url))
+        return next((each for each in same if direct_url.sha256 in (None, each.sha256)), None)
 
-    def _fetched(self, remote: Remote) -> Package:
-        if not remote.is_git:
-            return _entry(remote, download.fetch(by_url.source_of(remote, self._site), self._site))
-        with git.checked_out(remote, self._site) as checkout:
-            return _entry(remote, checkout.store(), checkout.commit)
+    def _fetched(self, direct_url: DirectUrl) -> Package:
+        if not direct_url.is_git:
+            return _entry(direct_url, download.fetch(by_url.source_of(direct_url, self._site), self._site))
+        with git.checked_out(direct_url, self._site) as checkout:
+            return _entry(direct_url, checkout.store(), checkout.commit)
 
     def _stored(self, path: Path, file: str, name: str = "") -> Package:
         stored = download.fetch(download.Source(file, path.as_uri(), sha256_of(path)), self._site)
@@ -108,7 +108,7 @@ class SourceReader:
 
     def _read_package(self, package: Package) -> Metadata:
         if package.commit and not self._site.offline:  # with its history, from which a version may be computed
-            with git.checked_out(by_url.remote_of(package, self._stack), self._site, package.commit) as checkout:
+            with git.checked_out(by_url.direct_url_of(package, self._stack), self._site, package.commit) as checkout:
                 return self._read_tree(checkout.folder, package)
         path = self._finder.path_of(package)
         if package.is_wheel:
@@ -121,24 +121,24 @@ class SourceReader:
             return self._read_tree(tree, package)
 
     def _read_tree(self, tree: Path, package: Package) -> Metadata:
-        label = str(by_url.remote_of(package, self._stack)) if package.url else package.file
+        label = str(by_url.direct_url_of(package, self._stack)) if package.url else package.file
         env = self._stack.dependencies.builds.get(package.name, Build()).env
         in_image = partial(self._build_in_image, package)
         return metadata.of_tree(tree / (package.subdirectory or ""), label, self._site, env, in_image)
 
 
-def _entry(remote: Remote, path: Path, commit: str | None = None, version: str = "0") -> Package:
+def _entry(direct_url: DirectUrl, path: Path, commit: str | None = None, version: str = "0") -> Package:
     """Its name and version are provisional until its metadata has been read."""
-    guess = sdist_of(remote.file)[0] or re.sub(r"\W", "-", remote.file.removesuffix(".git"), flags=re.ASCII)
+    guess = sdist_of(direct_url.file)[0] or re.sub(r"\W", "-", direct_url.file.removesuffix(".git"), flags=re.ASCII)
     return Package(
-        name=remote.name or canonicalize_name(guess or "source"),
+        name=direct_url.name or canonicalize_name(guess or "source"),
         version=version,
         file=path.name,
         sha256=path.parent.name,
         index=BY_URL,
-        url=remote.url,
-        revision=remote.revision,
+        url=direct_url.url,
+        revision=direct_url.revision,
         commit=commit,
-        query=remote.query_hash,
-        subdirectory=remote.subdirectory,
+        query=direct_url.query_hash,
+        subdirectory=direct_url.subdirectory,
     )

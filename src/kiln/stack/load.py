@@ -12,7 +12,7 @@ from kiln.stack import bootstrap, chain
 from kiln.stack import vendor as vendors
 from kiln.stack.chain import Link
 from kiln.stack.model import BaseSystem, Checks, Dependencies, Hardware, Identity, Service, Stack
-from kiln.stack.requirements import Details
+from kiln.stack.requirements import ParsedRequirements
 from kiln.stack.schema import Settings
 from kiln.stack.service import Download, Model
 from kiln.stack.vendor import Vendor
@@ -44,11 +44,11 @@ def load(
     merged: dict[str, Any] = {"env": dict(vendor.chips[chip].env)}
     sdk_variables, shipped_pins, shipped_waivers = set(merged["env"]), set[str](), set[str]()
     requirements: dict[str, list[str]] = {"pins": [], "framework": [], "user": []}
-    details = Details()
+    parsed = ParsedRequirements()
     for link in links:
         layer = "pins" if link.is_defaults else "framework" if link.shipped else "user"
         for table in _applicable(link, vendor, chip, platform):
-            details += table["details"]
+            parsed += table["parsed"]
             table = {key: value for key, value in table.items() if key in Settings.__struct_fields__}
             if "base" in table:
                 merged.pop("bootstrap", None)  # it stood in for the parent's base, not this one
@@ -69,7 +69,7 @@ def load(
     env, pins, markers = _texts(settings.env), _texts(settings.pins), platform.markers(settings.python)
     models = {name: each for name, each in settings.models.items() if isinstance(each, Model)}
     sdk_apt = _sdk_apt(settings, vendor)
-    _drop_unmet_markers(details, markers)
+    _drop_unmet_markers(parsed, markers)
     _check_service(settings, models, own.path)
     identity = Identity(
         name=own.data.get("name", own.path.stem),
@@ -101,8 +101,8 @@ def load(
         **{key: _texts(getattr(settings, key)) for key in ("pins", "pin_index", "provides", "overlays")},
         user_pins=[name for name in pins if name not in shipped_pins],
         requirements={layer: list(dict.fromkeys(lines)) for layer, lines in requirements.items()},
-        parsed=details,
-        projects=_projects(settings, details, markers),
+        parsed=parsed,
+        projects=_projects(settings, parsed, markers),
         builds=settings.build,
     )
     own_env = {name: value for name, value in env.items() if name not in sdk_variables}
@@ -130,20 +130,20 @@ def _sdk_apt(settings: Settings, vendor: Vendor) -> list[str]:
     return [package for package in packages if package.partition("=")[0] not in named]
 
 
-def _projects(settings: Settings, details: Details, markers: dict[str, str]) -> list[str]:
+def _projects(settings: Settings, parsed: ParsedRequirements, markers: dict[str, str]) -> list[str]:
     """A local project's line may carry a marker, which only now can be evaluated."""
-    met = {path for path, marker in details.marked_projects if marker.evaluate(markers)}
-    unmet = {path for path, _ in details.marked_projects} - met
+    met = {path for path, marker in parsed.marked_projects if marker.evaluate(markers)}
+    unmet = {path for path, _ in parsed.marked_projects} - met
     return [path for path in dict.fromkeys(settings.projects) if path not in unmet]
 
 
-def _drop_unmet_markers(details: Details, markers: dict[str, str]) -> None:
-    applying = (each for each in details.remotes if not each.marker or Marker(each.marker).evaluate(markers))
+def _drop_unmet_markers(parsed: ParsedRequirements, markers: dict[str, str]) -> None:
+    applying = (each for each in parsed.direct_urls if not each.marker or Marker(each.marker).evaluate(markers))
     # A child's URL or wheel for a name replaces its parent's. A local wheel is then found among the folders.
     last = {each.name or str(each): each for each in applying}
-    details.remotes = [each for each in last.values() if not each.written.startswith("file:")]
-    details.hashes = [
-        each for each in details.hashes if not each.requirement.marker or each.requirement.marker.evaluate(markers)
+    parsed.direct_urls = [each for each in last.values() if not each.written.startswith("file:")]
+    parsed.hashes = [
+        each for each in parsed.hashes if not each.requirement.marker or each.requirement.marker.evaluate(markers)
     ]
 
 
@@ -266,6 +266,6 @@ def _texts(table: Mapping[str, object]) -> dict[str, str]:
 
 def _is_for_some_chips(table: dict[str, Any]) -> bool:
     """What is expected of a chip changes no file, so chips that differ only in that share a lock entry."""
-    given = {key for key, value in table.items() if value not in ([], Details())}
+    given = {key for key, value in table.items() if value not in ([], ParsedRequirements())}
     only_expects = given == {"chips", "selftest"} and table["selftest"].keys() == {"capabilities"}
     return "chips" in table and not only_expects

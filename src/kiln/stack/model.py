@@ -10,10 +10,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.formats.names import Names
-from kiln.stack import remotes
+from kiln.stack import direct_urls
 from kiln.stack.audit import Policy
 from kiln.stack.bootstrap import Bootstrap
-from kiln.stack.requirements import Details
+from kiln.stack.requirements import ParsedRequirements
 from kiln.stack.rule_schema import Rule
 from kiln.stack.schema import PUBLIC, Build, Ops, Selftest
 from kiln.stack.service import Download, ImageConfig, Model, Serve, Step, Warm
@@ -64,7 +64,7 @@ class Dependencies:
     provides: dict[str, str]
     overlays: dict[str, str]
     requirements: dict[str, list[str]]  # by the layer that they go to
-    parsed: Details
+    parsed: ParsedRequirements
     constraints: list[str]
     overrides: list[str]
     exclude: list[str]
@@ -101,10 +101,12 @@ class Dependencies:
     def build_of(self, name: str) -> Build:
         return self.builds.get(name, Build())
 
-    def inputs_of(self, source: str) -> dict[str, remotes.Remote]:
+    def inputs_of(self, source: str) -> dict[str, direct_urls.DirectUrl]:
         """What [build.NAME] declares, by folder."""
-        found = {folder.rstrip("/"): remotes.parse(url, source) for folder, url in self.build_of(source).inputs.items()}
-        return {folder: remote for folder, remote in found.items() if remote}
+        found = {
+            folder.rstrip("/"): direct_urls.parse(url, source) for folder, url in self.build_of(source).inputs.items()
+        }
+        return {folder: direct_url for folder, direct_url in found.items() if direct_url}
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from kiln.site.urls import local_path
-from kiln.stack import project_locks, remotes
-from kiln.stack.remotes import Remote
+from kiln.stack import direct_urls, project_locks
+from kiln.stack.direct_urls import DirectUrl
 from kiln.stack.schema import RequirementFile
 from kiln.util import toml
 from kiln.util.digests import sha256_of
@@ -59,20 +59,20 @@ def parse(line: str, where: str) -> Requirement:
 
 
 @dataclass
-class Details:
+class ParsedRequirements:
     """What lines say beyond names and versions."""
 
-    remotes: list[Remote] = field(default_factory=list)
+    direct_urls: list[DirectUrl] = field(default_factory=list)
     from_source: list[str] = field(default_factory=list)  # the names after --no-binary
     hashes: list[Hashed] = field(default_factory=list)
     indexes: list[Index] = field(default_factory=list)
     marked_projects: list[tuple[str, Marker]] = field(default_factory=list)
     lock_files: list[Path] = field(default_factory=list)
     made_for: list[tuple[Path, Marker]] = field(default_factory=list)  # what each of those asks of the image
-    their_lock: list[str] = field(default_factory=list)  # its entries, which give way to the stack's pins
+    project_lock: list[str] = field(default_factory=list)  # its entries, which give way to the stack's pins
     indirect: list[str] = field(default_factory=list)  # the names among them that only other packages ask for
 
-    def __iadd__(self, other: "Details") -> "Details":
+    def __iadd__(self, other: "ParsedRequirements") -> "ParsedRequirements":
         for name, entries in vars(other).items():
             getattr(self, name).extend(entries)
         return self
@@ -80,14 +80,14 @@ class Details:
 
 @dataclass
 class Listed:
-    """What the lines add to the stack: under the stack's own keys, and as `details`."""
+    """What the lines add to the stack: under the stack's own keys, and as `parsed`."""
 
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     projects: list[str] = field(default_factory=list)
     wheels: list[str] = field(default_factory=list)
-    details: Details = field(default_factory=Details)
+    parsed: ParsedRequirements = field(default_factory=ParsedRequirements)
     config_settings: dict[str, list[str]] = field(default_factory=dict)  # by package
     _read: set[tuple[str, bool]] = field(default_factory=set)
 
@@ -120,17 +120,17 @@ class Listed:
         sha256s, known = frozenset(digest.lower() for _, digest in hashes), len(self.requirements)
         if option := _OPTION.fullmatch(line):
             self._add_option(option[1], option[2].strip("\"'"), folder, where, depth)
-        elif remote := remotes.parse(line, where):
-            self._add_remote(remote, folder, where, sha256s)
+        elif direct_url := direct_urls.parse(line, where):
+            self._add_direct_url(direct_url, folder, where, sha256s)
         elif _is_path(line):
             self._add_path(line, folder, where, sha256s)
         elif constraints:
             self.constraints.append(str(requirement := parse(line, where)))
-            self.details.hashes += [Hashed(requirement, sha256s)] * bool(sha256s)
+            self.parsed.hashes += [Hashed(requirement, sha256s)] * bool(sha256s)
         else:
             self.requirements.append(str(parse(line, where)))
         if sha256s:
-            self.details.hashes += [Hashed(Requirement(each), sha256s) for each in self.requirements[known:]]
+            self.parsed.hashes += [Hashed(Requirement(each), sha256s) for each in self.requirements[known:]]
 
     def _add_configured(self, line: str, settings: list[str], folder: Path, where: str) -> None:
         requirements, projects = len(self.requirements), len(self.projects)
@@ -162,11 +162,11 @@ class Listed:
         entries = self.requirements[known:]
         self.overrides += lock.overrides
         names = {canonicalize_name(Requirement(line).name) for line in entries}
-        self.details += Details(
+        self.parsed += ParsedRequirements(
             indexes=[Index(url, str(path), needed=False) for url in lock.indexes],
             lock_files=[path],
             made_for=[(path, Marker(each)) for each in lock.made_for],
-            their_lock=entries,
+            project_lock=entries,
             indirect=[] if lock.direct is None else sorted(names - lock.direct),
         )
 
@@ -178,10 +178,10 @@ class Listed:
         elif flag in ("-f", "--find-links") and "://" not in value:
             self.wheels.append(str(_existing(value, folder, where)))
         elif flag == "--no-binary":
-            self.details.from_source += _names_to_build(value, where)
+            self.parsed.from_source += _names_to_build(value, where)
         elif flag in _INDEX_OPTIONS:
-            remotes.require_readable(value, where)
-            self.details.indexes.append(Index(value, where, needed=True, is_main=flag in ("-i", "--index-url")))
+            direct_urls.require_readable(value, where)
+            self.parsed.indexes.append(Index(value, where, needed=True, is_main=flag in ("-i", "--index-url")))
         elif flag not in _ALREADY_SO:
             about_sources = flag in ("--trusted-host", "--no-index")
             raise BadInput(
@@ -190,17 +190,17 @@ class Listed:
                 "Move it to pip's settings." if about_sources else "Remove the line.",
             )
 
-    def _add_remote(self, remote: Remote, folder: Path, where: str, sha256s: frozenset[str]) -> None:
-        if remote.written.startswith("file:"):
-            line = f"{local_path(remote.written)}{f' ; {remote.marker}' * bool(remote.marker)}"
-            self._add_path(line, folder, where, frozenset([remote.sha256]) if remote.sha256 else sha256s)
-        elif sha256s and not (remote.requirement or remote.is_git):
+    def _add_direct_url(self, direct_url: DirectUrl, folder: Path, where: str, sha256s: frozenset[str]) -> None:
+        if direct_url.written.startswith("file:"):
+            line = f"{local_path(direct_url.written)}{f' ; {direct_url.marker}' * bool(direct_url.marker)}"
+            self._add_path(line, folder, where, frozenset([direct_url.sha256]) if direct_url.sha256 else sha256s)
+        elif sha256s and not (direct_url.requirement or direct_url.is_git):
             if len(sha256s) > 1:
                 raise BadInput("stack.requirement", f"{where}: one file has one sha256", "Keep the right --hash.")
-            self.details.remotes.append(remote._replace(sha256=min(sha256s)))
+            self.parsed.direct_urls.append(direct_url._replace(sha256=min(sha256s)))
         else:
-            self.details.remotes.append(remote)
-        self.requirements += [remote.requirement] if remote.requirement else []
+            self.parsed.direct_urls.append(direct_url)
+        self.requirements += [direct_url.requirement] if direct_url.requirement else []
 
     def _add_path(self, line: str, folder: Path, where: str, sha256s: frozenset[str]) -> None:
         location, semicolon, marker = (part.strip() for part in line.partition(";"))
@@ -212,13 +212,13 @@ class Listed:
         if path.suffix == ".whl":
             name, version, *_ = [*path.stem.split("-"), ""]
             self.requirements.append(str(parse(f"{name}{bracket}{extras}=={version}{condition}", where)))
-            self.details.hashes += [Hashed(Requirement(self.requirements[-1]), sha256s)] * bool(sha256s)
+            self.parsed.hashes += [Hashed(Requirement(self.requirements[-1]), sha256s)] * bool(sha256s)
             self.wheels.append(str(path.parent))
-            self.details.remotes.append(Remote(path.as_uri(), None, None, None, self.requirements[-1], marker))
+            self.parsed.direct_urls.append(DirectUrl(path.as_uri(), None, None, None, self.requirements[-1], marker))
             return
         self.projects.append(str(path))
         if applies := parse(f"project{condition}", where).marker:
-            self.details.marked_projects.append((str(path), applies))
+            self.parsed.marked_projects.append((str(path), applies))
         if extras:
             self.requirements.append(str(parse(f"{_project_name(path, where)}[{extras}{condition}", where)))
 

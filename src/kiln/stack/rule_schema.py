@@ -75,7 +75,7 @@ class Pairing(Table):
     evidence: str
     by_torch: dict[str, str]
 
-    def companion_of(self, torch: str) -> str | None:
+    def release_for(self, torch: str) -> str | None:
         """The package's release for this torch, else for another patch release of it."""
         alike = [row for row in self.by_torch if minor_of(row) == minor_of(torch)]
         row = max(alike, key=lambda row: Version(row).release == Version(torch).release, default=None)
@@ -86,7 +86,7 @@ class Pairing(Table):
         torch, have = (minor_of(subjects.get(name, "")) for name in ("torch", self.package))
         if not torch or have not in map(minor_of, self.by_torch.values()):
             return None
-        if wanted := self.companion_of(subjects["torch"]):
+        if wanted := self.release_for(subjects["torch"]):
             return None if have == minor_of(wanted) else "error"
         newest = max(self.by_torch, key=Version)
         return "warning" if torch > minor_of(newest) and have < minor_of(self.by_torch[newest]) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from kiln.stack import demands
+from kiln.stack import user_requirements
 from kiln.stack.load import load
 from kiln.stack.model import Stack
 from kiln.stack.rule_schema import Subjects
@@ -32,7 +32,7 @@ def check(stack: Stack, resolved: Mapping[str, str] = {}) -> list[Finding]:
         *_name(stack),
         *_secrets(stack),
         *_idle_tests(stack),
-        *demands.findings(stack),
+        *user_requirements.findings(stack),
         *findings,
         *_idle_waivers(stack, book),
     ]
@@ -54,7 +54,7 @@ def apply(vendor: Vendor, subjects: Subjects) -> list[Finding]:
 
 def _subjects(stack: Stack, resolved: Mapping[str, str]) -> dict[str, str]:
     subjects = {
-        **demands.exact_versions(stack),
+        **user_requirements.exact_versions(stack),
         **stack.dependencies.pins,
         **resolved,
         "sdk": stack.base.sdk,
@@ -143,7 +143,7 @@ def _idle_tests(stack: Stack) -> Iterator[Finding]:
 
 
 def _idle_waivers(stack: Stack, book: RuleSet) -> Iterator[Finding]:
-    ids = sorted({*book.ids, *_COHERENCE_RULES, *demands.RULES})
+    ids = sorted({*book.ids, *_COHERENCE_RULES, *user_requirements.RULES})
     for waived in stack.checks.waive:
         if waived not in ids and not waived.startswith((*CHECK_PREFIXES, "stack.secret[")):
             fix = did_you_mean(waived, ids) or "Remove it."

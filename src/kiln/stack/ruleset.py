@@ -55,7 +55,7 @@ class RuleSet:
         """The release of a package that the tables list with this torch."""
         torch = subjects.get("torch", "")
         sets = [known for known in self._by_nearness(subjects) if same_version(torch, known.versions.get("torch", ""))]
-        return (self._whole(sets[0]) if sets else self._companions(torch)).get(package)
+        return (self._whole(sets[0]) if sets else self._paired_with(torch)).get(package)
 
     def _broken(self, subjects: Subjects) -> Iterator[Rule]:
         yield from (rule for rule in self.rules if rule.is_broken_by(subjects))
@@ -68,13 +68,13 @@ class RuleSet:
     def _is_refused(self, subjects: Subjects) -> bool:
         return any(rule.severity == "error" for rule in self._broken(subjects))
 
-    def _companions(self, torch: str | None) -> dict[str, str]:
-        found = {each.package: each.companion_of(torch) for each in self.pairings} if torch else {}
+    def _paired_with(self, torch: str | None) -> dict[str, str]:
+        found = {each.package: each.release_for(torch) for each in self.pairings} if torch else {}
         return {name: version for name, version in found.items() if version}
 
     def _whole(self, known: KnownSet) -> dict[str, str]:
-        companions = self._companions(known.versions.get("torch"))
-        return known.versions | {name: version for name, version in companions.items() if name not in known.versions}
+        paired = self._paired_with(known.versions.get("torch"))
+        return known.versions | {name: version for name, version in paired.items() if name not in known.versions}
 
     def _tracked(self, subjects: Subjects) -> dict[str, str]:
         """The subjects that some known set has a version for."""
@@ -125,7 +125,7 @@ class RuleSet:
         proposals = [each for each in sets if same_version(subjects[kept], each.get(kept, ""))]
         if kept == "torch":
             demands = [rule.exact_demands(subjects) for rule in self.rules if rule.is_broken_by(subjects)]
-            proposals.append(self._companions(subjects[kept]) | {k: v for each in demands for k, v in each.items()})
+            proposals.append(self._paired_with(subjects[kept]) | {k: v for each in demands for k, v in each.items()})
         for proposal in proposals:
             moves = {
                 name: proposal[name]

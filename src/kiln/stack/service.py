@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from kiln.formats.lockfile import MODELS
 from kiln.formats.names import LABEL, is_repository
-from kiln.stack.remotes import Remote
+from kiln.stack.direct_urls import DirectUrl
 from kiln.util.toml import Table, key
 
 TCP = "tcp"  # for `health`
@@ -112,8 +112,8 @@ class Download(Table):
     executable: Annotated[bool, key("It is a program.")] = False
 
     @property
-    def remote(self) -> Remote:
-        return Remote(self.url, None, None, self.sha256, None)
+    def direct_url(self) -> DirectUrl:
+        return DirectUrl(self.url, None, None, self.sha256, None)
 
 
 class Model(Table):
@@ -135,14 +135,14 @@ class Model(Table):
         return self.source.startswith("/")
 
     @property
-    def remote(self) -> Remote | None:
-        return Download(self.source, self.sha256).remote if "://" in self.source else None
+    def direct_url(self) -> DirectUrl | None:
+        return Download(self.source, self.sha256).direct_url if "://" in self.source else None
 
     @property
     def file(self) -> str | None:
         """Its name at its source, if it is one file."""
-        if self.remote:
-            return None if self.unpack else self.remote.file or "model"
+        if self.direct_url:
+            return None if self.unpack else self.direct_url.file or "model"
         return os.path.basename(self.source) if self.is_local and os.path.isfile(self.source) else None
 
     def location(self, name: str) -> str:

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from kiln.formats.manifest import RESERVED
 from kiln.formats.references import Reference
-from kiln.stack import patches, project_locks, remotes, requirements
+from kiln.stack import direct_urls, patches, project_locks, requirements
 from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, RequirementFile, Settings
 from kiln.stack.service import Download
 from kiln.util import resources, toml
@@ -73,7 +73,7 @@ class _Normaliser:
             data[key] = [*data.get(key, []), *entries]
         for name, settings in listed.config_settings.items():
             data.setdefault("build", {}).setdefault(name, {}).setdefault("config_settings", []).extend(settings)
-        data["details"] = listed.details
+        data["parsed"] = listed.parsed
         if "when" in data:
             data["when"] = [self.settings(table) for table in data["when"]]
         return data
@@ -177,7 +177,7 @@ class _Normaliser:
             key, name = f'files."{spelt}"', None
             if isinstance(source, dict) or "://" in str(source):
                 source = self.by_url(key, source if isinstance(source, dict) else {"url": source}, "url")
-                name = None if source.get("unpack") else Download(source["url"]).remote.file
+                name = None if source.get("unpack") else Download(source["url"]).direct_url.file
             elif source is not False:
                 source = self.existing("files", source, "file or folder")
                 name = os.path.basename(source) if os.path.isfile(source) else None
@@ -199,7 +199,7 @@ class _Normaliser:
         url, _, fragment = table[field].strip().partition("#")
         if not url.startswith(("http://", "https://")):
             self.refuse(key, "this is not an http or https URL", "For a file on this machine, give its path.")
-        remotes.require_readable(url, f"{self.path}: `{key}`")
+        direct_urls.require_readable(url, f"{self.path}: `{key}`")
         sha256 = table.get("sha256") or fragment.partition("sha256=")[2]
         sha256 = sha256.strip().lower().removeprefix("sha256:")
         if sha256 and not re.fullmatch("[0-9a-f]{64}", sha256):
@@ -238,7 +238,7 @@ class _Normaliser:
         for line in build.get("requirements", []):
             requirements.parse(line, f"{self.path}: `{key}.requirements`")
         for folder, url in build.get("inputs", {}).items():
-            if remotes.parse(url, f"{self.path}: `{key}.inputs`") is None:
+            if direct_urls.parse(url, f"{self.path}: `{key}.inputs`") is None:
                 self.refuse(f"{key}.inputs", f"{folder} has no URL", 'Write it as in "git+https://host/repo@v1".')
 
     def requirement_file(self, given: str | dict[str, Any]) -> RequirementFile:

@@ -16,7 +16,7 @@ from kiln.formats.lockfile import BY_URL
 from kiln.site import http, tools
 from kiln.site.config import Site
 from kiln.site.urls import local_path
-from kiln.stack import demands
+from kiln.stack import user_requirements
 from kiln.stack.model import Stack
 from kiln.stack.requirements import SDIST_SUFFIXES
 from kiln.stack.schema import PUBLIC
@@ -29,7 +29,7 @@ WHEEL_FOLDERS = "wheels"  # the logical index of what came from the stack's own 
 class Indexes:
     def __init__(self, stack: Stack, site: Site) -> None:
         self.stack = stack
-        self.site = demands.with_their_indexes(stack, site)
+        self.site = user_requirements.with_user_indexes(stack, site)
         self._pages: dict[tuple[str, Version | None], dict[str | None, list[Source]]] = {}
 
     @cached_property

@@ -24,7 +24,7 @@ def fetch(model: Model, site: Site, source: str | None = None) -> None:
                 model.hub_name, model.revision, hub.HubFile(file.path, file.size, file.sha256), site, as_file=file.file
             )
         elif model.url:
-            by_url.fetch_file(Download(source or model.url).remote, site, file.file, file.sha256)
+            by_url.fetch_file(Download(source or model.url).direct_url, site, file.file, file.sha256)
         elif source:
             path = Path(source) if model.is_file else Path(source, file.path)
             download.fetch(download.Source(file.file, path.as_uri(), file.sha256, label=file.path), site)
@@ -37,7 +37,8 @@ def fetch(model: Model, site: Site, source: str | None = None) -> None:
         with progress.step(f"fetch {len(missing)} files of {model.name}"):
             if model.url and model.archive:
                 unpack(
-                    by_url.fetch_file(Download(source or model.url).remote, site, "archive", model.archive), model.url
+                    by_url.fetch_file(Download(source or model.url).direct_url, site, "archive", model.archive),
+                    model.url,
                 )
             else:
                 in_parallel(one, missing)

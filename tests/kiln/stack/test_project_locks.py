@@ -8,7 +8,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from kiln.stack import demands
+from kiln.stack import user_requirements
 from kiln.stack.load import load
 from kiln.util import platforms
 from kiln.util.errors import BadInput
@@ -107,7 +107,7 @@ def test_a_pylock_of_a_later_version_is_refused(tmp_path):
     ],
 )
 def test_a_pylock_must_fit_the_image(tmp_path, top, fits):
-    findings = demands.findings(stack_with(tmp_path, pylock(tmp_path, indexed("a"), top=top)))
+    findings = user_requirements.findings(stack_with(tmp_path, pylock(tmp_path, indexed("a"), top=top)))
     assert [each.rule for each in findings] == ([] if fits else ["stack.their-lock"])
 
 
@@ -136,7 +136,7 @@ def test_a_file_on_no_index_is_taken_from_its_url(tmp_path):
         return f'{{ name = "{name}", wheels = [{wheels}] }}'
 
     stack = stack_with(tmp_path, pylock(tmp_path, entry("ours", urls), entry("six", [public])))
-    assert [each.url for each in stack.dependencies.parsed.remotes] == urls[:1]
+    assert [each.url for each in stack.dependencies.parsed.direct_urls] == urls[:1]
     assert "six==1" in stack.dependencies.requirements["user"]
 
 

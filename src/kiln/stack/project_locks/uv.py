@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from kiln.stack import remotes
+from kiln.stack import direct_urls
 from kiln.stack.project_locks.entries import ProjectLock, require_known, stale
 from kiln.util import processes, toml
 from kiln.util.errors import BadInput
@@ -98,7 +98,7 @@ def _as_requirement(record: Entry) -> Requirement:
 
 def _revisions(lines: list[str], sources: dict[str, Any]) -> list[tuple[str, str]]:
     """What stands for the version of a requirement from git or a URL."""
-    named = filter(None, (remotes.parse(line, "pyproject.toml") for line in lines))
+    named = filter(None, (direct_urls.parse(line, "pyproject.toml") for line in lines))
     found = [(str(each.name), each.revision or each.file.removesuffix(".git")) for each in named]
     for name, source in sources.items():
         found += [(canonicalize_name(name), source[key]) for key in ("rev", "tag", "branch") if key in source]

@@ -48,13 +48,13 @@ FROM pins AS packages
 # The models, under all that changes more often.
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=models/embedder/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/settle.py /mnt/kiln/files/0 /models/embedder
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /models/embedder
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=models/embedder/1,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/settle.py /mnt/kiln/files/0 /models/embedder
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /models/embedder
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=models/voice/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/settle.py /mnt/kiln/files/0 /app
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /app
 # The stack's own requirements.
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=wheels/user,target=/mnt/kiln/wheels \
@@ -71,9 +71,9 @@ RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
 FROM packages AS image
 # The self-test, with a pytest of its own outside the stack's packages, and the compiled ops.
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=kit,target=/mnt/kiln/kit \
+    --mount=type=bind,source=payload,target=/mnt/kiln/kit \
     --mount=type=bind,from=ops,source=/opt/kiln/ops,target=/mnt/kiln/ops \
-    /opt/kiln/venv/bin/python /mnt/kiln/installer/install_kit.py /mnt/kiln/kit /mnt/kiln/ops /opt/kiln
+    /opt/kiln/venv/bin/python /mnt/kiln/installer/install_selftest.py /mnt/kiln/kit /mnt/kiln/ops /opt/kiln
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=wheels/compat,target=/mnt/kiln/wheels \
     /opt/kiln/venv/bin/python /mnt/kiln/installer/install.py /mnt/kiln/wheels
@@ -91,14 +91,14 @@ RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     /opt/kiln/venv/bin/python /mnt/kiln/installer/install.py /mnt/kiln/wheels
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=downloads/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/settle.py /mnt/kiln/files/0/entry /usr/share/words
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0/entry /usr/share/words
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=files/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/settle.py /mnt/kiln/files/0/entry /app/config.yaml
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0/entry /app/config.yaml
 WORKDIR "/app"
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=constraints,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/settle.py /mnt/kiln/files/0 /opt/kiln
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /opt/kiln
 ENV PIP_CONSTRAINT="/opt/kiln/constraints.txt" \
     HF_HUB_CACHE="/opt/kiln/hub"
 RUN ["/bin/sh", "-ec", "app-prepare"]
@@ -109,7 +109,7 @@ RUN --mount=type=secret,id=step-INDEX_TOKEN --mount=type=secret,id=kiln-ca ["/bi
 # The manifest, the pins as pip constraints, and the stack's own tests.
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=record,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/settle.py /mnt/kiln/files/0 /opt/kiln
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /opt/kiln
 ENV HF_HUB_CACHE="/opt/kiln/hub" \
     HF_HUB_OFFLINE="1" \
     KILN_MOUNTED_MODELS="/models/large" \

@@ -24,7 +24,7 @@ _SIGNING = re.compile(
 _SCHEMES = ("http", "https", "file", "git+http", "git+https", "git+ssh", "git+file", "git+git", "git")
 
 
-class Remote(NamedTuple):
+class DirectUrl(NamedTuple):
     written: str  # less its revision and fragment; it may hold a login, or ${VARIABLES}
     revision: str | None  # a branch, tag or commit
     subdirectory: str | None
@@ -67,25 +67,25 @@ class Remote(NamedTuple):
         return f"{self.url}{revision}{f'#{self.subdirectory}' if self.subdirectory else ''}"
 
 
-def parse(line: str, where: str) -> Remote | None:
+def parse(line: str, where: str) -> DirectUrl | None:
     """None if the line names no URL."""
     parts = _LINE.fullmatch(line.strip())
     if parts is None:
         return None
     address, _, fragment = parts["url"].partition("#")
     options = {name: values[0] for name, values in parse_qs(fragment).items()}
-    remote = _located(address, options, where)
-    wheel = remote.file.partition("-")[0] if remote.file.endswith(".whl") else None
+    direct_url = _located(address, options, where)
+    wheel = direct_url.file.partition("-")[0] if direct_url.file.endswith(".whl") else None
     name, marker = parts["name"] or options.get("egg") or wheel, f" ; {parts['marker']}" if parts["marker"] else ""
     try:
         requirement = str(Requirement(f"{name or 'unnamed'}{marker}"))
     except InvalidRequirement as error:
-        message = f"{where}: the name or marker of {remote} cannot be read: {str(error).splitlines()[0]}"
+        message = f"{where}: the name or marker of {direct_url} cannot be read: {str(error).splitlines()[0]}"
         raise BadInput("stack.requirement", message, 'Write it as in "name @ git+https://host/repo@v1".') from error
-    return remote._replace(requirement=requirement if name else None, marker=parts["marker"])
+    return direct_url._replace(requirement=requirement if name else None, marker=parts["marker"])
 
 
-def _located(address: str, options: dict[str, str], where: str) -> Remote:
+def _located(address: str, options: dict[str, str], where: str) -> DirectUrl:
     if (scheme := address.partition("://")[0]) not in _SCHEMES:
         message = f"{where}: kiln cannot fetch {scheme}:// sources"
         raise BadInput("stack.requirement", message, "Use git+https, or an archive's URL.")
@@ -93,10 +93,12 @@ def _located(address: str, options: dict[str, str], where: str) -> Remote:
     revision, inside = "", options.get("subdirectory", "")
     if scheme.startswith("git") and "@" in urlsplit(address).path:
         address, _, revision = address.rpartition("@")
-    remote = Remote(address, unquote(revision) or None, inside or None, options.get("sha256", "").lower() or None, None)
+    direct_url = DirectUrl(
+        address, unquote(revision) or None, inside or None, options.get("sha256", "").lower() or None, None
+    )
     if unquote(revision).startswith("-") or inside.startswith("/") or ".." in inside.split("/"):
-        raise BadInput("stack.requirement", f"{where}: {remote} has a bad revision or subdirectory", "Correct it.")
-    return remote
+        raise BadInput("stack.requirement", f"{where}: {direct_url} has a bad revision or subdirectory", "Correct it.")
+    return direct_url
 
 
 def require_readable(url: str, where: str) -> None:

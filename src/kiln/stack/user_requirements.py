@@ -22,7 +22,7 @@ RULES = ("stack.pin-conflict", "stack.index", "stack.their-lock")
 FOR_CUDA = re.compile(r"nvidia-(?!ml-py).*|cuda-(toolkit|bindings|pathfinder)|(pytorch-)?triton.*")
 
 
-def companions(stack: Stack) -> dict[str, str]:
+def torch_domain_libraries(stack: Stack) -> dict[str, str]:
     """torchvision and its like, in the releases that go with the pinned torch. They are pins once something asks."""
     if stack.base.adopt:
         return {}
@@ -32,18 +32,18 @@ def companions(stack: Stack) -> dict[str, str]:
     return {name: version for name, version in found.items() if version and name not in stack.dependencies.pins}
 
 
-def giving_way(stack: Stack) -> dict[str, str | None]:
+def overridden_by_pins(stack: Stack) -> dict[str, str | None]:
     """The entries of the user's own lock that the vendor's wheels replace, each with what is asked for instead."""
-    if not stack.dependencies.parsed.their_lock:
+    if not stack.dependencies.parsed.project_lock:
         return {}
     fixed = {
         *stack.dependencies.pins,
-        *companions(stack),
+        *torch_domain_libraries(stack),
         *map(canonicalize_name, stack.vendor.never_public),
         *stack.dependencies.left_out,
     }
     replaced: dict[str, str | None] = {}
-    for line in stack.dependencies.parsed.their_lock:
+    for line in stack.dependencies.parsed.project_lock:
         for entry in stack.asks_for([line]):
             if FOR_CUDA.fullmatch(entry.name) and entry.name not in stack.dependencies.pins:
                 replaced[line] = None  # it comes back if something still requires it
@@ -54,8 +54,8 @@ def giving_way(stack: Stack) -> dict[str, str | None]:
 
 def lines_within(stack: Stack, bounds: list[Requirement]) -> list[str]:
     """The stack's requirements, where the user's own lock has given way to the pins and to these bounds."""
-    replaced = giving_way(stack)
-    for line in (each for each in stack.dependencies.parsed.their_lock if each not in replaced):
+    replaced = overridden_by_pins(stack)
+    for line in (each for each in stack.dependencies.parsed.project_lock if each not in replaced):
         for entry in stack.asks_for([line]):
             if bound := _ruling_out(entry, bounds):
                 message = f"{entry.name}{entry.specifier} gives way: this stack needs {bound.name}{bound.specifier}"
@@ -72,7 +72,7 @@ def _ruling_out(entry: Requirement, bounds: list[Requirement]) -> Requirement | 
     return None
 
 
-def with_their_indexes(stack: Stack, site: Site) -> Site:
+def with_user_indexes(stack: Stack, site: Site) -> Site:
     """With those that its files name and the site lists. No namesake elsewhere outbids a main index's package."""
     theirs = [index for index in stack.dependencies.parsed.indexes if not _is_of_pins(index, stack)]
     listed = (_as_listed(index, stack, site) for index in sorted(theirs, key=lambda index: not index.is_main))
@@ -83,33 +83,33 @@ def with_their_indexes(stack: Stack, site: Site) -> Site:
 def findings(stack: Stack) -> Iterator[Finding]:
     yield from _pin_conflicts(stack)
     yield from _excluded_pins(stack)
-    yield from _about_their_locks(stack)
+    yield from _about_project_locks(stack)
     yield from _about_indexes(stack)
 
 
 def exact_versions(stack: Stack) -> dict[str, str]:
-    """What the user's `==` requirements settle before any lock. A companion's conflict has a finding of its own."""
+    """What the user's `==` requirements settle before any lock. Conflicts with torch have their own finding."""
     exact = {
         each.name: bound.version
         for each in _binding(stack)
         for bound in each.specifier
         if bound.operator == "==" and not bound.version.endswith("*")
     }
-    settled = {*companions(stack), *stack.dependencies.left_out} if exact else set()
+    settled = {*torch_domain_libraries(stack), *stack.dependencies.left_out} if exact else set()
     return {name: version for name, version in exact.items() if name not in settled}
 
 
 def _binding(stack: Stack) -> list[Requirement]:
     overridden = {each.name for each in stack.asks_for(stack.dependencies.overrides)} | {*stack.dependencies.exclude}
     lines = [
-        line for line in stack.dependencies.requirements["user"] if line not in stack.dependencies.parsed.their_lock
+        line for line in stack.dependencies.requirements["user"] if line not in stack.dependencies.parsed.project_lock
     ]
     return [each for each in stack.asks_for(lines) if each.name not in overridden and each.specifier]
 
 
 def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
     asked = _binding(stack)
-    fixed = (companions(stack) if asked else {}) | stack.dependencies.pins
+    fixed = (torch_domain_libraries(stack) if asked else {}) | stack.dependencies.pins
     if clashing := [each for each in asked if each.name in fixed and not _may_allow(each, fixed[each.name])]:
         clashes = (
             f"{each.name}{each.specifier} is required, and {each.name} is {fixed[each.name]} here" for each in clashing
@@ -133,9 +133,11 @@ def _may_allow(requirement: Requirement, pin: str) -> bool:
     return requirement.specifier.contains(pin, prereleases=True) or f"{pin}+" in str(requirement)
 
 
-def _about_their_locks(stack: Stack) -> Iterator[Finding]:
+def _about_project_locks(stack: Stack) -> Iterator[Finding]:
     used = stack.dependencies.parsed.lock_files
-    if replaced := sorted({each.name for each in stack.asks_for(giving_way(stack))} - {*stack.dependencies.exclude}):
+    if replaced := sorted(
+        {each.name for each in stack.asks_for(overridden_by_pins(stack))} - {*stack.dependencies.exclude}
+    ):
         message = f"{used[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
         yield Finding("note", "stack.their-lock", message)
     image, python = stack.platform.markers(stack.base.python), stack.base.python

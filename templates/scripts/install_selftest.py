@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import bytecode
-from settle import settled
+from reproducible import normalized_mtimes
 
 _LAUNCHER = """#!{python}
 import runpy
@@ -16,9 +16,9 @@ runpy.run_path("{root}/selftest/kiln_selftest/__main__.py", run_name="__main__")
 """
 
 
-def install(kit: Path, ops: Path, root: Path) -> None:
+def install(payload: Path, ops: Path, root: Path) -> None:
     print("kiln: installing the self-test", flush=True)
-    for source, name in ((kit, "selftest"), (ops, "ops")):
+    for source, name in ((payload, "selftest"), (ops, "ops")):
         shutil.copytree(source, root / name, dirs_exist_ok=True)
     bytecode.compile_all(list((root / "selftest").rglob("*.py")))
 
@@ -31,5 +31,5 @@ def install(kit: Path, ops: Path, root: Path) -> None:
 
 
 if __name__ == "__main__":
-    with settled(Path(sys.argv[3], "selftest"), Path(sys.argv[3], "ops")):
+    with normalized_mtimes(Path(sys.argv[3], "selftest"), Path(sys.argv[3], "ops")):
         install(*map(Path, sys.argv[1:]))

@@ -20,7 +20,7 @@ _OURS = Path("/opt/kiln")
 
 
 @contextmanager
-def settled(*new: Path, also: Iterable[Path] = ()) -> Iterator[None]:
+def normalized_mtimes(*new: Path, also: Iterable[Path] = ()) -> Iterator[None]:
     """For a block that writes among Python's packages or to kiln's own folder, makes `new`, or writes under `also`."""
     started, python = time.time() - 1, Path(sys.prefix)
     yield
@@ -29,7 +29,7 @@ def settled(*new: Path, also: Iterable[Path] = ()) -> Iterator[None]:
     else:
         also = [*also, *(Path(sysconfig.get_path(name)) for name in ("purelib", "platlib", "scripts", "data"))]
     roots = {**dict.fromkeys((_OURS, *also), started), **dict.fromkeys(new, EPOCH)}
-    _undate([Path("/tmp"), *(path for root, since in roots.items() for path in _written(root, since))])
+    _reset_mtimes([Path("/tmp"), *(path for root, since in roots.items() for path in _written(root, since))])
 
 
 def _written(root: Path, since: float) -> Iterator[Path]:
@@ -38,7 +38,7 @@ def _written(root: Path, since: float) -> Iterator[Path]:
         yield from (Path(name) for name in names if os.lstat(name).st_mtime > since)
 
 
-def _undate(paths: list[Path]) -> None:
+def _reset_mtimes(paths: list[Path]) -> None:
     """With the folders above them, which the layer lists too. So it may /etc, where Podman mounts its own files."""
     folders = {Path("/etc"), *(path.parent for path in paths)}
     for path in {*paths, *folders, *(parent for folder in folders for parent in folder.parents)}:
@@ -46,7 +46,7 @@ def _undate(paths: list[Path]) -> None:
             os.utime(path, (EPOCH, EPOCH), follow_symlinks=False)
 
 
-def place(source: Path, target: Path) -> None:
+def copy_reproducibly(source: Path, target: Path) -> None:
     folders = []
     for path in (source, *sorted(source.rglob("*"))):
         copy = target / path.relative_to(source)
@@ -58,9 +58,9 @@ def place(source: Path, target: Path) -> None:
             # A time that follows the contents: bytecode and HTTP caches take files of one size and time for the same.
             with path.open("rb") as file:
                 os.utime(copy, (EPOCH + zlib.crc32(file.read(1 << 24)) % (1 << 28),) * 2)
-    _undate(folders)
+    _reset_mtimes(folders)
 
 
 if __name__ == "__main__":
     for source, target in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
-        place(Path(source), Path(target))
+        copy_reproducibly(Path(source), Path(target))
