@@ -9,9 +9,9 @@ from packaging.utils import canonicalize_name
 
 from kiln.formats.lockfile import Base, Package
 from kiln.resolver import layers, uv
-from kiln.stack.demands import FOR_CUDA
 from kiln.stack.model import Stack
 from kiln.stack.schema import PUBLIC
+from kiln.stack.user_requirements import FOR_CUDA
 from kiln.stack.vendor import WITHOUT_CARDS
 from kiln.util.errors import Finding, nearest
 
