@@ -24,7 +24,7 @@ choose_stack = case "$$MAKE_STACK" in \
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
 .PHONY: help setup image report selftest pull rehearse lint test test-quick test-extended test-heavy test-torch
-.PHONY: bench-build bench-start bench-gate bench-lock bench-ops
+.PHONY: bench-build bench-start bench-gate bench-lock bench-upgrade bench-ops
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -89,6 +89,9 @@ bench-gate: setup ## the self-test against the truth, on real packages: misses a
 
 bench-lock: setup ## the CPU time of locking 300 real requirements
 	$(BIN)/python benchmarks/lock.py
+
+bench-upgrade: .venv/.developer ## the trials that kiln upgrade takes, and the culprits that it finds in real releases
+	PYTHONPATH=tests $(BIN)/python benchmarks/upgrade.py $(ARGS)
 
 bench-ops: .venv/.developer ## the compiled ops and attention against torch's own
 	$(BIN)/python benchmarks/ops_start_up.py

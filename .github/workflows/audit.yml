@@ -1,4 +1,4 @@
-# Audits each stack's lock, and opens a pull request with the upgrades that fix it, once they have passed the self-test.
+# Audits each stack's lock, and opens a pull request with the upgrades that pass the self-test.
 # docs/guides/security.md lists the variables that it needs.
 name: audit
 
@@ -41,6 +41,7 @@ jobs:
         run: |
           make setup
           printf 'advisories = "%s"\n%s\n' "$RUNNER_TEMP/osv" "$KILN_SITE" >"$KILN_CONFIG"
+          [[ $STACK == *.toml ]] || .venv/bin/kiln lock "$STACK"  # a shipped lock has no debs
           .venv/bin/kiln audit "$STACK" --json >"$RUNNER_TEMP/needed.json" || [ $? = 3 ]
           for file in $(jq -r '.exports[]' "$RUNNER_TEMP/needed.json"); do
             curl -fsSL --retry 3 --create-dirs -o "$RUNNER_TEMP/osv/$file" "$EXPORTS/$file"
@@ -56,23 +57,29 @@ jobs:
         with:
           sarif_file: ${{ runner.temp }}/audit.sarif
           category: kiln/${{ matrix.stack }}
-      - name: Take the fixes that no pin forbids
+      - name: Take the upgrades that pass
         id: upgrade
-        run: .github/upgrade.sh "$STACK" "$RUNNER_TEMP"
+        run: |
+          lock=$(.venv/bin/kiln upgrade "$STACK" --in-checkout --summary "$RUNNER_TEMP/upgrade.md" --json | jq -r .lock)
+          git diff --quiet -- "$lock" || echo "lock=$lock" >>"$GITHUB_OUTPUT"
       - name: Propose them
         if: steps.upgrade.outputs.lock != ''
         run: |
           branch="audit/${STACK//[^A-Za-z0-9]/-}"
           git config user.name "$GITHUB_ACTOR"
           git config user.email "$GITHUB_ACTOR@users.noreply.github.com"
-          git commit --file "$RUNNER_TEMP/proposal.txt" -- "$LOCK"
+          git commit --message "Upgrade the lock of $STACK" --message "$(head -1 "$RUNNER_TEMP/upgrade.md")" -- "$LOCK"
           gh auth setup-git
           git push --force origin "HEAD:refs/heads/$branch"
           if [ "$(gh pr list --head "$branch" --json number --jq length)" = 0 ]; then
-            gh pr create --head "$branch" --title "$(git log -1 --format=%s)" --body "$(git log -1 --format=%b)"
+            gh pr create --head "$branch" --title "$(git log -1 --format=%s)" --body-file "$RUNNER_TEMP/upgrade.md"
+          else
+            gh pr edit "$branch" --body-file "$RUNNER_TEMP/upgrade.md"
           fi
         env:
           GH_TOKEN: ${{ github.token }}
           LOCK: ${{ steps.upgrade.outputs.lock }}
       - name: Fail on what no upgrade fixes, and on missing or stale advisories
-        run: .venv/bin/kiln audit "$STACK"
+        run: |
+          [[ $STACK == *.toml ]] || .venv/bin/kiln lock "$STACK"
+          .venv/bin/kiln audit "$STACK"

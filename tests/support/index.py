@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 import ssl
 import threading
@@ -25,6 +26,7 @@ class Index:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.login = login
         self.faults = {}
+        self.uploaded = {}  # by file name, its time. With any, pages are PEP 700's JSON
         self.requests = []  # (path, Range header)
         self.stalled = threading.Event()
         self.stopping = threading.Event()
@@ -61,6 +63,9 @@ class Index:
         if project := re.fullmatch(r"/simple/([^/]+)/", path):
             files = [*self.folder.glob("*.whl"), *self.folder.glob("*.tar.gz")]
             wheels = [w for w in files if canonicalize_name(w.name.split("-")[0]) == project[1]]
+            if self.uploaded and wheels:
+                listed = [self._entry(w) for w in wheels]
+                return json.dumps({"meta": {"api-version": "1.1"}, "name": project[1], "files": listed}).encode()
             links = [
                 f'<a href="/{quote(w.name)}#sha256={hashlib.sha256(w.read_bytes()).hexdigest()}">{w.name}</a>'
                 for w in wheels
@@ -68,6 +73,11 @@ class Index:
             return "\n".join(links).encode() or None
         file = self.folder / path.lstrip("/")
         return file.read_bytes() if file.is_file() else None
+
+    def _entry(self, file):
+        entry = {"filename": file.name, "url": f"/{quote(file.name)}"}
+        entry |= {"upload-time": time} if (time := self.uploaded.get(file.name)) else {}
+        return entry | {"hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()}}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -97,7 +107,8 @@ class _Handler(BaseHTTPRequestHandler):
         resumed = re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
         start = int(resumed[1]) if resumed else 0
         self.send_response(206 if resumed else 200)
-        self.send_header("Content-Type", "text/html" if path.endswith("/") else "application/octet-stream")
+        page = "application/vnd.pypi.simple.v1+json" if body.startswith(b"{") else "text/html"
+        self.send_header("Content-Type", page if path.endswith("/") else "application/octet-stream")
         self.send_header("Content-Length", str(len(body) - start))
         if resumed:
             self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")

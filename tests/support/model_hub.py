@@ -14,6 +14,7 @@ class Hub:
 
     def __init__(self):
         self.commits, self.downloads, self.ranges = {}, [], []
+        self.modified = None  # the time of its head
         self.lists_trees, self.is_gated, self.breaks_off = True, False, False
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": self}))
 
@@ -54,6 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
         if asked[1] != "tree":
             names = list(files)[: 1 if self.hub.lists_trees else None]  # a large repository's are cut short
             info = {"id": "team/toy", "sha": commit, "siblings": [{"rfilename": name} for name in names]}
+            info |= {"lastModified": self.hub.modified} if self.hub.modified else {}
             return self.send(200, json.dumps(info).encode())
         if not self.hub.lists_trees:
             return self.send_error(404)

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -132,5 +133,6 @@ def test_the_audit_workflow_proposes_a_fix_on_a_branch(lab, toy_parent, tmp_path
 
     branch = f"audit/{stack.stem}-toml"
     assert "lib-1.1" in subprocess.check_output(["git", "show", f"{branch}:{stack.stem}.lock"], cwd=origin, text=True)
-    assert f"pr create --head {branch}" in calls.read_text() and "TEST-1 in lib: critical" in calls.read_text()
+    assert f"pr create --head {branch}" in calls.read_text()
+    assert "| `TEST-1` | `lib` | `critical` |" in Path(calls.read_text().split("--body-file ")[1].strip()).read_text()
     assert "TEST-1" in (github.artifacts / "sarif").read_text()

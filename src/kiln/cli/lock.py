@@ -8,9 +8,6 @@ from kiln.engine.session import open_session
 from kiln.formats import lockfile
 from kiln.lock import location, siblings
 from kiln.lock.update import LockOptions, update
-from kiln.stack import vendor
-from kiln.util import resources
-from kiln.util.errors import BadInput
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -28,17 +25,13 @@ def configure(parser: ArgumentParser) -> None:
     mode.add_argument("--locked", action="store_true", help="write nothing; fail if the lock is missing or stale")
     parser.add_argument("--no-debs", action="store_true", help="leave the debs to a build; this may need no engine")
     parser.add_argument("--offline", action="store_true", help="use only the store and local folders")
-    parser.add_argument(
-        "--in-checkout", action="store_true", help="write a shipped stack's lock into its vendor's folder"
-    )
+    stack_options.add_in_checkout(parser)
 
 
 def run(args: Namespace) -> Result:
     with open_session(offline=args.offline) as session:
         stack = stack_options.stack(args, session)
-        if args.in_checkout and stack.path.is_relative_to(resources.IMAGES) and not resources.IS_CHECKOUT:
-            raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
-        path = location.beside(stack.path) if args.in_checkout and vendor.owner_of(stack.path) else None
+        path = stack_options.shipped_lock(args, stack)
         # A shipped lock has no debs. To write one they are needed only to build its sources on.
         asked = stack.dependencies.parsed
         is_bare = (path and not (asked.direct_urls or asked.from_source)) or (args.locked and stack.identity.shipped)

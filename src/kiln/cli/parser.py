@@ -14,6 +14,7 @@ VERBS = {
     "init": "write a first stack file from a project, and from its Dockerfile",
     "check": "apply the rules to a stack; needs no network or engine",
     "lock": "resolve a stack and write its lock",
+    "upgrade": "move a lock to the newest releases that still pass, and name those that do not",
     "render": "print a stack's Dockerfile",
     "build": "build a stack, self-test the image, and tag it by the verdict",
     "test": "self-test any image, ours or not",

@@ -2,14 +2,17 @@
 
 from argparse import ArgumentParser, Namespace
 from functools import partial
+from pathlib import Path
 
 from kiln.build import matrix
 from kiln.engine.session import Session
 from kiln.host import chip
+from kiln.lock import location
 from kiln.release import resolve, tags
+from kiln.stack import vendor
 from kiln.stack.load import load
 from kiln.stack.model import Stack
-from kiln.util import platforms, progress
+from kiln.util import platforms, progress, resources
 from kiln.util.errors import BadInput
 from kiln.util.platforms import Platform
 
@@ -29,6 +32,18 @@ def stack(args: Namespace, session: Session | None = None) -> Stack:
     """With a session, the chip is that of the engine's machine, which may be another."""
     host_chip = partial(chip.of_engine_host, session) if session else chip.of_host
     return load(args.stack, on_vendor=args.vendor, chip=args.chip, platform=platform(args), host_chip=host_chip)
+
+
+def add_in_checkout(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--in-checkout", action="store_true", help="write a shipped stack's lock into its vendor's folder"
+    )
+
+
+def shipped_lock(args: Namespace, stack: Stack) -> Path | None:
+    if args.in_checkout and stack.path.is_relative_to(resources.IMAGES) and not resources.IS_CHECKOUT:
+        raise BadInput("usage", "this kiln is installed, not run from a checkout", "Leave out --in-checkout.")
+    return location.beside(stack.path) if args.in_checkout and vendor.owner_of(stack.path) else None
 
 
 def stacks(args: Namespace, session: Session) -> list[Stack]:

@@ -112,7 +112,7 @@ def _unlisted_repositories(stack: Stack, model: Model, found: lockfile.Model) ->
     texts = b"".join(path.read_bytes() for path in paths if path.is_file())
     named = {each.decode() for each in re.findall(rb'"([\w.-]+/[\w.-]+?)--\w+\.\w+"', texts)}
     for other in sorted(named - {each.source for each in stack.service.models.values()}):
-        fix = f'For trust_direct_url_code, add under [models]: code = {{ source = "{other}", files = ["*.py"] }}'
+        fix = f'For trust_remote_code, add under [models]: code = {{ source = "{other}", files = ["*.py"] }}'
         yield Finding("warning", "model.repository", f"the model {found.name} takes its code from {other}", fix)
 
 

@@ -37,7 +37,7 @@ def following(lock: Lock, stack: Stack, before: Target, after: Target, session: 
         has = _shareable(sibling)
         names = frozenset(name for name in new if old.get(name) != new[name] != has.get(name, new[name]))
         try:
-            theirs = _stack_of(stack, sibling)
+            theirs = stack_of(stack, sibling)
             names -= {*theirs.dependencies.pins, *sibling.base.installed}
             if names and not kinds.changes(theirs, sibling, session.site):
                 job = Job(theirs, session, sibling, is_own=True, upgraded=names, siblings=(after,), follows=True)
@@ -45,7 +45,7 @@ def following(lock: Lock, stack: Stack, before: Target, after: Target, session: 
                 for kind in (each for each in kinds.KINDS if each is not debs):  # those are each base's own
                     moved = kind.resolve(job, moved)
                 if moved != sibling:
-                    progress.say(f"{_name_of(theirs)} follows:")
+                    progress.say(f"{name_of(theirs)} follows:")
                     upgrades.report((), sibling, moved)
                     lock = lock.with_target(replace(moved, os=moved.os and replace(moved.os, date=debs.today())))
         except KilnError as error:
@@ -59,7 +59,7 @@ def differences(stack: Stack, lock: Lock, target: Target) -> Iterator[Difference
     own = _shareable(target)
     for sibling in of(stack, lock):
         try:
-            theirs = _stack_of(stack, sibling)
+            theirs = stack_of(stack, sibling)
         except KilnError:  # a vendor that this site does not have
             continue
         for name, version in _shareable(sibling).items():
@@ -67,7 +67,7 @@ def differences(stack: Stack, lock: Lock, target: Target) -> Iterator[Difference
                 reason = _obstacle(stack, target, name, version) or _obstacle(theirs, sibling, name, own[name])
                 if not reason and stack.base.python != theirs.base.python:
                     reason = f"one has Python {stack.base.python}, and the other {theirs.base.python}"
-                yield Difference(name, own[name], _name_of(theirs), version, reason)
+                yield Difference(name, own[name], name_of(theirs), version, reason)
 
 
 def _shareable(target: Target) -> dict[str, str]:
@@ -98,9 +98,9 @@ def _obstacle(stack: Stack, target: Target, name: str, release: str) -> str | No
     return None
 
 
-def _stack_of(stack: Stack, entry: Target) -> Stack:
+def stack_of(stack: Stack, entry: Target) -> Stack:
     return load(str(stack.path), on_vendor=entry.vendor, chip=entry.chip, platform=platforms.parse(entry.platform))
 
 
-def _name_of(stack: Stack) -> str:
+def name_of(stack: Stack) -> str:
     return f"{stack.vendor.name} ({stack.chip}, {stack.platform})"

@@ -1,6 +1,7 @@
 """From a stack to its entry in the lock: read it, find what changed, resolve each kind of input, and write it."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class LockOptions:
 def update(stack: Stack, session: Session, options: LockOptions) -> Target:
     rules.require_valid(stack)
     path = options.shipped_as or location.writable_path(stack.path)
-    with home.mutex(f"lock-{short_hash(str(path))}", waiting_for=f"another kiln to write {path}"):
+    with writing(path):
         lock = _read(options.shipped_as or location.current_path(stack.path), options.upgrade)
         current = location.target_in(lock, stack)
         changes = _changes(stack, current, session, options) if current else []
@@ -55,6 +56,10 @@ def update(stack: Stack, session: Session, options: LockOptions) -> Target:
             progress.say(f"wrote {path}")
     chip_marks.require_own_chip(stack, target, session.site)
     return target
+
+
+def writing(path: Path) -> AbstractContextManager[object]:
+    return home.mutex(f"lock-{short_hash(str(path))}", waiting_for=f"another kiln to write {path}")
 
 
 def _read(path: Path, upgrade: bool) -> lockfile.Lock:

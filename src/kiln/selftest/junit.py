@@ -1,6 +1,5 @@
 """Reports as JUnit XML: a suite for each image, and a case for each check."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +8,8 @@ from xml.etree import ElementTree
 
 from kiln.formats.reports import Check, Report
 from kiln.util import progress
-from kiln.util.errors import BadInput, KilnError
-from kiln.util.files import require_replaceable, write_atomically
+from kiln.util.errors import KilnError
+from kiln.util.files import require_writable, write_atomically
 
 _ELEMENTS = {"failed": "failure", "skipped": "skipped", "not-run": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -23,10 +22,7 @@ def written_to(path: Path | None) -> Iterator[dict[str, Report]]:
     if path is None:
         yield by_image
         return
-    require_replaceable(path)  # now, and not at the end of a long run
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise BadInput("usage", f"--junit cannot write {path}", "Name a file in a folder that you can write.")
+    require_writable(path, "--junit")
     path.unlink(missing_ok=True)
     try:
         yield by_image

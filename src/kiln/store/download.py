@@ -1,5 +1,6 @@
 """Bringing one file into the store: resumed where it broke off, and kept only if its hash is right."""
 
+import datetime
 import os
 import shutil
 import time
@@ -30,6 +31,7 @@ class Source:
     sha256: str | None = None
     requires_python: str | None = None
     yanked: bool = False
+    uploaded: datetime.datetime | None = None
     token: str | None = field(default=None, repr=False)  # requests drops it on a redirect to another host
     label: str = ""  # what progress calls it, where `file` says nothing
 

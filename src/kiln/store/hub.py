@@ -1,13 +1,17 @@
 """Models from the Hugging Face hub. Its own client lists them, so that its HF_* variables and its login apply."""
 
+import datetime
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kiln.site.config import Site
 from kiln.store import download
 from kiln.util.errors import BadInput, KilnError, Refused, Unavailable
+
+_Answer = TypeVar("_Answer")
 
 
 class HubFile(NamedTuple):
@@ -18,14 +22,22 @@ class HubFile(NamedTuple):
 
 def listing(name: str, revision: str | None, site: Site) -> tuple[str, list[HubFile]]:
     """The commit that a revision means now, and its files."""
+    return _ask(name, revision, site, lambda info: (str(info.sha), _files_of(name, info)))
+
+
+def head(name: str, revision: str | None, site: Site) -> tuple[str, datetime.datetime | None]:
+    """That commit, and its time if this hub gives it."""
+    return _ask(name, revision, site, lambda info: (str(info.sha), info.last_modified))
+
+
+def _ask(name: str, revision: str | None, site: Site, read: Callable[[Any], _Answer]) -> _Answer:
     _require_online(name, site)
     if site.settings.ca_bundle:
         os.environ.update(dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), str(site.ca_bundle)))
     import huggingface_hub  # slow to import
 
     try:
-        info = huggingface_hub.model_info(name, revision=revision, timeout=30)
-        return str(info.sha), _files_of(name, info)
+        return read(huggingface_hub.model_info(name, revision=revision, timeout=30))
     except Exception as error:  # which kinds there are depends on the client's HTTP library
         raise failure(name, error) from error
 

@@ -140,7 +140,14 @@ class Indexes:
         except (ValueError, KeyError, TypeError) as error:
             raise requests.RequestException("its answer is not a package index") from error
         return [
-            Source(_file_at(p.url, p.filename), p.url, p.digests.get("sha256"), p.requires_python, p.is_yanked)
+            Source(
+                _file_at(p.url, p.filename),
+                p.url,
+                p.digests.get("sha256"),
+                p.requires_python,
+                p.is_yanked,
+                p.upload_time,
+            )
             for p in packages
         ]
 

@@ -43,6 +43,14 @@ def require_replaceable(path: Path) -> None:
         raise BadInput("usage", f"cannot write {path}: it is not a plain file", "Name another file.")
 
 
+def require_writable(path: Path, flag: str) -> None:
+    """To be told at the start of a long run, and not at its end."""
+    require_replaceable(path)
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise BadInput("usage", f"{flag} cannot write {path}", "Name a file in a folder that you can write.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` if the block ends well, and is removed otherwise."""

@@ -1,7 +1,6 @@
 """`kiln audit IMAGE`, and the gate, with the real scanner on small exports."""
 
 import json
-import shutil
 
 import pytest
 from cyclonedx.schema import SchemaVersion
@@ -10,8 +9,6 @@ from cyclonedx.validation.json import JsonStrictValidator
 from support import toys
 from support.advisories import CRITICAL, MEDIUM, advisory, affected, day, export, unrelated
 from support.engines import engine_of
-from support.index import Index
-from support.runner import CHECKOUT, Kiln
 
 pytestmark = pytest.mark.slow
 
@@ -131,25 +128,3 @@ def test_the_gate(site, toy_stack, tmp_path):
     assert "libc6" in next(each for each in again["vulnerabilities"] if each["id"] == "TEST-2")["installed"]
     components = json.loads((tmp_path / "sbom.json").read_text())["components"]
     assert next(each for each in components if each["name"] == "lib")["hashes"]
-
-
-@pytest.mark.extended
-@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
-def test_the_workflow_proposes_a_fix_once_it_can_be_had_and_has_passed(site, toy_stack, tmp_path, request):
-    index = Index(tmp_path / "wheels").__enter__()
-    request.addfinalizer(index.stop)
-    toys.wheel(index.folder, "lib", "1.0")
-    toys.write(tmp_path / "site.toml", f'advisories = "osv"\nindexes.ours = "{index.url}"')
-    stack = toy_stack('requirement_files = ["r.txt"]', {"r.txt": f"--index-url {index.url}\nlib"})
-    kiln = site(advisory("TEST-1", affected("lib", "0", "1.1")), unrelated("Debian:12"))
-    debs = kiln.json("lock", stack).ok().json["debs"]
-    output = tmp_path / "output"
-    script = Kiln(kiln.using(GITHUB_OUTPUT=output).env, tmp_path, (CHECKOUT / ".github/upgrade.sh",))
-    script(stack, tmp_path).ok()
-    assert not output.exists()
-
-    toys.wheel(tmp_path / "wheels", "lib", "1.1")
-    script(stack, tmp_path).ok()
-    assert output.read_text() == f"lock={stack.with_suffix('.lock')}\n"
-    assert "is verified.\n\n- TEST-1 in lib: unrated, fixed in 1.1" in (tmp_path / "proposal.txt").read_text()
-    assert debs and kiln.json("lock", stack, "--locked").ok().json["debs"] == debs
