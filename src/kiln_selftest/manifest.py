@@ -1,5 +1,6 @@
 """What an image says it is: the parts of manifest.json that the checks hold it to."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass, field, fields
@@ -29,6 +30,7 @@ class Manifest:
     projects: list[str] = field(default_factory=list)
     torch_layer: list[str] = field(default_factory=list)  # torch, and the wheels of its runtime
     unbaked: list[dict[str, Any]] = field(default_factory=list)
+    model_revisions: dict[str, str] = field(default_factory=dict)  # a commit, or a hash of the files
 
     # From "stack".
     python: str | None = None
@@ -139,8 +141,13 @@ def _parse(document: dict[str, Any], folder: Path | None) -> Manifest:
         packages = lock.get("packages", [])
         values["torch_layer"] = [entry["name"] for entry in packages if entry.get("layer") == "torch"]
         values["unbaked"] = [entry for entry in lock.get("models", []) if not entry.get("baked", True)]
+        values["model_revisions"] = {entry["name"]: _revision(entry) for entry in lock.get("models", [])}
         values["projects"] = [entry["name"] for entry in lock.get("projects", [])]
         values["locked"] = {entry["name"]: entry["version"] for entry in packages}
         # A project is built from today's source, which may compute another version than when it was locked.
         values["locked"] |= dict.fromkeys(values["projects"], "")
     return Manifest(folder=folder, foreign=bool(document.get("foreign")), **values)
+
+
+def _revision(model: dict[str, Any]) -> str:
+    return model.get("revision") or f"files {hashlib.sha256(json.dumps(model.get('files')).encode()).hexdigest()[:12]}"

@@ -13,6 +13,8 @@ import sys, tomli
 needed = tomli.load(open(sys.argv[1], "rb"))["project"]["dependencies"]
 print("pip", *(line for line in needed if not line.startswith(("py-rattler", "huggingface-hub"))), sep="\n")
 PYTHON
+# An image takes these releases of the self-test's libraries from kiln's installation, or else from an index.
+sed -E 's/.* ([^-]+)-([^-]+)-.*/\1==\2/' "$checkout/src/kiln/selftest/libraries.sha256" >>"$kit/requirements.txt"
 "$python" -m pip download --quiet --only-binary=:all: ${2:+--python-version="$2"} --dest="$kit/wheels" -r "$kit/requirements.txt"
 
 # Podman's programs hold the path at which they were installed, so this is verify.sh's home.

@@ -4,82 +4,17 @@
 # It needs root, and a python3 with torch, but no engine, registry or container toolkit. With the folder that pack.sh
 # makes, it needs no network either. The base is made from this machine's own files, and adopted.
 # Then it does the same with [warm], and times the first compiled call of each. VENDOR=cpu rehearses it with no card.
-set -eu
-here=$(cd "$(dirname "$0")" && pwd)
-python=${PYTHON:-python3} vendor=${VENDOR:-cuda} work=/var/tmp/kiln-hardware
-mkdir -p "$1" "$work"
-results=$(cd "$1" && pwd)
-minor=$("$python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
-[ $# -gt 1 ] || "$here/pack.sh" "$work/kit" "$minor"
-kit=$(cd "${2:-$work/kit}" && pwd)
-export KILN_HOME=$work/home KILN_ENGINE=embedded KILN_CONFIG=/dev/null PATH="$PATH:/usr/local/cuda/bin"
+. "$(dirname "$0")/machine.sh"
 
-say() { echo "== $(date +%T) $*"; }
-kiln() { PYTHONPATH=$here/../../src "$work/venv/bin/python" -m kiln.cli "$@"; }
-podman() { "$KILN_HOME/bin/podman" "$@"; }
-version_of() { "$python" -c 'import importlib.metadata as m, sys; print(m.version(sys.argv[1]))' "$1"; }
-
-install_kiln() {
-    "$python" -m venv --clear --without-pip "$work/venv"
-    "$work/venv/bin/python" "$(echo "$kit"/wheels/pip-*.whl)/pip" install --quiet --no-index --no-deps --no-compile "$kit"/wheels/*.whl
-    mkdir -p "$KILN_HOME/tools"
-    tar --extract --file="$kit/podman.tar.xz" --directory="$KILN_HOME/tools"
-}
-
-make_base() {
-    mkdir -p "$work/base/var/lib/dpkg"
-    PYTHONPATH=$(echo "$kit"/wheels/packaging-*.whl) "$python" "$here/base_files.py" "$work/base/var/lib/dpkg/status" >"$work/files"
-    tar --create --no-recursion --directory=/ --verbatim-files-from --files-from="$work/files" \
-        --directory="$work/base" var/lib/dpkg/status | podman import --quiet - localhost/machine-files
-    programs=$("$python" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
-    nvcc=$(command -v nvcc) && programs=$programs:$(dirname "$(realpath "$nvcc")")
-    # Triton looks for the driver in ldconfig's cache.
-    printf 'FROM localhost/machine-files\nENV PATH=%s\nRUN ldconfig\n' "$programs:/usr/sbin:/usr/bin" |
-        podman build --quiet --layers --tag=localhost/machine --file=- "$work/base"
-}
-
-write_stack() {
-    cat <<STACK
-extends = "$vendor"
-base = "localhost/machine"
-adopt = true
-python = "$minor"
-wheels = ["$kit/wheels"]
-files."/app/first_call.py" = "$here/first_call.py"
-pins.torch = "$(version_of torch)"
-STACK
-    [ "$vendor" = cpu ] && return
-    echo "pins.triton = \"$(version_of triton)\""
-    "$python" -c 'import torch; print(f"sdk = {torch.version.cuda!r}")'
-}
-
-# Builds $work/NAME.toml, and fails unless the verdict is `verified`.
-verify() {
-    kiln build "$work/$1.toml" --offline --json >"$results/$1.json" || true
-    "$python" - "$results/$1.json" <<'PYTHON'
-import collections, json, sys
-built = json.load(open(sys.argv[1]))
-counts = collections.Counter((each["tier"], each["outcome"]) for each in built.get("report", {}).get("checks", []))
-print(built.get("verdict"), *(f"{tier}: {count} {outcome}" for (tier, outcome), count in counts.items()), sep="\n  ")
-sys.exit(built.get("verdict") != "verified")
-PYTHON
-}
-
-say "install kiln and Podman"
-install_kiln
-kiln doctor
-say "make the base"
-podman image exists localhost/machine || make_base
 say "build and test"
-write_stack >"$work/plain.toml"
+{ write_stack "$vendor"; echo "files.\"/app/first_call.py\" = \"$here/first_call.py\""; } >"$work/plain.toml"
 verify plain
 say "warm it"
 printf 'extends = "plain.toml"\nwarm.command = ["python3", "/app/first_call.py"]\n' >"$work/warmed.toml"
 verify warmed
 say "seconds of the first compiled call, each in a new container"
 for name in plain warmed plain warmed plain warmed; do
-    image=$("$python" -c 'import json, sys; print(json.load(sys.stdin)["image"])' <"$results/$name.json")
-    seconds=$(kiln run "$image" -- python3 /app/first_call.py)
+    seconds=$(kiln run "$(image_of "$name")" -- python3 /app/first_call.py)
     echo "$name $seconds" | tee -a "$results/first-call.txt"
 done
 say "done; $work can be deleted"

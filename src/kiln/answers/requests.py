@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 from urllib3 import encode_multipart_formdata
 
 from kiln.util import progress, secrets
@@ -108,6 +109,16 @@ def read(path: Path) -> list[Request]:
     if not found:
         raise BadInput("answers.request", f"{path} has no request", _EXAMPLE)
     return list(found.values())
+
+
+def without_secrets(request: Request, values: dict[str, str]) -> Request:
+    """A header that holds the value of one of these variables names the variable instead."""
+    names = {value: f"${{{name}}}" for name, value in values.items() if value}
+    headers = {
+        header: " ".join(names.get(word, word) for word in names.get(text, text).split(" "))
+        for header, text in request.headers.items()
+    }
+    return replace(request, headers=headers)
 
 
 def warn_of_literal_credentials(requests: list[Request], harmless: list[str]) -> None:

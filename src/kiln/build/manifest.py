@@ -1,5 +1,6 @@
 """From a stack to the manifest that its image carries."""
 
+import hashlib
 import posixpath
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         },
         files={path: fingerprint({**files}) for path, files in own.entries.items()},
         sources={f"projects/{number}": fingerprint({**files}) for number, files in enumerate(own.projects.values())}
-        | {name: sha256_file(path) for name, path in own.checks.items()},
+        | {name: _sha256(source) for name, source in own.checks.items()},
         contents=_contents(own),
         models=service.model_locations,
         mounted_models=[name for name, model in service.models.items() if not model.bake],
@@ -114,3 +115,7 @@ def _asked_for(stack: Stack, target: Target) -> list[str]:
     names -= {*dependencies.parsed.indirect}
     names |= {project.name for project in target.projects} | {each.name for each in target.packages if each.url}
     return sorted({*names, *dependencies.user_pins} - {*dependencies.left_out})
+
+
+def _sha256(source: Path | bytes) -> str:
+    return sha256_file(source) if isinstance(source, Path) else hashlib.sha256(source).hexdigest()

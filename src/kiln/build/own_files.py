@@ -3,23 +3,25 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiln.answers import files as answers
 from kiln.dockerfile.context import under
 from kiln.resolver import projects
 from kiln.stack import user_files
 from kiln.stack.model import Stack
+from kiln.util.files import Files
 
 
 @dataclass(frozen=True)
 class OwnFiles:
     entries: dict[str, dict[str, Path]]  # of [files], by their targets
     projects: dict[Path, dict[str, Path]]
-    checks: dict[str, Path]  # tests and kernels, by their names under /opt/kiln
+    checks: Files  # tests, kernels and answers, by their names under /opt/kiln
 
 
 def of(stack: Stack) -> OwnFiles:
     serve = stack.service.serve
     listed = {"tests": stack.checks.tests, "kernels": stack.checks.kernels, "serve-tests": serve.tests if serve else []}
-    checks: dict[str, Path] = {}
+    checks = answers.of_image(stack)
     for folder, entries in listed.items():
         for name, path in under(folder, numbered(entries)).items():
             checks |= {name: path} if path.is_file() else under(name, user_files.of_tests(stack, path))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from kiln.answers import recording
 from kiln.audit import gate, subjects
 from kiln.build import checkout, own_files, warming
 from kiln.build.image import BuildInputs, ImageBuilder, LocalBuilder, gather
@@ -10,7 +11,7 @@ from kiln.build.plan import plan
 from kiln.dockerfile import context
 from kiln.engine.base import Image
 from kiln.engine.session import Session
-from kiln.formats.reports import Report
+from kiln.formats.reports import Check, Report
 from kiln.inputs import kinds
 from kiln.lock.update import LockOptions, update
 from kiln.release import tags
@@ -26,6 +27,7 @@ from kiln.util.files import write_atomically
 class Options:
     locked: bool = False
     use_cache: bool = True
+    record: bool = False  # replace the reference of [answers]
     labels: Mapping[str, str] = field(default_factory=dict)  # beside the stack's, and in no layer
     selftest: runner.Options = field(default_factory=runner.Options)
     builder: ImageBuilder = field(default_factory=LocalBuilder)
@@ -36,20 +38,24 @@ class Built:
     image: Image
     report: Report
     tags: list[str]
+    recorded: list[Check] = field(default_factory=list)  # how each answer changed, if they were recorded
 
 
 def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.say(f"stack: {stack.id} for {stack.chip} ({stack.hardware.chip_origin}) on {stack.platform}")
     configuration.secrets(stack.service.serve)  # a missing one is told before anything is built
-    own_files.of(stack)  # and so is a file that cannot be taken
+    to_record = recording.if_due(stack, asked=options.record, locked=options.locked)
+    own_files.of(to_record or stack)  # and so is a file that cannot be taken
     source = checkout.of(stack)  # before the build writes a lock, and before anybody edits on
-    try:
-        inputs = prepare(stack, session, options)
-        engine = session.engine()
-        image = options.builder.build(inputs, engine, use_cache=options.use_cache)
-    except Unavailable as error:
-        error.findings.append(_leave_dockerfile(stack))
-        raise
+    recorded = None
+    if to_record:
+        image = _image(to_record, session, options)
+        recorded = recording.record(stack, session.engine(), image, options.selftest)
+        if not recorded.reference:
+            return Built(image, recorded.report, [])
+        # The reference goes into the image, so it is the next image that is tested and tagged.
+        stack, options = recording.carrying(stack, recorded.reference), replace(options, use_cache=True)
+    image, engine = _image(stack, session, options), session.engine()
     arguments = subjects.arguments_of(stack, stack.id if stack.identity.shipped else str(stack.path))
     if stack.service.warm:
         gate.require_not_failed(gate.run(engine, image, arguments))  # before it takes a card
@@ -60,7 +66,19 @@ def build(stack: Stack, session: Session, options: Options) -> Built:
     if report.verdict == "failed":
         progress.report(*moves.as_suspects(stack))
     gate.require_not_failed(report)  # a new advisory takes no alias from an image that already has one
-    return Built(image, report, tags.apply(engine, image, report.verdict, "build"))
+    if recorded and report.verdict != "failed":
+        recorded.approve(stack)
+    return Built(
+        image, report, tags.apply(engine, image, report.verdict, "build"), recorded.changes if recorded else []
+    )
+
+
+def _image(stack: Stack, session: Session, options: Options) -> Image:
+    try:
+        return options.builder.build(prepare(stack, session, options), session.engine(), use_cache=options.use_cache)
+    except Unavailable as error:
+        error.findings.append(_leave_dockerfile(stack))
+        raise
 
 
 def prepare(stack: Stack, session: Session, options: Options) -> BuildInputs:

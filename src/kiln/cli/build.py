@@ -28,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     stack_options.add(parser, optional=True)
     add = parser.add_argument
     add("--all", action="store_true", help="every shipped stack on every chip; STACK and --chip narrow it")
-    add("--locked", action="store_true", help="refuse a lock that is missing or stale")
+    add("--locked", action="store_true", help="refuse a lock that is missing or stale, and missing answers")
     add("--offline", action="store_true", help="use only the store, local folders and the engine")
     add("--no-cache", action="store_true", help="rebuild every layer, the OS stage too")
     add("--label", action="append", default=[], metavar="NAME=VALUE", help="add a label; it changes no layer")
@@ -113,8 +113,10 @@ def _build_all(stacks: list[Stack], session: Session, options: pipeline.Options)
 
 
 def _build_one(stack: Stack, session: Session, options: pipeline.Options) -> Result:
-    built = pipeline.build(stack, session, options)
-    engine = session.engine()
+    return result_of(pipeline.build(stack, session, options), session.engine())
+
+
+def result_of(built: pipeline.Built, engine: Engine) -> Result:
     fields = {
         "image": built.image.id,
         "tags": built.tags,

@@ -17,6 +17,7 @@ VERBS = {
     "upgrade": "move a lock to the newest releases that still pass, and name those that do not",
     "render": "print a stack's Dockerfile",
     "build": "build a stack, self-test the image, and tag it by the verdict",
+    "record": "build a stack, and make its server's answers the reference",
     "test": "self-test any image, ours or not",
     "audit": "list the known vulnerabilities of any image, or of a stack's lock",
     "run": "run a command in an image, with this host's devices",

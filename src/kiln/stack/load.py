@@ -108,7 +108,7 @@ def load(
     own_env = {name: value for name, value in env.items() if name not in sdk_variables}
     downloads = {path: each for path, each in settings.files.items() if isinstance(each, Download)}
     service = _part(Service, settings, env=own_env, files=_texts(settings.files), downloads=downloads, models=models)
-    checks = _part(Checks, settings, shipped_waivers=sorted(shipped_waivers))
+    checks = _part(Checks, settings, shipped_waivers=sorted(shipped_waivers), reference=None)
     return Stack(own.path, vendor, chip, platform, identity, hardware, base, dependencies, service, checks)
 
 
@@ -218,6 +218,8 @@ def _check_service(settings: Settings, models: dict[str, Model], path: Path) -> 
     if serve and serve.default and "{model}" in "".join(serve.command) and len(models) != 1:
         message = f"`serve.command` has {{model}}, and [models] has {len(models)} entries"
         raise BadInput("stack.value", f"{path}: {message}", f"List one model, or write {MODELS}/NAME in its place.")
+    if settings.answers and not (serve and serve.default):
+        raise BadInput("stack.value", f"{path}: [answers] has no server to ask", "Set default = true in [serve].")
     if settings.warm and not settings.warm.command and not (serve and serve.default):
         fix = "Give `warm.command`, or set default = true in [serve]."
         raise BadInput("stack.value", f"{path}: [warm] has nothing to run", fix)

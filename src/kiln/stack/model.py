@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from kiln.formats.names import Names
 from kiln.stack import direct_urls
+from kiln.stack.answers import Answers
 from kiln.stack.audit import Policy
 from kiln.stack.bootstrap import Bootstrap
 from kiln.stack.requirements import ParsedRequirements
@@ -135,6 +136,8 @@ class Checks:
     kernels: list[str]
     audit: Policy
     waive: dict[str, str]
+    answers: Answers | None
+    reference: str | None  # of the answers, in place of the file, while one is being recorded
     shipped_waivers: list[str]  # the keys that a user cannot remove
 
 

@@ -8,6 +8,7 @@ of_vendor it holds for any image of the vendor, kiln's or not
 
 from typing import Annotated, Literal
 
+from kiln.stack.answers import Answers
 from kiln.stack.audit import Policy
 from kiln.stack.rule_schema import Rule
 from kiln.stack.service import Download, ImageConfig, Model, Serve, Step, Warm
@@ -118,6 +119,7 @@ class Settings(Table):
     models: Annotated[dict[str, str | bool | Model], key("Models by name: each a `source`, or a table.")] = {}
     steps: Annotated[list[Step], key("Commands to run after packages, models and files are in place.")] = []
     serve: Annotated[Serve | None, key("How the image's server starts.")] = None
+    answers: Annotated[Answers | None, key("Hold the default server to its recorded answers.")] = None
     warm: Annotated[Warm | None, key("Run the service once at build time, and keep what it compiles.")] = None
 
 

@@ -15,6 +15,7 @@ from kiln.util.selection import Policy, select_files, usable
 BUILD_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg")
 # The other dot files at the top of a project belong to its developers' tools.
 _READ_BY_BUILDS = {".gitignore", ".gitattributes", ".gitmodules", ".git_archival.txt", ".python-version", ".version"}
+_BESIDE_A_STACK = (".lock", ".answers")  # a build writes them
 # Ignore files often list these, and a backend stops without them.
 _DESCRIPTIONS = ("README*", "LICEN[CS]E*")
 
@@ -24,7 +25,7 @@ def of_entry(stack: Stack, target: str) -> dict[str, Path]:
     source = Path(stack.service.files[target])
     if source.is_file() or not any(source.iterdir()):
         return {"": usable(source, source)}
-    elsewhere = {stack.path.with_suffix(".lock"), *_model_folders(stack)}
+    elsewhere = {*map(stack.path.with_suffix, _BESIDE_A_STACK), *_model_folders(stack)}
     policy = Policy(
         _ignores(stack, source), elsewhere.__contains__, _named_targets(stack), _chain(stack), empty_folders=True
     )
@@ -97,7 +98,7 @@ def _is_not_source(path: Path, root: Path) -> bool:
     if path.is_dir():
         is_output = path.parent == root and path.name in ("build", "dist")
         return is_output or path.name == "node_modules" or path.suffix == ".egg-info"
-    return path.suffix == ".lock" and path.with_suffix(".toml").exists()  # a stack's
+    return path.suffix in _BESIDE_A_STACK and path.with_suffix(".toml").exists()
 
 
 def _tests_in(folder: Path) -> list[Path]:

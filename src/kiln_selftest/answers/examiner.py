@@ -37,9 +37,9 @@ class Subject:
 
 
 class Examiner:
-    def __init__(self, folder: Path, device: str, packages: dict[str, str]) -> None:
+    def __init__(self, folder: Path, origin: Origin) -> None:
         self._plan = json.loads((folder / "plan.json").read_bytes())
-        self._origin = Origin(device, self._plan["models"], packages)
+        self._origin = origin
         self._own = [Request.of(each) for each in self._plan["requests"]]
         self._reference, self._lack = Reference(), ""
         try:

@@ -82,11 +82,20 @@ class Observer:
             self._names = _paths([*_instances(tracer.torch.nn.Module), *called])
         counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         return {
-            "events": [[side, self._names[id(each)], type(each).__name__, seen] for side, each, seen in events],
+            "events": list(self._named(events)),
             "choices": [row for rows in tracer.choices.values() for row in rows],
             "compiled": bool(counters.get("stats", {}).get("unique_graphs")),
             "error": tracer.error,
         }
+
+    def _named(self, events: list[tuple[str, Any, dict[str, Any]]]) -> Iterator[list[Any]]:
+        """A module that no model holds, such as a wrapped function, is named after its caller."""
+        running: list[str] = []
+        for side, module, sketches in events:
+            kind, path = type(module).__name__, self._names[id(module)]
+            if side == "in":
+                running.append(f"{running[-1]}.{kind}".lstrip(".") if running and not path else path)
+            yield [side, running[-1] if side == "in" else running.pop(), kind, sketches]
 
 
 @dataclass
@@ -126,12 +135,13 @@ class Tracer:
         if is_sketched:
             self._guarded(self._note, thread, "in", module, given, is_pass)
         thread.depth += 1
+        output = None
         try:
             output = self._call(module, *args, **kwargs)
         finally:
             thread.depth -= 1
-        if is_sketched:
-            self._guarded(self._note, thread, "out", module, output, is_pass and isinstance(output, dict))
+            if is_sketched:
+                self._guarded(self._note, thread, "out", module, output, is_pass and isinstance(output, dict))
         if is_pass and self._passes[id(module)] <= _MOST_CHOICES:
             self._guarded(self._note_choices, module, given, output)
         return output

@@ -125,7 +125,7 @@ def _steps(logprobs: Any) -> dict[str, Any] | None:
                 (
                     each["token"],
                     each["logprob"],
-                    {one["token"]: one["logprob"] for one in each.get("top_logprobs") or []},
+                    {one["token"]: one["logprob"] for one in reversed(each.get("top_logprobs") or [])},
                 )
                 for each in logprobs["content"]
             ]

@@ -1,6 +1,7 @@
 """The requests for an OpenAI-style server whose stack brings none.
 
-References name these by fingerprint. So add to them if you must, but change none.
+Two texts of each kind are one token apart, so that one has an odd length. References name these by
+fingerprint, so add to them if you must, but change none.
 """
 
 import hashlib
@@ -37,7 +38,7 @@ def of_kind(kind: str, model: str, recording: Path) -> Iterator[list[Request]]:
         return [_request(f"{kind}-{name}", path, model, form) for form in forms]
 
     if kind == "embeddings":
-        for name, text in {"short": "A", "long": _LONG, "chinese": _CHINESE, "batch": _BATCH}.items():
+        for name, text in {"short": "A", "one-more": "A.", "long": _LONG, "chinese": _CHINESE, "batch": _BATCH}.items():
             yield post(name, "/v1/embeddings", {"input": text})
     elif kind == "rerank":
         for name, query in {"english": "When do owls hunt?", "chinese": "中国最长的河流是哪一条"}.items():
@@ -45,6 +46,7 @@ def of_kind(kind: str, model: str, recording: Path) -> Iterator[list[Request]]:
     elif kind == "chat":
         for name, question in {
             "short": "Name three rivers.",
+            "one-less": "Name three rivers",
             "long": f"{_LONG}\nWhat did the ferry carry?",
             "chinese": f"{_CHINESE}请用英文复述。",
             "stream": "Why is the sky blue?",
@@ -52,7 +54,13 @@ def of_kind(kind: str, model: str, recording: Path) -> Iterator[list[Request]]:
             form = {"messages": [{"role": "user", "content": question}], **_GREEDY, "stream": name == "stream"}
             yield post(name, "/v1/chat/completions", form | {"logprobs": True, "top_logprobs": 5}, form)
     elif kind == "completion":
-        for name, prompt in {"short": "The", "long": _LONG, "chinese": _CHINESE, "batch": _BATCH[:3]}.items():
+        for name, prompt in {
+            "short": "The",
+            "one-more": "The end",
+            "long": _LONG,
+            "chinese": _CHINESE,
+            "batch": _BATCH[:3],
+        }.items():
             form = {"prompt": prompt, **_GREEDY}
             yield post(name, "/v1/completions", form | {"logprobs": 5}, form)
     elif kind == "speech":

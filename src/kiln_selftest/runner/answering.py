@@ -9,6 +9,7 @@ from kiln_selftest.answers import card, examiner
 from kiln_selftest.answers.card import CardUse
 from kiln_selftest.answers.examiner import Examiner, Subject
 from kiln_selftest.answers.processes import Processes
+from kiln_selftest.answers.reference import Origin
 from kiln_selftest.answers.replies import Reply
 from kiln_selftest.answers.requests import Request, Sender
 from kiln_selftest.manifest import Manifest
@@ -28,7 +29,7 @@ class Answering:
         self.reference: str | None = None  # a new one, if it was to be recorded
         self.probes: dict[str, Probe] = {}
         if config.is_own and (folder := manifest.beside("answers")):
-            judge = Examiner(folder, manifest.device, manifest.locked or {})
+            judge = Examiner(folder, Origin(manifest.device, manifest.model_revisions, manifest.locked or {}))
             if any(map(selects, judge.check_ids)):
                 self.probes[examiner.ID] = partial(self._examine, judge)
         if config.needs_card and manifest.device != "cpu" and selects(card.ID):

@@ -39,7 +39,6 @@ server.serve_forever()
 PLAN = {
     "ignore": [],
     "tolerance": None,
-    "models": {},
     "requests": [{"name": "it", "method": "GET", "path": "/answer", "fingerprint": "0", "body": None}],
 }
 

@@ -16,6 +16,7 @@ from kiln.answers import requests as requests_file
 from kiln_selftest.answers import record
 from kiln_selftest.answers.examiner import Examiner, Subject
 from kiln_selftest.answers.processes import Processes
+from kiln_selftest.answers.reference import Origin
 from kiln_selftest.answers.requests import NoReply, Request, Sender
 from support import toys
 from support.runner import CHECKOUT
@@ -55,9 +56,9 @@ class Service:
         self.subject.send(Request("", "POST", "/plant", "", body=json.dumps({"code": code}).encode()))
         path = toys.write(self.folder / "requests.jsonl", "\n".join(map(json.dumps, self.lines)))
         requests = requests_file.read(path) if self.lines else []
-        plan = {"ignore": self.ignore, "tolerance": None, "models": {}, "requests": requests}
+        plan = {"ignore": self.ignore, "tolerance": None, "requests": requests}
         (self.folder / "plan.json").write_bytes(msgspec.json.encode(plan))
-        return Examiner(self.folder, "cpu", self.packages)
+        return Examiner(self.folder, Origin("cpu", {}, self.packages))
 
     def record(self, code=""):
         checks, self.reference = self.examiner(code).record(self.subject)
@@ -202,6 +203,8 @@ def test_a_credential_is_sent_and_does_not_reach_the_reference(service, token):
 
 def test_an_openai_style_server_needs_no_requests(service):
     service.lines = []
-    assert list(service.record()) == [f"embeddings-{each}" for each in ("short", "long", "chinese", "batch")]
-    assert service.failures() == [] and len(service.failures("del model.layers[2]")) == 4
+    assert list(service.record()) == [
+        f"embeddings-{each}" for each in ("short", "one-more", "long", "chinese", "batch")
+    ]
+    assert service.failures() == [] and len(service.failures("del model.layers[2]")) == 5
     assert "answers no OpenAI-style request" in service.record("it.status = 404")[""]

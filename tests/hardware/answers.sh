@@ -1,0 +1,60 @@
+#!/bin/sh
+# Records a service's answers on the CPU, and holds it to them on this machine's NVIDIA card: answers.sh RESULTS [PACKED FOLDER]
+#
+# It needs what verify.sh needs. VENDOR=cpu rehearses all that needs no card.
+. "$(dirname "$0")/machine.sh"
+
+write_service() {
+    write_stack "$1"
+    cat <<STACK
+files."/app/server.py" = "$here/seeded_server.py"
+image.user = "app"
+env.DEVICE = "$2"
+serve = { default = true, command = ["python3", "/app/server.py", "{port}"] }
+[answers]
+STACK
+}
+
+# Prints what the answers' and the card's checks said in $results/NAME.json. One that ended so must say PATTERN.
+expect() {
+    "$python" - "$results/$1.json" "$2" "$3" <<'PYTHON'
+import json, re, sys
+path, outcome, pattern = sys.argv[1:]
+result = json.load(open(path))
+checks = [each for each in result["report"]["checks"] if each["id"].startswith(("serve.answers", "serve.card"))]
+print(*(f"{each['outcome']} {each['id']}: {each['detail']}" for each in checks), sep="\n")
+is_said = any(each["outcome"] == outcome and re.search(pattern, each["detail"]) for each in checks)
+is_refused = result["report"]["verdict"] == "failed" and not result.get("tags")
+sys.exit(not is_said or is_refused != (outcome == "failed"))
+PYTHON
+}
+
+# Tests the card's image again with one variable set, and leaves $results/NAME.json.
+retest() {
+    kiln test "$(image_of on-card)" --tier=serve --env="$2" --json >"$results/$1.json" || true
+}
+
+say "record on the CPU"
+rm -f "$work"/*.answers
+write_service cpu cpu >"$work/on-cpu.toml"
+verify on-cpu
+say "float32 on the card"
+write_service "$vendor" "$vendor" >"$work/on-card.toml"
+cp "$work/on-cpu.answers" "$work/on-card.answers"
+verify on-card
+expect on-card passed "as recorded|relative error"
+for dtype in float16 bfloat16; do
+    say "$dtype"
+    retest "$dtype" "DTYPE=$dtype"
+    expect "$dtype" passed "relative error"
+done
+say "a fault on the card alone"
+retest fault "FAULT_ON=$vendor"
+expect fault failed "first place that differs is layers.3.attention "
+[ "$vendor" = cpu ] && exit
+say "a server that stays on the CPU"
+write_service "$vendor" cpu >"$work/stays.toml"
+cp "$work/on-cpu.answers" "$work/stays.answers"
+kiln build "$work/stays.toml" --offline --json >"$results/stays.json" || true
+expect stays failed "without using the card"
+say "done; $work can be deleted"
