@@ -155,6 +155,9 @@ def _service(
         env, config = _literal_values(allocation.env), allocation.host_config
     elif data := devices.load(workload.needs.vendor):
         env, config = allocate.through_runtime(data, "${DEVICES:-0}", workload.env)
+        if data.groups and workload.runtime.is_unprivileged:  # or it would find no card, and might fall back to the CPU
+            unless_set = f"-{data.default_gid}" if data.default_gid else f"?the output of stat -c %g {data.cards}"
+            config = {**config, "group_add": [f"${{CARD_GROUP:{unless_set}}}"]}
     else:
         env, config = {}, Allocation().host_config
     service = {

@@ -125,8 +125,10 @@ def remarks(workload: Workload, cluster: Cluster, *, serving: bool) -> Iterator[
         yield Finding("warning", "export.root", message, 'Set user = "app" under [image], and build again.')
     data = devices.load(workload.needs.vendor)
     if workload.runtime.is_unprivileged and data and data.groups and not cluster.groups:
-        message = f"its user may need the group {' or '.join(data.groups)} of the nodes to open a card"
-        yield Finding("note", "export.groups", message, "If it does, give that group's number with --group.")
+        taken = f"it is taken to be {data.default_gid}" if data.default_gid else "its pods have none"
+        message = f"its user opens a card by the nodes' group, {' or '.join(data.groups)}, and {taken}"
+        fix = f"Give that group's number with --group. On a node: stat -c %g {data.cards}"
+        yield Finding("note" if data.default_gid else "warning", "export.groups", message, fix)
 
 
 def _server_of(workload: Workload) -> Serve:
@@ -227,11 +229,13 @@ def _security(workload: Workload) -> Spec:
 
 def _pod(container: Spec, workload: Workload, cluster: Cluster) -> Spec:
     platform = workload.needs.platform
+    data = devices.load(workload.needs.vendor) if workload.runtime.is_unprivileged else None
+    groups = cluster.groups or ([data.default_gid] if data and data.default_gid else [])
     optional = {
         "schedulerName": cluster.scheduler,
         "runtimeClassName": cluster.runtime_class,
         "imagePullSecrets": [{"name": name} for name in cluster.pull_secrets],
-        "securityContext": cluster.groups and {"supplementalGroups": cluster.groups},
+        "securityContext": groups and {"supplementalGroups": groups},
         "nodeSelector": platform and {"kubernetes.io/arch": platforms.parse(platform).arch},
         "tolerations": [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in cluster.limits],
     }

@@ -91,6 +91,21 @@ def test_a_server_that_is_not_the_default_gets_its_command_as_text(lab, service)
     assert (composed["command"], composed.get("volumes")) == (["serve", "/models/toy", "$$(HOME)"], None)
 
 
+@pytest.mark.parametrize(
+    ("vendor", "user", "in_pod", "in_compose"),
+    [
+        (("ascend", "a2"), "app", {"supplementalGroups": [1000]}, ["${CARD_GROUP:-1000}"]),
+        (("musa", "s5000"), "app", None, ["${CARD_GROUP:?the output of stat -c %g /dev/mtgpu*[0-9]}"]),
+        (("ascend", "a2"), "root", None, None),
+    ],
+)
+def test_a_user_who_is_not_root_gets_the_cards_group(lab, service, vendor, user, in_pod, in_compose):
+    image = service(f"USER {user}", vendor=vendor)
+    assert objects(lab, image, "--deployment")[0]["Deployment"]["template"]["spec"].get("securityContext") == in_pod
+    composed = yaml.safe_load(lab("export", "compose", image).ok().stdout)["services"]
+    assert [each.get("group_add") for each in composed.values()] == [in_compose] * 2
+
+
 def test_what_cannot_be_deployed_is_refused(lab, service):
     refused = {
         "export.no-server": service(serve=None),
