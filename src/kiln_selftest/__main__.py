@@ -6,6 +6,7 @@ import sys
 
 _ROLES = {
     "--as-worker": "runner.worker",
+    "--as-dev": "dev.loop",
     "--as-probe": "probe",
     "--as-bench": "bench.worker",
     "--as-warm": "warm.pack",

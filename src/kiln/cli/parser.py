@@ -21,6 +21,7 @@ VERBS = {
     "test": "self-test any image, ours or not",
     "audit": "list the known vulnerabilities of any image, or of a stack's lock",
     "run": "run a command in an image, with this host's devices",
+    "dev": "serve a stack from its real image, and restart and retest it on each save",
     "doctor": "examine this host and say which stacks fit it",
     "push": "upload a tested image with its evidence",
     "pull": "download the prebuilt image that fits this host",

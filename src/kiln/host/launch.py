@@ -36,6 +36,7 @@ class Request:
     model: str | None = None
     cpus: float | None = None
     memory: str | None = None
+    is_tested: bool = False  # the self-test will start the server, in the same container
 
 
 def container_of(engine: Engine, host: Host, image: Image, allocation: Allocation, request: Request) -> Container:
@@ -45,7 +46,7 @@ def container_of(engine: Engine, host: Host, image: Image, allocation: Allocatio
     if request.command:
         runtime = replace(runtime, server=msgspec.structs.replace(runtime.server, command=request.command))
     blanks = {blank for word in request.command for blank in _BLANK.findall(word)}
-    is_serving = blanks & {"host", "port"} if request.command else is_service or request.model
+    is_serving = request.is_tested or (blanks & {"host", "port"} if request.command else is_service or request.model)
 
     binds, workdir = [run_options.volume(entry, remote=host.is_remote) for entry in request.volumes], request.workdir
     binds += models.unbaked_binds(engine, image, binds, remote=host.is_remote)
@@ -100,7 +101,7 @@ def _serving(
     command = [*entrypoint, *server.words(model=model, host=address, port=port)]
     spec = replace(spec, command=command, stop_signal=server.stop_signal, stop_grace=server.stop_grace)
     if entrypoint or (runtime.is_deployable and not request.command):
-        config = runtime.confined(spec.host_config, engine.kind)
+        config = runtime.confined(spec.host_config, engine.kind, for_selftest=request.is_tested)
         if spec.network == "host":  # whose settings are not the container's to change
             config.pop("sysctls", None)
         spec = replace(spec, host_config=config)

@@ -67,6 +67,7 @@ class ParsedRequirements:
     hashes: list[Hashed] = field(default_factory=list)
     indexes: list[Index] = field(default_factory=list)
     marked_projects: list[tuple[str, Marker]] = field(default_factory=list)
+    read_files: list[Path] = field(default_factory=list)  # every file that lines came from
     lock_files: list[Path] = field(default_factory=list)
     made_for: list[tuple[Path, Marker]] = field(default_factory=list)  # what each of those asks of the image
     project_lock: list[str] = field(default_factory=list)  # its entries, which give way to the stack's pins
@@ -109,6 +110,7 @@ class Listed:
             else:
                 self._add_text(read_text(path, 8 * MIB), path, constraints, depth)
             self._read.add((repr(file), constraints))
+            self.parsed.read_files.append(path)
 
     def add(self, line: str, folder: Path, where: str, *, constraints: bool = False, depth: int = 0) -> None:
         if settings := _CONFIG_SETTING.findall(line):

@@ -10,7 +10,7 @@ from typing import Any
 
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import TIERS
-from kiln_selftest.serve import evaluation, kinds
+from kiln_selftest.serve import evaluation, kinds, process
 from kiln_selftest.serve.client import HOST
 from kiln_selftest.serve.evaluation import QuestionSet
 from kiln_selftest.usage import UsageError
@@ -35,6 +35,8 @@ class ServeConfig:
     memory: int = 0  # its limit in bytes, if it has one
     tolerates_tracebacks: bool = False
     records: bool = False  # its answers make a new reference, and are not held to the old one
+    spawn: process.Spawn = process.spawn
+    echo: process.Echo = len
 
 
 def add(parser: argparse.ArgumentParser) -> None:

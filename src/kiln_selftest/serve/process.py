@@ -10,11 +10,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, Protocol
 
+PYTHON_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 _POLL_SECONDS = 0.05
 _LOG_HALF = 4 << 20  # of a longer log, this much of the start and of the end is kept
 _DUMP_NOTE = b"\nkiln-selftest: ending it with SIGFPE, on which Python prints where each thread is\n"
+
+Echo = Callable[[bytes], object]  # is given a log as it comes
 
 
 class Member(NamedTuple):
@@ -31,9 +34,9 @@ class Member(NamedTuple):
 class Log:
     """What was written to a pipe. A file could be truncated, by `> /dev/stderr`, or removed with the rest of /tmp."""
 
-    def __init__(self, pipe: int, redact: Callable[[str], str]) -> None:
+    def __init__(self, pipe: int, redact: Callable[[str], str], echo: Echo = len) -> None:
         os.set_blocking(pipe, False)
-        self._pipe, self._redact = pipe, redact
+        self._pipe, self._redact, self._echo = pipe, redact, echo
         self._head, self._tail = bytearray(), bytearray()
         self._size = 0
         self._lock = threading.RLock()
@@ -45,6 +48,7 @@ class Log:
             with suppress(BlockingIOError):
                 data = os.read(self._pipe, 1 << 20) if self._pipe >= 0 else b""
             self.append(data)
+            self._echo(data)
             return bool(data)
 
     def append(self, data: bytes) -> None:
@@ -82,14 +86,36 @@ class Log:
             self._pipe = -1
 
 
+class Started(Protocol):
+    """As much of Popen as is used here."""
+
+    pid: int
+    stdout: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float) -> int: ...
+    def send_signal(self, number: int, /) -> None: ...
+
+
+Spawn = Callable[[list[str], dict[str, str]], Started]
+
+
+def spawn(command: list[str], env: dict[str, str]) -> Started:
+    """In a session of its own, with all its output in one pipe."""
+    pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+    return subprocess.Popen(
+        command, env=env, stdin=nothing, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
+    )
+
+
 class Process:
-    def __init__(self, first: subprocess.Popen[bytes], log: Log) -> None:
+    def __init__(self, first: Started, log: Log) -> None:
         self.first = first
         self.log = log
 
     def family(self) -> list[Member]:
         """Its session, and the descendants that have left it."""
-        everyone = [member for member in _all_processes() if member.state != "Z"]
+        everyone = [member for member in all_processes() if member.state != "Z"]
         found = [member for member in everyone if member.session == self.first.pid]
         for parent in found:
             found += [each for each in everyone if each.parent == parent.pid and each.session != self.first.pid]
@@ -136,20 +162,14 @@ class Process:
 
 
 @contextmanager
-def started(command: list[str], env: dict[str, str], redact: Callable[[str], str]) -> Iterator[Process]:
+def started(
+    command: list[str], env: dict[str, str], redact: Callable[[str], str], spawn: Spawn = spawn, echo: Echo = len
+) -> Iterator[Process]:
     """Raises OSError if the command cannot be started."""
-    env = {**env, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-    first = subprocess.Popen(
-        command,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+    first = spawn(command, {**env, **PYTHON_SETTINGS})
     assert first.stdout
     pipe, done = first.stdout.fileno(), threading.Event()
-    process = Process(first, Log(pipe, redact))
+    process = Process(first, Log(pipe, redact, echo))
 
     def attend() -> None:
         while first.poll() is None and not done.is_set():
@@ -173,7 +193,7 @@ def started(command: list[str], env: dict[str, str], redact: Callable[[str], str
         first.stdout.close()
 
 
-def _all_processes() -> Iterator[Member]:
+def all_processes() -> Iterator[Member]:
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError):  # it has just ended
             name, _, rest = Path("/proc", pid, "stat").read_text(errors="replace").partition("(")[2].rpartition(")")

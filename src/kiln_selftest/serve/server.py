@@ -20,6 +20,7 @@ from kiln_selftest.serve.traffic import Traffic
 # A server that listens on every address answers on any of loopback's, also with no network. kiln gives this one the
 # container's host name.
 POD_ADDRESS = "127.0.0.2"
+LOGGING = {"TORCH_LOGS": "graph_breaks"}  # torch keeps quiet about graph breaks unless it is asked
 
 _GRACE_SECONDS = 10
 _HEALTH_SECONDS = 30  # SGLang generates a token to answer
@@ -134,10 +135,11 @@ def running(config: ServeConfig, env: dict[str, str], redact: Callable[[str], st
     if _accepts(HOST, config.port):  # its answers would be taken for our server's
         raise ServerError(f"something already listens on port {config.port}")
     offline = {} if config.is_own else {"HF_HUB_OFFLINE": "1"}
-    env = {"TORCH_LOGS": "graph_breaks", **offline, **env}  # torch keeps quiet about graph breaks unless it is asked
+    env = {**LOGGING, **offline, **env}
     with ExitStack() as cleanup:
         try:
-            server = Server(config, cleanup.enter_context(process.started(config.command, env, redact)))
+            started = process.started(config.command, env, redact, config.spawn, config.echo)
+            server = Server(config, cleanup.enter_context(started))
         except OSError as error:
             raise ServerError(f"cannot start {config.command[0]}: {error.strerror}") from error
         if config.memory:

@@ -63,6 +63,12 @@ class ServeTier:
     def examine(self, running: Server) -> None:
         if self._config.is_own:
             running.outwait_start_script()
+        is_alive = self.ask(running)
+        for name in self._conduct:
+            self._add(_check_conduct(name, running) if is_alive else Check(name, "not-run", f"{ALIVE} failed"))
+
+    def ask(self, running: Server) -> bool:
+        """Its tests, answers and log, which leave it running. Whether it is still alive."""
         has_failures = False
         for name, probe in self._probes.items():
             if running.has_ended:
@@ -74,9 +80,7 @@ class ServeTier:
         self._add(self._explained(alive) if alive.outcome == "failed" else alive)
         for sign in self._signs:
             self._add(log.scan(sign, printed, self._diagnostician))
-        for name in self._conduct:
-            is_alive = alive.outcome == "passed"
-            self._add(_check_conduct(name, running) if is_alive else Check(name, "not-run", f"{ALIVE} failed"))
+        return alive.outcome == "passed"
 
     def _run_probe(self, probe: Probe, running: Server) -> bool:
         """Whether any of its checks failed. Each that did quotes what the server said meanwhile."""

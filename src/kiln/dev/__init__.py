@@ -1,0 +1,1 @@
+"""`kiln dev`: a service in its real image, restarted and retested on each save."""

@@ -1,0 +1,1 @@
+"""The half of `kiln dev` that runs in the image."""
