@@ -21,10 +21,11 @@ expect() {
 import json, re, sys
 path, outcome, pattern = sys.argv[1:]
 result = json.load(open(path))
-checks = [each for each in result["report"]["checks"] if each["id"].startswith(("serve.answers", "serve.card"))]
+report = result.get("report", result)  # of a build, or of a test
+checks = [each for each in report["checks"] if each["id"].startswith(("serve.answers", "serve.card"))]
 print(*(f"{each['outcome']} {each['id']}: {each['detail']}" for each in checks), sep="\n")
 is_said = any(each["outcome"] == outcome and re.search(pattern, each["detail"]) for each in checks)
-is_refused = result["report"]["verdict"] == "failed" and not result.get("tags")
+is_refused = report["verdict"] == "failed" and not result.get("tags")
 sys.exit(not is_said or is_refused != (outcome == "failed"))
 PYTHON
 }
