@@ -1,5 +1,6 @@
 """Putting a folder's project and Dockerfile together as a stack file."""
 
+import json
 import os
 import re
 from contextlib import suppress
@@ -39,6 +40,10 @@ def write(
         draft.installs.add(project.installs())
     _keep_one_copy_of_the_code(draft)
     data = _settings(draft, project, path.stem)
+    requests, request = folder / "requests.jsonl", data["serve"] and project.routes.first_request
+    if request and not os.path.lexists(requests):
+        requests.write_text(f"{json.dumps(request)}\n")
+        data["answers"] = {"requests": requests.name}
     remarks = _merged(draft.remarks, os.path.relpath(dockerfile or folder, folder))
     content = text.document(data, remarks).encode()
     with path.open("xb") as file:

@@ -14,6 +14,7 @@ _COMMENTS = {
     "overrides": "The project asks for other versions of these than the vendor's, which stay.",
     "files": "A folder goes in without .env, .git and what .dockerignore names.",
     "serve": "The image starts this server. So does the self-test, with no network, before the image gets a tag.",
+    "answers": "A first request, guessed from the app's routes. The first build records its answer. Add your own.",
     "serve.test_env": "For the self-test only. Give the real values when the container starts.",
 }
 _HOW_TO_SERVE = """\
@@ -21,6 +22,11 @@ _HOW_TO_SERVE = """\
 # [serve]
 # default = true
 # command = ["uvicorn", "main:app", "--host", "{host}", "--port", "{port}"]"""
+_HOW_TO_ASK = """\
+# The self-test only starts the server. To have it ask something too, write lines such as
+# {"path": "/predict", "json": {"text": "Hello"}} in a file, and name it here:
+# [answers]
+# requests = "requests.jsonl\""""
 _HOW_TO_ADD_MODELS = """\
 # A model that is named here is locked, and baked in as /models/NAME unless it has a `path`:
 # [models]
@@ -39,7 +45,7 @@ def document(data: dict[str, Any], remarks: list[Remark]) -> str:
             if (lines := list(_keys(table, keep_empty=name == "env")))
         ),
         *(["[[steps]]", *_keys(step)] for step in data["steps"]),
-        [] if data["serve"] else [_HOW_TO_SERVE],
+        [] if "answers" in data else [_HOW_TO_ASK if data["serve"] else _HOW_TO_SERVE],
         [_HOW_TO_ADD_MODELS],
         _list("Not carried over:", [each for each in remarks if not each.stops]),
     ]

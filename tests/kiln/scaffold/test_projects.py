@@ -1,5 +1,6 @@
 """`kiln init` in a folder with no Dockerfile."""
 
+import json
 import re
 
 import pytest
@@ -63,6 +64,47 @@ def test_the_example_of_a_dotenv_configures_the_self_test_less_its_secrets(init)
     written = init({"main.py": API, ".env.example": 'API_KEY=hunter2\n# A=b\nexport MODE="a b" # c\nEMPTY=\n'})
     assert written.keys["serve"]["test_env"] == {"API_KEY": "not-a-secret", "MODE": "a b"}
     assert "env" not in written.keys
+
+
+FOX = "The quick brown fox jumps over the lazy dog."
+BODIES = """
+class Options(BaseModel):
+    top: int = Field(..., gt=0)
+    tone: str = Field(default="plain")
+class Text(BaseModel):
+    text: str
+    options: Options | None = None
+class Batch(Options):
+    texts: Union[List[str], str] = Field(description="many")
+    options: Options
+class Named(BaseModel):
+    model: str
+"""
+
+
+@pytest.mark.parametrize(
+    ("parameters", "body"),
+    [
+        ("item: Text, response: Response, key=Depends(key)", {"text": FOX}),
+        ("item: Batch", {"top": 1, "texts": [FOX], "options": {"top": 1}}),
+        ("item: Named", None),
+        ("item: Text, language: str", None),
+        ("audio: UploadFile = File(...)", None),
+    ],
+)
+def test_a_first_request_is_written_only_if_all_of_it_can_be_told(init, tmp_path, parameters, body):
+    written = init({"main.py": f'{API}@app.post("/ask")\nasync def ask({parameters}): ...', "bodies.py": BODIES})
+    file = tmp_path / "demo/requests.jsonl"
+    if body:
+        assert written.keys["answers"] == {"requests": file.name}
+        assert json.loads(file.read_text()) == {"path": "/ask", "json": body}
+    else:
+        assert not file.exists() and "answers" not in written.keys and "# [answers]" in written.text
+
+
+def test_a_file_of_requests_that_is_there_is_left_alone(init, tmp_path):
+    written = init({"main.py": f'{API}{BODIES}@app.post("/ask")\ndef ask(item: Text): ...', "requests.jsonl": "mine"})
+    assert "answers" not in written.keys and (tmp_path / "demo/requests.jsonl").read_text() == "mine"
 
 
 def test_two_apps_are_not_guessed_between(init):
