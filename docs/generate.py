@@ -7,12 +7,15 @@ import json
 import re
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import shtab
 
 from kiln.cli import parser, schema
+from kiln.explain import entries
+from kiln.explain.entries import Entry
 
 REFERENCE = Path(__file__).parent / "reference"
 MARKER = "<!-- docs/generate.py writes the rest of this page. -->\n"
@@ -24,7 +27,7 @@ Schema = dict[str, Any]
 
 def pages() -> dict[Path, str]:
     """What each page should hold."""
-    bodies = {"commands.md": commands(), "stack.md": keys("stack"), "site.md": keys("site")}
+    bodies = {"commands.md": commands(), "stack.md": keys("stack"), "site.md": keys("site"), "errors.md": errors()}
     return {
         REFERENCE / name: (REFERENCE / name).read_text().partition(MARKER)[0] + "\n".join([MARKER, *blocks])
         for name, blocks in bodies.items()
@@ -74,6 +77,21 @@ def value(action: Action) -> str:
 def in_usage(action: Action) -> str:
     words = " ".join([*action.option_strings[:1], value(action)])
     return {"?": f"[{words}]", "+": f"{words}...", "*": f"[{words}...]"}.get(str(action.nargs), words)
+
+
+def errors() -> Iterator[str]:
+    def area(entry: Entry) -> str:
+        return f"`{entry.id.partition('.')[0]}`" if "." in entry.id else "General"
+
+    def tables(listed: Iterable[Entry]) -> Iterator[str]:
+        for heading, group in groupby(listed, area):
+            yield f"### {heading}\n"
+            yield table(("Id", "Means", "What to do"), ((f"`{each.id}`", each.means, each.fix) for each in group))
+
+    yield "## Errors, warnings and notes\n"
+    yield from tables(sorted(entries.findings(), key=lambda entry: "." in entry.id))
+    yield "## Rules\n"
+    yield from tables(entries.rules())
 
 
 def keys(file: str) -> Iterator[str]:

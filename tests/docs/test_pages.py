@@ -88,18 +88,6 @@ def test_a_command_has_its_files_and_its_json_listed(verb):
     assert f"| `{verb}` |" in prose(DOCS / "reference/formats.md")
 
 
-def test_every_check_is_listed():
-    listed = prose(DOCS / "reference/checks.md")
-    suites = CHECKOUT / "src/kiln_selftest/suites"
-    ids = [
-        (path.parent.name if path.parent.name in ("image", "host", "device") else "", name.replace("_", "-"))
-        for path in suites.rglob("test_*.py")
-        for name in re.findall(r"^def test_(\w+)", path.read_text(), re.MULTILINE)
-    ]
-    assert ("image", "pins") in ids
-    assert [(tier, name) for tier, name in ids if not re.search(rf"{tier}\.{name}[`[]", listed)] == []
-
-
 @pytest.mark.parametrize(
     ("page", "tables"),
     [

@@ -50,7 +50,14 @@ def files(platforms: set[Platform], site: Site) -> dict[str, Path | bytes]:
 
 def own_wheel() -> tuple[str, bytes]:
     """This very kiln, packed from its files: an installed one has no sources to build from."""
-    data = (resources.IMAGES, resources.TEMPLATES, resources.OPS, resources.COMPAT, resources.SELFTEST)
+    data = (
+        resources.IMAGES,
+        resources.TEMPLATES,
+        resources.OPS,
+        resources.COMPAT,
+        resources.SELFTEST,
+        resources.REFERENCE,
+    )
     folders = {
         "kiln": resources.PACKAGE,
         **{f"kiln/_bundled/{each.relative_to(resources.ROOT)}": each for each in data},

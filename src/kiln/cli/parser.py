@@ -32,6 +32,7 @@ VERBS = {
     "bench": "time an image's kernels, or one image against another",
     "export": "write files for Compose, Kubernetes or buildx bake",
     "clean": "free what kiln made and no tag needs",
+    "explain": "say what the id of an error, warning, rule or check means, and what to do",
     "schema": "print the JSON Schema of a stack file or of kiln.toml",
     "completion": "print a completion script for your shell",
 }

@@ -32,8 +32,9 @@ def push(engine: Engine, image: Image, name: str) -> None:
     with progress.step(f"upload {name}"):
         if cause := engine.push(image, destination):
             fix = _fix(engine, destination.registry, cause) or "Run it again; uploaded layers are kept."
-            rule = "credentials" if logins.helper_fix(cause) else "denied" if _DENIAL.search(cause) else "push"
-            raise Unavailable(f"registry.{rule}", f"{engine} cannot push {name}: {cause}", fix)
+            rule = "registry.denied" if _DENIAL.search(cause) else "registry.push"
+            rule = "registry.credentials" if logins.helper_fix(cause) else rule
+            raise Unavailable(rule, f"{engine} cannot push {name}: {cause}", fix)
 
 
 def _pull(engine: Engine, source: Reference, platform: Platform, rule: str, fix: str) -> Image:

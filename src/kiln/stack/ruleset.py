@@ -34,10 +34,10 @@ class RuleSet:
 
     @property
     def ids(self) -> set[str]:
-        return {self._unlisted_id, *(each.id for each in self.rules), *(each.id for each in self.pairings)}
+        return {self.unlisted_id, *(each.id for each in self.rules), *(each.id for each in self.pairings)}
 
     @property
-    def _unlisted_id(self) -> str:
+    def unlisted_id(self) -> str:
         return f"{self.vendor}.unlisted"
 
     def findings(self, subjects: Subjects) -> list[Finding]:
@@ -107,7 +107,7 @@ class RuleSet:
         listed = {name: version for name, version in self._whole(nearest).items() if name in subjects}
         return Finding(
             "warning",
-            self._unlisted_id,
+            self.unlisted_id,
             f"{_spell(self._tracked(subjects))}: no table lists this set, so only the self-test can judge it",
             f"The nearest listed set is {_spell(listed)} (source: {nearest.evidence}).",
         )

@@ -66,14 +66,22 @@ def remarks(outcome: Outcome) -> Iterator[tuple[str, str]]:
     """What a reader would otherwise take for granted, each with its id."""
     verdicts = outcome.verdicts.items()
     for rule, text, names in (
-        ("flaky", "Flaky, as they both passed and failed on one image", outcome.flaky),
-        ("untested", "Moved too, but could not be tested here", [entry for entry, verdict in verdicts if not verdict]),
-        ("no-card", "Tested without a card", [entry for entry, verdict in verdicts if verdict == "candidate"]),
-        ("cooldown", "Younger than the cooldown", [f"{name} {release}" for name, release in outcome.waiting.items()]),
-        ("no-dates", "Moved with no cooldown, as their index has no dates", outcome.undated),
+        ("upgrade.flaky", "Flaky, as they both passed and failed on one image", outcome.flaky),
+        (
+            "upgrade.untested",
+            "Moved too, but could not be tested here",
+            [entry for entry, verdict in verdicts if not verdict],
+        ),
+        ("upgrade.no-card", "Tested without a card", [entry for entry, verdict in verdicts if verdict == "candidate"]),
+        (
+            "upgrade.cooldown",
+            "Younger than the cooldown",
+            [f"{name} {release}" for name, release in outcome.waiting.items()],
+        ),
+        ("upgrade.no-dates", "Moved with no cooldown, as their index has no dates", outcome.undated),
     ):
         if names:
-            yield f"upgrade.{rule}", f"{text}: {', '.join(names)}"
+            yield rule, f"{text}: {', '.join(names)}"
 
 
 def markdown(outcome: Outcome) -> str:

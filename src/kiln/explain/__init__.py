@@ -1,0 +1,1 @@
+"""What each id in kiln's output means."""
