@@ -33,6 +33,7 @@ files."/app/kernels.py" = "kernels.py"
 SERVER = """
 import http.server, kernels, os
 assert (os.getuid(), os.environ["HOME"]) == (10001, "/home/app"), "it is not the image's user"
+assert (os.environ["API_KEY"], os.environ["LICENCE_KEY"][:8]) == ("dummy", "licence-")
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         kernels.compile(self.path[1:])
@@ -136,7 +137,8 @@ def test_a_default_server_is_warmed_by_its_start_and_its_tests(lab, toy_parent, 
     text = 'files."/app/server.py" = "server.py"\n[warm]\n[serve]\ndefault = true\ncommand = ["python", "server.py"]\n'
     toys.write(tmp_path / "server.py", SERVER)
     toys.write(tmp_path / "test_it.py", ASKS)
-    built = lab.json("build", stack_in(tmp_path, toy_parent, text + 'tests = ["test_it.py"]')).ok()
+    text += 'tests = ["test_it.py"]\ntest_env.API_KEY = "dummy"\ntest_secrets = ["LICENCE_KEY"]'
+    built = lab.json("build", stack_in(tmp_path, toy_parent, text), env={"LICENCE_KEY": "licence-7f3a9c41"}).ok()
     assert check_of(built, "serve.warm")["outcome"] == "passed"
     program = "import kernels; print(*map(kernels.compile, ['health', 'answer', 'other']))"
     assert output(lab, built, "--read-only", program=program) == "found found compiled"
