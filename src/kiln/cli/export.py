@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kiln.build import remote
-from kiln.cli import device_options, stack_options
+from kiln.cli import device_options, image_names, stack_options
 from kiln.cli.result import Result, table
 from kiln.dockerfile import context
 from kiln.engine.base import Engine
@@ -158,7 +158,7 @@ def _models(args: Namespace, folder: Path) -> Result:
 
 def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:
     """From the image if the engine has it, else from its name."""
-    name = stack_options.image_name(name, session)
+    name = image_names.of(name, session)
     named = workloads.of_name(name)
     if named and would_install(session.site):
         return named, None

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from kiln.cli import registry_options, stack_options
+from kiln.cli import image_names, registry_options
 from kiln.cli.result import Result
 from kiln.engine.session import open_session
 from kiln.release import resolve
@@ -24,6 +24,6 @@ def run(args: Namespace) -> Result:
     with open_session() as session:
         if args.registry or resolve.kind_of(args.image) == "tag":
             resolve.prefix(session.site, args.registry)  # a mistake here needs no engine to be told
-        name = stack_options.image_name(args.image, session)
+        name = image_names.of(args.image, session)
         release = publish(session.engine(), name, args.registry, with_zstd=args.compression == "zstd")
         return registry_options.result(release)

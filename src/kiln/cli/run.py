@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from dataclasses import replace
 
-from kiln.cli import device_options, stack_options
+from kiln.cli import device_options, image_names
 from kiln.cli.result import Result
 from kiln.engine import command_line, container, foreground
 from kiln.engine.session import Session
@@ -22,7 +22,7 @@ from kiln.util.errors import BadInput, Finding
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "kiln run [options] IMAGE [-- COMMAND...]"
     add = parser.add_argument
-    add("image", metavar="IMAGE", help=stack_options.IMAGE_HELP)
+    add("image", metavar="IMAGE", help=image_names.HELP)
     add("command", metavar="COMMAND", nargs="*", help="default: the image's own; with --model, the stack's server")
     add_options(parser)
     add("--dry-run", action="store_true", help="print the plain `docker run` line, and start nothing")
@@ -62,7 +62,7 @@ def run(args: Namespace) -> Result:
     with ExitStack() as cleanup:
         with home.in_use():  # not for longer: a server must not keep `kiln clean` waiting
             session = Session(Site.load(), cleanup)
-            name, engine = stack_options.image_name(args.image, session), session.engine()
+            name, engine = image_names.of(args.image, session), session.engine()
             image, host = engine.require_image(name), probe.of_engine(engine)
             if image_needs.is_ours(image) and report_store.has_failed(digest := engine.config_digest(image)):
                 progress.report(report_store.failed_here(digest, name))

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from kiln.bundle.save import save
-from kiln.cli import stack_options
+from kiln.cli import image_names
 from kiln.cli.result import Result, table
 from kiln.engine.session import open_session
 from kiln.util.files import human_size
@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     path: Path = args.output
     with open_session() as session:
-        names = [stack_options.image_name(name, session) for name in args.images]
+        names = [image_names.of(name, session) for name in args.images]
         saved = save(session.engine(), names, path, with_inputs=args.inputs)
     size = path.stat().st_size
     rows = [("bundle", f"{path} ({human_size(size)})"), ("sha256", saved.sha256), ("images", "  ".join(saved.images))]

@@ -8,16 +8,14 @@ from kiln.build import matrix
 from kiln.engine.session import Session
 from kiln.host import chip
 from kiln.lock import location
-from kiln.release import resolve, tags
 from kiln.stack import vendor
 from kiln.stack.load import load
 from kiln.stack.model import Stack
-from kiln.util import platforms, progress, resources
+from kiln.util import platforms, resources
 from kiln.util.errors import BadInput
 from kiln.util.platforms import Platform
 
 STACK_HELP = "a vendor, vendor/name, or the path of a stack file"
-IMAGE_HELP = "an image; or a stack, for the image that it last tagged"
 VENDOR_HELP = "build on this vendor's stack of the same name as the one that STACK extends"
 
 
@@ -53,18 +51,6 @@ def stacks(args: Namespace, session: Session) -> list[Stack]:
     if not args.stack:
         raise BadInput("usage", "name a STACK, or give --all", "`kiln list` shows the stacks.")
     return [stack(args, session)]
-
-
-def image_name(name: str, session: Session) -> str:
-    """The name itself, or for a stack the alias that it moved last."""
-    if resolve.kind_of(name) != "stack" or (not name.endswith(".toml") and session.engine().image(name)):
-        return name
-    named, engine = load(name, host_chip=partial(chip.of_engine_host, session)), session.engine()
-    if alias := tags.newest_alias(engine, named.names):
-        progress.say(f"image: {alias}")
-        return alias
-    message = f"{engine} has no tagged image of {named.id} for {named.chip}"
-    raise BadInput("image.unknown", message, f"Run `kiln build {name}`, or name an image.")
 
 
 def platform(args: Namespace) -> Platform | None:

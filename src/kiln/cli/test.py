@@ -8,7 +8,7 @@ from typing import get_args
 
 import msgspec
 
-from kiln.cli import device_options, stack_options
+from kiln.cli import device_options, image_names
 from kiln.cli.result import Result, table
 from kiln.engine.base import Engine, Image
 from kiln.engine.session import open_session
@@ -49,7 +49,7 @@ def run(args: Namespace) -> Result:
     extras = _extras(args)
     with junit.written_to(args.junit) as by_image, open_session() as session:
         engine = session.engine()
-        names = [stack_options.image_name(name, session) for name in args.images]
+        names = [image_names.of(name, session) for name in args.images]
         images = {name: engine.require_image(name) for name in names}
         if "serve" in args.tier:
             for name, image in images.items():

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from support import hosts, signals
+from support import hosts, signals, toys
 from support.small_images import labels
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
@@ -48,6 +48,16 @@ def test_input_output_and_status_are_passed_on(either):
     assert (run.status, run.stdout == text) == (7, True)
     assert run.stderr.endswith("aside\n")
     assert not shelf.containers_of(image)
+
+
+def test_a_server_gets_an_empty_tmp_and_a_read_only_root(either, tmp_path):
+    shelf, script = either[0], "echo /tmp/*; echo > /tmp/new && echo writable; echo > /new; exit 0"
+    serve = {"command": ["sh", "-c", script, "{model}"], "stop_signal": "SIGINT"}
+    files = {"/opt/kiln/manifest.json": toys.manifest(serve=serve, models={"toy": "/models/toy"}), "/tmp/baked": ""}
+    image = shelf.shell(*labels("cpu", "generic"), files=files)
+    run = shelf.runner("run", image, "--model", tmp_path, "--network=none").ok()
+    assert (run.stdout, "Read-only" in run.stderr) == ("/tmp/*\nwritable\n", True)
+    assert shelf.runner("run", image, "--", "sh", "-c", "echo /tmp/*").stdout == "/tmp/baked\n"
 
 
 def test_closed_input_is_empty(lab, image):
