@@ -23,7 +23,7 @@ choose_stack = case "$$MAKE_STACK" in \
 	esac
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
-.PHONY: help setup image report selftest pull rehearse lint test test-quick test-extended test-heavy test-torch
+.PHONY: help setup image report selftest pull rehearse docs lint test test-quick test-extended test-heavy test-torch
 .PHONY: bench-build bench-start bench-gate bench-dev bench-lock bench-upgrade bench-ops
 
 help:
@@ -56,6 +56,9 @@ else
 	@case "$$MAKE_VENDOR" in musa | ascend) ;; *) echo "make rehearse VENDOR=musa, or VENDOR=ascend" >&2; exit 2 ;; esac
 	$(BIN)/pytest -rP tests/rehearsal -k "$$MAKE_VENDOR" $(ARGS)
 endif
+
+docs: .venv/.developer ## the manual as a searchable site, in build/site
+	$(BIN)/mkdocs build
 
 lint: .venv/.developer ## ruff on all code; mypy and the import rules on the source
 	$(BIN)/ruff check .

@@ -1,5 +1,5 @@
 # Builds the matrix, pushes what passes, and promotes each candidate on a runner that has its card.
-# docs/guides/buildkit.md lists the variables, secrets and runner labels that it needs.
+# docs/guides/ci.md lists the variables, secrets and runner labels that it needs.
 name: images
 
 on:

@@ -20,7 +20,7 @@ def examples(page):
 @pytest.fixture
 def china(tmp_path, monkeypatch):
     monkeypatch.setenv("KILN_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("KILN_CONFIG", str(toys.write(tmp_path / "kiln.toml", examples("guides/china.md")[0])))
+    monkeypatch.setenv("KILN_CONFIG", str(toys.write(tmp_path / "kiln.toml", examples("guides/mirrors.md")[1])))
     return Site.load()
 
 
@@ -40,7 +40,7 @@ def test_the_site_in_china_maps_each_apt_archive(china, tmp_path, path):
     assert rewritten == f"deb {china.settings.apt[path.strip('/').split('/')[-1]]} suite main"
 
 
-@pytest.mark.parametrize("example", [*examples("vendors/musa.md"), *examples("guides/adopting.md")])
+@pytest.mark.parametrize("example", [*examples("vendors/musa.md"), *examples("guides/serving.md")[1:]])
 def test_an_example_stack_is_known_good(kiln, tmp_path, example):
     result = kiln.json("check", toys.write(tmp_path / "example.toml", example), "--platform=amd64").ok()
     assert result.json["findings"] == []

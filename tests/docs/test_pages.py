@@ -2,6 +2,9 @@
 
 import re
 import runpy
+import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -11,7 +14,8 @@ from support import toys
 from support.runner import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", CHECKOUT / "SECURITY.md", CHECKOUT / "CHANGELOG.md"]
+PAGES += sorted(DOCS.rglob("*.md"))
 ARCHITECTURE = DOCS / "concepts/architecture.md"
 
 
@@ -62,6 +66,29 @@ def test_a_broken_link_or_path_is_noticed(tmp_path):
 
 def test_the_readme_leads_to_every_page():
     assert set(PAGES[1:]) - {CHECKOUT / link.partition("#")[0] for link in links(PAGES[0])} == set()
+
+
+def mkdocs(root, site):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", site]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_every_page_in_its_index_and_no_broken_link(tmp_path):
+    built = mkdocs(CHECKOUT, tmp_path)
+    assert built.returncode == 0, built.stderr
+    assert "lock.stale" in (tmp_path / "search/search_index.json").read_text()
+
+
+@pytest.mark.slow
+def test_the_site_refuses_a_broken_link_and_a_page_that_the_index_lacks(tmp_path):
+    toys.write(tmp_path / "docs/index.md", "# A\n[1](#absent) [2](../absent.md) [3](../mkdocs.yml)")
+    toys.write(tmp_path / "docs/stray.md", "# B")
+    shutil.copy(CHECKOUT / "mkdocs.yml", tmp_path)
+    shutil.copy(DOCS / "hooks.py", tmp_path / "docs")
+    built = mkdocs(tmp_path, tmp_path / "site")
+    assert "Aborted with 3 warnings" in built.stdout + built.stderr
+    assert all(name in built.stderr for name in ("#absent", "absent.md", "stray.md"))
 
 
 def test_the_generated_pages_are_current():
