@@ -41,6 +41,7 @@ class Manifest:
     provides: dict[str, str] = field(default_factory=dict)
     overrides: list[str] = field(default_factory=list)
     adopt: bool = False
+    image: dict[str, Any] = field(default_factory=dict)
     gpu_ops: str = "off"
     warm: dict[str, Any] | None = None
     serve: dict[str, Any] = field(default_factory=dict)
@@ -85,6 +86,10 @@ class Manifest:
         if self.foreign or self.folder is None or not (self.folder / name).exists():
             return None
         return self.folder / name
+
+    @property
+    def has_compiler(self) -> bool:
+        return bool(self.image.get("compiler", True))
 
     @property
     def has_triton(self) -> bool:

@@ -7,6 +7,7 @@ of its own, since within one call either wheel may win.
 from __future__ import annotations
 
 import argparse
+import csv
 import fnmatch
 import os
 import re
@@ -15,13 +16,15 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import bytecode
 from reproducible import normalized_mtimes
 
 UV = Path(__file__).with_name("uv")
+SITE_PACKAGES = Path(sysconfig.get_path("purelib"))
 
 
 def uv(*arguments: str | Path, **variables: str) -> None:
@@ -58,22 +61,48 @@ def install(folder: Path, target: str | None) -> None:
             *call,
         )
     if target is None:
-        bytecode.compile_all(_worth_compiling(wheels, folder / "skip-bytecode.txt"))
+        _leave_out(wheels, _matcher(folder / "leave-out.txt"))
+        is_skipped = _matcher(folder / "skip-bytecode.txt")
+        modules = {
+            name for wheel in wheels for name in _names_in(wheel) if name.endswith(".py") and not is_skipped(name)
+        }
+        bytecode.compile_all([path for name in modules if (path := SITE_PACKAGES / name).is_file()])
 
 
-def _worth_compiling(wheels: list[Path], skip_list: Path) -> list[Path]:
-    """The wheels' modules, less those that match a pattern of the list; `!pattern` takes some back."""
-    patterns = skip_list.read_text().splitlines() if skip_list.exists() else []
-    skipped = _any_of([pattern for pattern in patterns if not pattern.startswith("!")])
-    kept = _any_of([pattern[1:] for pattern in patterns if pattern.startswith("!")])
-    modules: set[str] = set()
-    for wheel in wheels:
+def restore(folder: Path) -> None:
+    """Puts back what was left out."""
+    is_left_out = _matcher(folder / "leave-out.txt")
+    for wheel in sorted(folder.rglob("*.whl")):
         with zipfile.ZipFile(wheel) as archive:
-            names = (re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name) for name in archive.namelist())
-            modules.update(name for name in names if name.endswith(".py"))
-    site_packages = Path(sysconfig.get_path("purelib"))
-    paths = (site_packages / name for name in modules if kept.match(name) or not skipped.match(name))
-    return [path for path in paths if path.is_file()]
+            archive.extractall(SITE_PACKAGES, [name for name in archive.namelist() if is_left_out(name)])
+
+
+def _leave_out(wheels: list[Path], is_left_out: Callable[[str], bool]) -> None:
+    """Each package's RECORD stays true."""
+    for names in map(_names_in, wheels):
+        if not (gone := set(filter(is_left_out, (name for name in names if ".dist-info/" not in name)))):
+            continue
+        for path in (SITE_PACKAGES / name for name in gone if not name.endswith("/")):
+            path.unlink(missing_ok=True)
+        for folder in sorted({parent for name in gone for parent in Path(name).parents[:-1]}, reverse=True):
+            with suppress(OSError):  # it holds something else too
+                (SITE_PACKAGES / folder).rmdir()
+        record = SITE_PACKAGES / next(name for name in names if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
+        lines = record.read_text(encoding="utf-8").splitlines(keepends=True)
+        record.write_text("".join(line for line in lines if next(csv.reader([line]))[0] not in gone), encoding="utf-8")
+
+
+def _names_in(wheel: Path) -> list[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        return [re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name) for name in archive.namelist()]
+
+
+def _matcher(listing: Path) -> Callable[[str], bool]:
+    """Whether a name matches a pattern of the list; `!pattern` takes some back."""
+    patterns = listing.read_text().splitlines() if listing.exists() else []
+    listed = _any_of([pattern for pattern in patterns if not pattern.startswith("!")])
+    taken_back = _any_of([pattern[1:] for pattern in patterns if pattern.startswith("!")])
+    return lambda name: bool(listed.match(name)) and not taken_back.match(name)
 
 
 def _any_of(patterns: list[str]) -> re.Pattern[str]:
@@ -84,6 +113,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", help="a folder for build tools, in place of the environment")
+    parser.add_argument("--restore", action="store_true", help="install only what was left out")
     options = parser.parse_args()
     with nullcontext() if options.target else normalized_mtimes():
-        install(options.folder, options.target)
+        restore(options.folder) if options.restore else install(options.folder, options.target)

@@ -60,6 +60,7 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         overrides=[*dependencies.overrides, *ignored],
         exclude=dependencies.exclude,
         skip_bytecode=dependencies.skip_bytecode,
+        leave_out=dependencies.leave_out,
         gpu_ops=dependencies.ops.gpu,
         patches={
             name: {Path(file).name: sha256_file(Path(file)) for file in listed}

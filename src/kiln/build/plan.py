@@ -20,6 +20,8 @@ _RUN_ENV = {
     "PIP_CONSTRAINT": f"{ROOT}/constraints.txt",
     "LNAME": "kiln",  # torch up to 2.11 calls getpass.getuser(), which fails for a UID with no passwd entry
 }
+# Inductor and Triton say which compiler they could not find.
+_NO_COMPILER_ENV = dict.fromkeys(("CC", "CXX"), "/no-compiler/the-stack-sets-image.compiler=false")
 _WARM_ENV = {
     "KILN_WARM": WARM,
     "VLLM_CACHE_ROOT": "/tmp/vllm",
@@ -90,6 +92,8 @@ def _run_env(stack: Stack, build_env: dict[str, str]) -> dict[str, str]:
     ours, caches = _RUN_ENV | stack.vendor.run_env, stack.vendor.caches
     if stack.service.warm:
         ours |= _WARM_ENV | caches | ({"KILN_WARM_CACHES": " ".join(caches)} if caches else {})
+    if not stack.service.image.compiler:
+        ours |= _NO_COMPILER_ENV
     defaults = {name: value for name, value in ours.items() if name not in stack.base.env}
     visibility = {name: value for name, value in stack.base.env.items() if name not in build_env}
     return defaults | visibility | stack.service.env

@@ -13,6 +13,7 @@ from kiln.engine.remote_builder import Builder, Cache
 from kiln.engine.session import Session, open_session
 from kiln.formats.manifest import INIT
 from kiln.formats.reports import Report
+from kiln.maintenance import size
 from kiln.release import resolve
 from kiln.selftest import junit, report_store
 from kiln.site.config import Site
@@ -20,6 +21,7 @@ from kiln.stack.model import Stack
 from kiln.stack.service import ImageConfig
 from kiln.util import progress, secrets
 from kiln.util.errors import BadInput, Finding, KilnError, Refused
+from kiln.util.files import human_size
 
 _NOTHING_BUILT: dict[str, object] = {"image": None, "tags": [], "verdict": "failed", "report": None}
 
@@ -121,6 +123,7 @@ def result_of(built: pipeline.Built, engine: Engine) -> Result:
         "image": built.image.id,
         "tags": built.tags,
         "verdict": built.report.verdict,
+        "bytes": size.of_layers(engine, built.image),
         "report": built.report.document,
         "engine": {"kind": engine.kind, "version": engine.version, "command": engine.client_command},
     }
@@ -134,6 +137,7 @@ def _describe(built: pipeline.Built, engine: Engine) -> str:
         ("verdict", built.report.summary),
         ("tags", "  ".join(built.tags) or "none"),
         *([("commit", str(built.report.source))] if built.report.source else []),
+        ("size", f"{human_size(size.of_layers(engine, built.image))} unpacked; see `kiln size {name}`"),
         ("report", str(report_store.path_of(built.report.image))),
         (
             "run it" if built.tags else "debug it",

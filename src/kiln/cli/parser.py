@@ -29,6 +29,7 @@ VERBS = {
     "save": "write images and their evidence to one bundle",
     "load": "read a bundle",
     "diff": "compare two images, stacks, locks or reports",
+    "size": "show what takes the room in an image, and what required it",
     "bench": "time an image's kernels, or one image against another",
     "export": "write files for Compose, Kubernetes or buildx bake",
     "clean": "free what kiln made and no tag needs",

@@ -48,6 +48,7 @@ class PythonPlan:
     sdk_env: dict[str, str] | None  # what the SDK's scripts set; None until a lock has run them
     paths: dict[str, list[str]]  # folders to put in front of each search path
     driver_stubs: str  # a search path for the single steps that import torch with no driver
+    adds_compiler: bool  # the image has none, so each stage that compiles installs it
     venv: str = VENV
 
 
@@ -94,4 +95,5 @@ def _python(stack: Stack, target: Target | None) -> PythonPlan:
         sdk_env=target.base.env if target else None if stack.base.env_scripts else {},
         paths=paths | {"PATH": [*own, *paths.get("PATH", [])]},
         driver_stubs=":".join(stack.checks.selftest.driver_stubs),
+        adds_compiler=not stack.service.image.compiler,
     )

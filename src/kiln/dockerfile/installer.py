@@ -13,11 +13,18 @@ from kiln.store import layout, wheels
 from kiln.util import resources
 from kiln.util.files import Files, replacing, tree
 
+_HEADERS = ["torch/include/*", "torch/share/*"]
+
 
 def script_files(stack: Stack, target: Target, layers: Iterable[str]) -> Files:
+    asked = stack.dependencies
+    lists = {
+        "skip-bytecode.txt": asked.skip_bytecode,
+        "leave-out.txt": [*([] if stack.service.image.compiler else _HEADERS), *asked.leave_out],
+    }
     return {
         **{f"installer/{name}": path for name, path in tree(resources.SCRIPTS).items()},
-        **{f"wheels/{layer}/skip-bytecode.txt": _skip_list(stack, layer, target) for layer in layers},
+        **{f"wheels/{layer}/{name}": _for_layer(lists[name], layer, target) for layer in layers for name in lists},
     }
 
 
@@ -67,8 +74,7 @@ def _installer(package: Package) -> Path:
     return program
 
 
-def _skip_list(stack: Stack, layer: str, target: Target) -> bytes:
-    patterns = stack.dependencies.skip_bytecode
+def _for_layer(patterns: list[str], layer: str, target: Target) -> bytes:
     if layer in ("torch", "pins"):  # stacks share these layers, so a pattern for another package must not reach them
         own = tuple(package.name.replace("-", "_") for package in target.packages if package.layer == layer)
         patterns = [pattern for pattern in patterns if pattern.lstrip("!").startswith(("*", *own))]

@@ -164,7 +164,7 @@ class Deb(Table):
     archive: str  # its address as the base lists it; `debian` or `debian-security` for a bootstrapped base
     path: str
     sha256: str
-    layer: Literal["base", "bulk", "os"] = "os"
+    layer: Literal["base", "bulk", "os", "build"] = "os"
 
     def __post_init__(self) -> None:
         if ".." in self.path.split("/") or not re.fullmatch(
@@ -184,8 +184,16 @@ class Deb(Table):
         distribution = {"distro": system.replace(" ", "-")}
         purl = PackageURL("deb", system.partition(" ")[0] or "debian", self.name, self.version, distribution)
         annotations = {"archive": self.archive, "layer": self.layer}
+        scope: Literal["runtime", "build"] = "build" if self.layer == "build" else "runtime"
         return Artifact(
-            "deb", self.name, self.version, self.file, self.sha256, purl.to_string(), annotations=annotations
+            "deb",
+            self.name,
+            self.version,
+            self.file,
+            self.sha256,
+            purl.to_string(),
+            scope=scope,
+            annotations=annotations,
         )
 
 
@@ -206,7 +214,11 @@ class Os(Table):
 
     @property
     def added(self) -> list[Deb]:
-        return [deb for deb in self.debs if deb.layer != "base"]
+        return [deb for deb in self.debs if deb.layer in ("bulk", "os")]
+
+    @property
+    def of_builds(self) -> list[Deb]:
+        return [deb for deb in self.debs if deb.layer == "build"]
 
     @property
     def installed(self) -> dict[str, Deb]:

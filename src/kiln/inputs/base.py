@@ -1,6 +1,5 @@
 """The base image, on which every other kind of input is resolved. The engine keeps it, and not the store."""
 
-from kiln.base import select
 from kiln.engine.session import Session
 from kiln.formats.lockfile import Base, Target
 from kiln.inputs.job import Job, Request, differing
@@ -27,11 +26,15 @@ def changes(stack: Stack, target: Target) -> list[str]:
 
 def is_replaced(stack: Stack, locked: Base, session: Session, *, may_switch: bool) -> bool:
     """What only the engine and KILN_BASE can tell."""
+    from kiln.base import select  # slow to import, and `kiln render` needs only the above
+
     switches = may_switch and stack.base.bootstrap and locked.kind != "bootstrap" and select.is_bootstrap_asked()
     return bool(switches) or select.is_other(stack, locked, session)
 
 
 def resolve(job: Job) -> Base:
+    from kiln.base import select
+
     stack, previous = job.stack, job.previous
     if previous and not changes(stack, previous):
         # A bootstrap in a parent's lock, or in the one that kiln ships, says nothing of this site's registries.

@@ -16,8 +16,8 @@ from kiln.engine import build as engine_build
 from kiln.engine import container
 from kiln.engine.session import Session
 from kiln.formats.lockfile import Base, Deb, Os, Target
-from kiln.inputs.job import Job, Request
-from kiln.sandbox import apt_plan
+from kiln.inputs.job import Job, Request, differing
+from kiln.sandbox import apt_plan, os_stage
 from kiln.sandbox.apt_plan import AptPlan
 from kiln.site.config import Site
 from kiln.stack.model import Stack
@@ -31,17 +31,17 @@ _PLAN_LASTS = 3600  # seconds
 
 
 def request(stack: Stack) -> Request:
-    return {}  # the lock keeps `apt` beside the debs
+    return {"apt for builds": stack.base.build_apt}  # the lock keeps `apt` itself beside the debs
 
 
 def changes(stack: Stack, target: Target, site: Site | None) -> list[str]:
-    return ["apt"] if target.os and target.os.apt != stack.base.apt else []
+    return ["apt"] if target.os and target.os.apt != stack.base.apt else differing(request(stack), target)
 
 
 def resolve(job: Job, target: Target) -> Target:
     stack, previous, upgraded = job.stack, job.previous, _upgraded(job)
     earlier = previous.os if previous and previous.base == target.base else None
-    if earlier and earlier.apt == stack.base.apt and not upgraded:
+    if previous and earlier and not upgraded and not changes(stack, previous, None):
         return replace(target, os=earlier)
     if not job.with_debs:
         return target
@@ -69,7 +69,7 @@ def fetch(stack: Stack, target: Target, session: Session) -> None:
 
 
 def context_files(stack: Stack, target: Target, site: Site) -> Files:
-    return {}  # the OS stage has a context of its own
+    return os_stage.compiler_files(target)  # the OS stage has a context of its own
 
 
 def today() -> str:
@@ -120,17 +120,26 @@ def _from_archives(job: Job, target: Target, earlier: Os | None, upgraded: set[s
     if stack.base.apt and read_in_base(_DPKG_STATUS) is None:
         raise _not_debian(stack, target.base)
     kept = earlier.added if earlier.of_base == of_base else []
-    moving = upgraded | _dropped(kept, site, read_in_base, earlier.date, may_move=anew)
-    if kept or moving or not _has_all(stack.base.apt, read_in_base):
-        files = apt_plan.request(stack, target, kept, moving)
+    for_builds = earlier.of_builds if earlier.of_base == of_base and stack.base.build_apt else []
+    moving = upgraded | _dropped([*kept, *for_builds], site, read_in_base, earlier.date, may_move=anew)
+
+    def ask(wanted: list[str], present: list[Deb]) -> AptPlan:
+        if not (present or moving) and _has_all(wanted, read_in_base):
+            return AptPlan([])
+        files = apt_plan.request(stack, target, wanted, present, moving)
         key = context.digest(files, *image.layers, repr(site.settings.apt))
-        plan = _recent(key, anew, partial(apt_plan.run, files, stack, target.base, image, engine, kept))
-    else:
-        plan = AptPlan([])
+        plan = _recent(key, anew, partial(apt_plan.run, files, stack, target.base, image, engine, present))
+        debs.fetch(plan.debs, site, read_in_base, earlier.date)
+        return plan
+
+    plan = ask(stack.base.apt, kept)
+    if stack.base.build_apt:  # a second plan, on top of the image's
+        present = list({deb.name: deb for deb in (*kept, *plan.debs, *for_builds)}.values())
+        whole, in_image = ask([*stack.base.apt, *stack.base.build_apt], present), {deb.sha256 for deb in plan.debs}
+        plan.debs += [replace(deb, layer="build") for deb in whole.debs if deb.sha256 not in in_image]
     for name in sorted(upgraded - {*plan.installed, *(deb.name for deb in plan.debs)}):
         known = [each.name for each in (job.previous or target).artifacts()]
         raise BadInput("usage", f"the lock has no package {name}", did_you_mean(name, known) or "Check the name.")
-    debs.fetch(plan.debs, site, read_in_base, earlier.date)
     release = system.system_name(system.system_of(engine, image))
     in_base = {} if of_base else {each.name: f"{each.version} {each.source}".strip() for each in _in(read_in_base)}
     return Os(stack.base.apt, today(), [*of_base, *plan.debs], release, in_base=in_base)

@@ -33,12 +33,12 @@ class AptPlan(msgspec.Struct):
     installed: list[str] = []  # before them
 
 
-def request(stack: Stack, target: Target, kept: list[Deb], upgraded: Collection[str]) -> Files:
+def request(stack: Stack, target: Target, wanted: list[str], kept: list[Deb], upgraded: Collection[str]) -> Files:
     """The build context that asks. apt takes the debs in `kept` for installed."""
     files: Files = {
         "Dockerfile": render.dockerfile("apt-plan", environment.of(stack, target)).encode(),
         "request/plan.sh": resources.DPKG / "plan.sh",
-        "request/wanted": "".join(f"{line}\n" for line in stack.base.apt).encode(),
+        "request/wanted": "".join(f"{line}\n" for line in wanted).encode(),
         "request/upgraded": "".join(f"{name}\n" for name in sorted(upgraded)).encode(),
     }
     for deb in kept:

@@ -9,7 +9,7 @@ from kiln.dockerfile import context, environment, render
 from kiln.engine import build as engine_build
 from kiln.engine import image_cache, mounts
 from kiln.engine.base import BuildRequest, Engine, Image
-from kiln.formats.lockfile import Target
+from kiln.formats.lockfile import Deb, Target
 from kiln.formats.names import CACHE_REPOSITORY
 from kiln.site import apt
 from kiln.stack.model import Stack
@@ -65,12 +65,18 @@ def key(stack: Stack, target: Target, *base: str) -> str:
 
 
 def files(target: Target) -> Files:
-    debs = target.os.added if target.os else []
+    return {**_deb_files(target.os.added if target.os else []), "debs/os/.keep": b"", "mounts.tar": mounts.as_tar()}
+
+
+def compiler_files(target: Target) -> Files:
+    """For the stages that compile, where the image has no compiler."""
+    return {**_deb_files(target.os.of_builds if target.os else []), "debs/build/.keep": b""}
+
+
+def _deb_files(debs: list[Deb]) -> Files:
     return {
         **{f"dpkg/{name}": resources.DPKG / name for name in ("install.sh", "settle.sh")},
         **{f"debs/{deb.layer}/{deb.name}.deb": layout.path_of(deb.sha256, deb.file) for deb in debs},
-        "debs/os/.keep": b"",
-        "mounts.tar": mounts.as_tar(),
     }
 
 

@@ -68,7 +68,7 @@ def load(
         raise BadInput("stack.incomplete", f"{own.path}: `base` has {{sdk}}, and no `sdk` is set", 'Add sdk = "...".')
     env, pins, markers = _texts(settings.env), _texts(settings.pins), platform.markers(settings.python)
     models = {name: each for name, each in settings.models.items() if isinstance(each, Model)}
-    sdk_apt = _sdk_apt(settings, vendor)
+    sdk_apt, build_apt = _sdk_apt(settings, vendor), _build_apt(settings, own.path)
     _drop_unmet_markers(parsed, markers)
     _check_service(settings, models, own.path)
     identity = Identity(
@@ -91,7 +91,8 @@ def load(
         settings,
         image=settings.base.format(sdk=settings.sdk, python=settings.python, chip=vendor.chips[chip].base_word or chip),
         bootstrap=bootstrap.named(settings.bootstrap, own.path) if settings.bootstrap else None,
-        apt=[each for each in (*settings.apt, *sdk_apt) if not each.startswith("!")],
+        apt=[each for each in (*settings.apt, *sdk_apt) if not (each.startswith("!") or each in build_apt)],
+        build_apt=build_apt,
         sdk_apt=sdk_apt,
         env={name: value for name, value in env.items() if name in sdk_variables},
     )
@@ -121,6 +122,15 @@ def _undropped(inherited: list[str], own: list[str]) -> list[str]:
     """A child's `!name` drops its parent's entry for that package, and its entry drops the parent's `!name`."""
     opposites = {each[1:] if each.startswith("!") else f"!{each.partition('=')[0]}" for each in own}
     return [each for each in inherited if each.partition("=")[0] not in opposites]
+
+
+def _build_apt(settings: Settings, path: Path) -> list[str]:
+    if settings.image.compiler:
+        return []
+    if settings.adopt or not settings.compiler_apt:
+        reason = "an adopted base keeps its own" if settings.adopt else "the stack that it extends compiles as it runs"
+        raise BadInput("stack.compiler", f"{path}: `image.compiler` cannot be false: {reason}", "Remove that line.")
+    return [each for each in settings.apt if each.partition("=")[0] in settings.compiler_apt]
 
 
 def _sdk_apt(settings: Settings, vendor: Vendor) -> list[str]:

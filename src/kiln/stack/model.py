@@ -51,6 +51,7 @@ class BaseSystem:
     sdk: str | None
     python: str
     apt: list[str]  # with `sdk_apt`
+    build_apt: list[str]  # what only its builds get
     sdk_apt: list[str]  # the SDK's packages that its image lacks
     env_scripts: list[str]
     env: dict[str, str]  # set before anything is installed
@@ -74,6 +75,7 @@ class Dependencies:
     builds: dict[str, Build]
     patches: dict[str, list[str]]
     skip_bytecode: list[str]
+    leave_out: list[str]
     ops: Ops
 
     @property

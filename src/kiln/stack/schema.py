@@ -78,6 +78,9 @@ class Settings(Table):
     python: Annotated[str | None, key('The Python release, as in "3.12". kiln adds it if the base lacks it.')] = None
     env_scripts: Annotated[Lines, key("Scripts in the base whose variables become ENV.")] = []
     apt: Annotated[Lines, key("Debian packages, as name or name=version. !name drops a parent's.")] = []
+    compiler_apt: Annotated[
+        Lines, key("Those of `apt` that `image.compiler = false` leaves out. If none, it is refused.", replaces=True)
+    ] = []
     requirements: Annotated[Lines, key("Python requirements, as pip takes them: git and URLs too.")] = []
     requirement_files: Annotated[
         list[str | RequirementFile],
@@ -91,6 +94,7 @@ class Settings(Table):
     tests: Annotated[Lines, key("pytest files or folders that must pass in the image.", path="file or folder")] = []
     kernels: Annotated[Lines, key("Triton kernels to plan for the chip.", path="file or folder")] = []
     skip_bytecode: Annotated[Lines, key("Patterns of modules that get no bytecode; !pattern takes some back.")] = []
+    leave_out: Annotated[Lines, key("Patterns of wheels' files that are not installed; !pattern takes some back.")] = []
     pins: Annotated[Entries, key("Exact versions that nothing can displace.", packages=True)] = {}
     pin_index: Annotated[Entries, key("The logical index of each pin. Default: public.", packages=True)] = {}
     provides: Annotated[Entries, key('a = "b": a stands in for b, which is left out.', packages=True)] = {}

@@ -28,6 +28,7 @@ class ImageConfig(Table):
     command: Annotated[list[str] | None, key("Its CMD, unless it is a [serve] server.", replaces=True)] = None
     entrypoint: Annotated[list[str], key("Its ENTRYPOINT.", replaces=True)] = []
     ports: Annotated[list[int | str], key('Ports to expose, as 8000 or "8000/udp".')] = []
+    compiler: Annotated[bool, key("If false, it has no C++ compiler or headers, and cannot compile as it runs.")] = True
 
     def __post_init__(self) -> None:
         if self.repository is not None and not is_repository(self.repository):

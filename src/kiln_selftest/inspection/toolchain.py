@@ -7,6 +7,7 @@ import sysconfig
 from functools import cache
 
 FIX = "install g++ and the Python headers (on Debian and Ubuntu: g++ python3-dev)"
+LEFT_OUT = "the stack sets image.compiler = false"
 _PROGRAM = '#include <Python.h>\n#include <cstdlib>\nextern "C" int probe() { return PY_MAJOR_VERSION; }\n'
 
 

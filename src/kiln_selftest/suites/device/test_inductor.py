@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from kiln_selftest.closeness import require_close
+from kiln_selftest.inspection import toolchain
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import lacks, note, skip
 
@@ -28,6 +29,8 @@ _MATMULS: dict[str, list[tuple[int, ...]]] = {
 def _triton(manifest: Manifest, accelerator: Any) -> None:
     if not manifest.has_triton:
         skip("the stack has no Triton")
+    if not manifest.has_compiler:
+        skip(toolchain.LEFT_OUT)
 
 
 def compile_and_run(function: Callable[..., Any], *arguments: torch.Tensor, **options: object) -> tuple[Any, str]:

@@ -9,13 +9,15 @@ from torch import nn
 from kiln_selftest.closeness import require_close
 from kiln_selftest.inspection import toolchain
 from kiln_selftest.manifest import Manifest
-from kiln_selftest.outcomes import note, require_none
+from kiln_selftest.outcomes import note, require_none, skip
 
 _VOCABULARY, _WIDTH, _HEADS, _CONTEXT, _PROMPT = 64, 32, 2, 16, 4
 
 
 @pytest.fixture(autouse=True)
-def really_compiles() -> Iterator[None]:
+def really_compiles(manifest: Manifest) -> Iterator[None]:
+    if not manifest.has_compiler:
+        skip(toolchain.LEFT_OUT)
     require_none(toolchain.faults(), fix=toolchain.FIX)
     # Not at the top: these take seconds, which a run narrowed to other checks should not pay.
     from torch._dynamo.utils import counters

@@ -16,8 +16,11 @@ _EXPORT = re.compile(r"^\s*(?:export\s+)?LD_LIBRARY_PATH=(\S+)", re.MULTILINE)
 def test_toolchain(manifest: Manifest) -> None:
     programs = [] if manifest.foreign else manifest.programs
     missing = [f"{program} is not on PATH" for program in programs if not shutil.which(program)]
-    fixes = [toolchain.FIX] * bool(toolchain.faults()) + ["add the SDK's bin folder to `paths.PATH`"] * bool(missing)
-    require_none([*toolchain.faults(), *missing], fix="; ".join(fixes))
+    if not (manifest.has_compiler or missing):
+        skip(toolchain.LEFT_OUT)
+    faults = toolchain.faults() if manifest.has_compiler else []
+    fixes = [toolchain.FIX] * bool(faults) + ["add the SDK's bin folder to `paths.PATH`"] * bool(missing)
+    require_none([*faults, *missing], fix="; ".join(fixes))
 
 
 def test_environment(manifest: Manifest, image_env: dict[str, str]) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from kiln_selftest import explain
 from kiln_selftest.canaries import Canary
+from kiln_selftest.inspection import toolchain
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.outcomes import Declared, not_run, note, skip
 from kiln_selftest.search_path import package_folder
@@ -20,6 +21,8 @@ _LIGER_CASES = [
 @pytest.fixture(scope="module")
 def how(manifest: Manifest, tier: str) -> str:
     """Make sure that Triton kernels can run in this tier, and say how they do."""
+    if tier == "device" and not manifest.has_compiler:  # Triton compiles its launcher
+        skip(toolchain.LEFT_OUT)
     if tier == "device":
         return "compiled"
     if not package_folder("numpy"):
