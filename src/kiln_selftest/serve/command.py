@@ -8,7 +8,6 @@ from dataclasses import replace
 from kiln_selftest.manifest import Manifest
 from kiln_selftest.report import Check
 from kiln_selftest.serve import diagnosis, log, process, tracebacks
-from kiln_selftest.serve.process import Process
 from kiln_selftest.serve.server import describe_end
 
 COMMAND = "host.command"
@@ -34,7 +33,7 @@ def check(manifest: Manifest, env: dict[str, str], redact: Callable[[str], str])
     diagnostician, failed = diagnosis.Diagnostician(manifest), Check(COMMAND, "failed", waive_as=[COMMAND])
     try:
         with process.started(command, {**env, _NESTED: "1"}, redact) as running:
-            status = _status_once_idle(running)
+            status = running.status_once_idle(_IDLE_SECONDS, _MOST_SECONDS)
     except OSError as error:
         return diagnostician.of_death(
             replace(failed, detail=f"cannot start {command[0]}: {error.strerror}"), command, ""
@@ -51,17 +50,3 @@ def check(manifest: Manifest, env: dict[str, str], redact: Callable[[str], str])
         return failed
     untested = "It had no arguments, network or volumes here. Whether it works with them was not tested."
     return replace(failed, outcome="warned", detail=f"{failed.detail}\n{untested}")
-
-
-def _status_once_idle(running: Process) -> int | None:
-    """None for one that has settled down to wait, or is still at work."""
-    started = busy_at = time.monotonic()
-    ticks = -1
-    while (status := running.status_within(0.1)) is None:
-        family, now = running.family(), time.monotonic()
-        before, ticks = ticks, sum(member.ticks for member in family)
-        if ticks != before or any(member.state in "RD" for member in family):
-            busy_at = now
-        if now > min(busy_at + _IDLE_SECONDS, started + _MOST_SECONDS):
-            break
-    return status

@@ -18,9 +18,11 @@ _READ_ONLY = "the root is read-only, so point what it writes at /tmp, or set rea
 _NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 _NOT_OPENED = re.compile(r"(?<![\w/.+-])([\w.+-]{1,100}\.so[.\d]*): cannot open shared object file")
 _FAREWELL = re.compile(r"(?i)exit|shut(ting)? ?down|to boot|stopp|terminat|finished server")
-_AFTERMATH = re.compile(r"gunicorn\.errors\.HaltServer|RuntimeError: One or more workers failed")
+# What gunicorn and LitServe say once a worker has died. The worker's own exception comes earlier.
+_AFTERMATH = re.compile(r"Worker failed to boot|One or more workers failed")
 # Functions in which a library logs an exception that costs the service nothing. From LitServe's server.py.
 _HARMLESS = {("litserve/server.py", "generate_client_file")}
+_IDLE = ("/selectors.py", "/resource_tracker.py", "/gunicorn/workers/sync.py")
 _SHELLS = ("sh", "bash", "dash")
 _MOST_ERRORS, _MOST_FRAMES, _MOST_LINES, _WIDTH = 3, 5, 15, 400
 
@@ -63,11 +65,11 @@ class Diagnostician:
         shown = errors[:1] + errors[1:][1 - _MOST_ERRORS :]
         return ["\n".join([error, *self._shown(distinct[error].frames)]) for error in shown]
 
-    def of_death(self, check: Check, command: list[str], log: str) -> Check:
+    def of_death(self, check: Check, command: list[str], log: str, cause: Traceback | None = None) -> Check:
         """The failed check of a command that has ended, or could not start."""
         check = replace(check, detail=self.with_words(check.detail, log))
         fix, libraries = of_program(command), []
-        if not fix and (fatal := _fatal(tracebacks.lines_of(log))):
+        if not fix and (fatal := cause or _fatal(tracebacks.lines_of(log))):
             found = _NOT_OPENED.findall(fatal.error)
             libraries = [name for name in found if not loader.matches(name, self._manifest.driver_libraries)]
             fix = self._cure(fatal, libraries)
@@ -93,11 +95,12 @@ class Diagnostician:
         return ""
 
     def _places(self, lines: list[str]) -> list[str]:
-        """The threads in which the user's code is deepest, or else all."""
+        """The threads in which the user's code is deepest, or else all that do not just wait for work."""
         stacks = [stack for stack in tracebacks.stacks(lines) if stack]
         in_own_code = [stack for stack in stacks if any(self._own.holds(frame.file) for frame in stack)]
         called = [stack for stack in in_own_code if any(self._own.holds(frame.file) for frame in stack[1:])]
-        shown = ("\n".join(line.strip() for line in self._shown(stack)) for stack in called or in_own_code or stacks)
+        busy = [stack for stack in stacks if not stack[-1].file.endswith(_IDLE)]
+        shown = ("\n".join(line.strip() for line in self._shown(stack)) for stack in called or in_own_code or busy)
         return list(dict.fromkeys(shown))[:_MOST_ERRORS]
 
     def _shown(self, frames: list[Frame]) -> list[str]:
@@ -144,11 +147,15 @@ def of_program(command: list[str]) -> str:
 
 def _fatal(lines: list[str]) -> Traceback | None:
     """The last thing that it said, apart from a server's farewells. A line with no traceback counts as one."""
-    found = [each for each in tracebacks.parse(lines) if not _AFTERMATH.match(each.error)]
-    aftermath = next((each.start for each in tracebacks.parse(lines) if _AFTERMATH.match(each.error)), len(lines))
-    for number in reversed(range(aftermath)):
-        if last := next((each for each in found[-1:] if each.end == number), None):
-            return None if is_harmless(last) else last
+    found = [each for each in tracebacks.parse(lines) if not _AFTERMATH.search(each.error) and not is_harmless(each)]
+    if any(map(_AFTERMATH.search, lines)):
+        return next((each for each in reversed(found) if each.frames), None)
+    harmless = {each.end for each in tracebacks.parse(lines) if is_harmless(each)}
+    for number in reversed(range(len(lines))):
+        if found and found[-1].end == number:
+            return found[-1]
+        if number in harmless:
+            return None
         if lines[number].strip() and not _FAREWELL.search(lines[number]):
             return Traceback(number, number, error=lines[number][:2000])
     return None

@@ -126,8 +126,21 @@ class Process:
             return self.first.wait(seconds)
         return None
 
+    def status_once_idle(self, idle_seconds: float, most_seconds: float) -> int | None:
+        """None for one that has settled down to wait, or is still at work."""
+        started = busy_at = time.monotonic()
+        ticks = -1
+        while (status := self.status_within(0.1)) is None:
+            family, now = self.family(), time.monotonic()
+            before, ticks = ticks, sum(member.ticks for member in family)
+            if ticks != before or any(member.state in "RD" for member in family):
+                busy_at = now
+            if now > min(busy_at + idle_seconds, started + most_seconds):
+                break
+        return status
+
     def signal_all(self, number: int) -> None:
-        for member in reversed(self.family()):
+        for member in self.family():  # parents first, or they would log their workers' deaths
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(member.pid, number)
 

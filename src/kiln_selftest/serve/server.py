@@ -25,7 +25,14 @@ LOGGING = {"TORCH_LOGS": "graph_breaks"}  # torch keeps quiet about graph breaks
 _GRACE_SECONDS = 10
 _HEALTH_SECONDS = 30  # SGLang generates a token to answer
 _LONGEST_SLEEP = 60
+_IDLE_SECONDS = 0.4
 _CRASH_LOOP = 3
+
+
+class CrashLoop(ServerError):
+    def __init__(self, cause: tracebacks.Traceback) -> None:
+        super().__init__("the server is not ready, and its workers keep raising one exception as they start")
+        self.cause = cause
 
 
 class Server:
@@ -34,6 +41,7 @@ class Server:
         self.host, self.port = HOST, config.port
         self.traffic = Traffic()
         self.peak_memory = 0
+        self._ready_at = 0.0
 
     @property
     def url(self) -> str:
@@ -61,7 +69,9 @@ class Server:
         while True:
             self.host = POD_ADDRESS if _accepts(POD_ADDRESS, self.port) and not _accepts(HOST, self.port) else HOST
             try:
-                return self.require_health(grace=0.1)
+                self.require_health(grace=0.1)
+                self._ready_at = time.monotonic()
+                return
             except ServerError as error:
                 if self.has_ended:
                     raise
@@ -87,8 +97,9 @@ class Server:
         except ServerError as error:
             raise ServerError(f"asked at its own address, as Kubernetes' probes do, {error}") from error
 
-    def outwait_start_script(self) -> None:
-        """`python main.py & sleep 10` is a container that ends when the sleep does, however short the self-test is."""
+    def outwait_start(self) -> None:
+        """A port may open just before a crash, and `main.py & sleep 10` may end after a short self-test has."""
+        self.process.status_once_idle(_IDLE_SECONDS, self._ready_at + _GRACE_SECONDS - time.monotonic())
         for member in self.process.family():
             with suppress(OSError, ValueError, IndexError):
                 duration = Path(f"/proc/{member.pid}/cmdline").read_text().split("\0")[1].removesuffix("s")
@@ -114,8 +125,9 @@ class Server:
         """A parent may replace its workers for ever. Their exceptions fail the image anyway, so do not wait."""
         found = tracebacks.parse(tracebacks.lines_of(self.log.text()))
         counts = Counter(each.error for each in found if "<module>" in (frame.function for frame in each.frames))
-        if not self.config.tolerates_tracebacks and max(counts.values(), default=0) >= _CRASH_LOOP:
-            raise ServerError("the server is not ready, and keeps raising one exception as it starts")
+        repeated = next((each for each in found if counts[each.error] >= _CRASH_LOOP), None)
+        if repeated and not self.config.tolerates_tracebacks:
+            raise CrashLoop(repeated)
 
     def _require_running(self, seconds: float) -> None:
         if (status := self.process.status_within(seconds)) is not None:
@@ -126,7 +138,10 @@ def describe_end(status: int, command: list[str]) -> str:
     if Path(command[0]).name == "kiln-init" and status - 128 in signal.valid_signals():
         status = 128 - status  # as a shell does, it reports a signal as 128 more
     if status == 0:
-        return "ended with status 0, and its container would end with it. A start script must `exec` the server"
+        return (
+            "ended with status 0, and its container would end with it. "
+            "It must stay in the foreground, and a start script must `exec` the server"
+        )
     return explain.exit_status(status).removesuffix(" before it gave a result")
 
 

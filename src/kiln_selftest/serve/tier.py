@@ -53,7 +53,8 @@ class ServeTier:
             self.server = cleanup.enter_context(server.running(self._config, env, redact))
             self.server.await_health()
         except ServerError as error:
-            self._add(self._explained(Check(START, "failed", str(error), time.monotonic() - started)))
+            cause = error.cause if isinstance(error, server.CrashLoop) else None
+            self._add(self._explained(Check(START, "failed", str(error), time.monotonic() - started), cause))
             self.leave_out(f"{START} failed", first=())
             return False
         detail = f"serving {self._config.model}" if self._config.model else ""
@@ -62,7 +63,7 @@ class ServeTier:
 
     def examine(self, running: Server) -> None:
         if self._config.is_own:
-            running.outwait_start_script()
+            running.outwait_start()
         is_alive = self.ask(running)
         for name in self._conduct:
             self._add(_check_conduct(name, running) if is_alive else Check(name, "not-run", f"{ALIVE} failed"))
@@ -94,12 +95,12 @@ class ServeTier:
             self._add(check)
         return has_failures
 
-    def _explained(self, check: Check) -> Check:
+    def _explained(self, check: Check, cause: tracebacks.Traceback | None = None) -> Check:
         """A server that has not ended by itself is made to say where it is."""
         running = self.server
         said = running.log.text() if running else ""
-        if running is None or running.has_ended:
-            return self._diagnostician.of_death(check, self._config.command, said)
+        if running is None or running.has_ended or cause:
+            return self._diagnostician.of_death(check, self._config.command, said, cause)
         detail = self._diagnostician.with_stacks(check.detail, running.process.end_with_stacks())
         return replace(check, detail=self._diagnostician.with_words(detail, said))
 

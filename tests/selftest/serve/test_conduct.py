@@ -56,8 +56,14 @@ def test_a_server_on_another_port_is_found(service):
 
 def test_workers_that_die_and_are_replaced_for_ever_are_not_waited_for(service):
     image = service()
-    image.stack["starts"] = ["sh", "-c", f"while :; do {image.python} -Sc 1/0; done"]
-    assert "ZeroDivisionError" in image.test("serve", "serve.start").detail("serve.start", "failed")
+    image.stack["starts"] = ["sh", "-c", f"while :; do {image.python} -Sc 'import not_there'; done"]
+    assert "Fix: add the package that has not_there" in image.test("serve", "start").detail("serve.start", "failed")
+
+
+def test_a_server_that_opens_its_port_and_then_ends_fails(service):
+    opens = "import socket; port = socket.create_server(('', int(sys.argv[1]))); port.accept()"
+    image = service(health="tcp", prelude=f"{opens}; sum(range(20_000_000)); sys.exit()")
+    assert "ended with status 0" in image.test("serve", "alive").detail("serve.alive", "failed")
 
 
 def test_a_server_that_hangs_on_a_request_says_where(service):

@@ -21,6 +21,7 @@ def traceback(error, *places):
 
 IN_ROUTE = traceback("KeyError: 'rope'", f"{SITE}/flask/app.py run", "/app/main.py predict", f"{SITE}/torch/nn.py call")
 OF_LITSERVE = traceback(READ_ONLY, f"{SITE}/litserve/server.py generate_client_file")
+OF_GUNICORN = "[1] [INFO] Control socket listening\n[1] [ERROR] Reason: Worker failed to boot."
 
 
 def troubles(text):
@@ -102,6 +103,7 @@ def test_long_lines_take_linear_time(piece):
     [
         (traceback(READ_ONLY, "/app/main.py <module>"), "the root is read-only"),
         (traceback(READ_ONLY, "/app/main.py <module>") + "[7] Worker exiting\n[1] Worker failed to boot.", "the root"),
+        (traceback(READ_ONLY, "/app/main.py <module>") + OF_GUNICORN, "the root is read-only"),
         ("mkdir: cannot create directory '/data': Read-only file system", "the root is read-only"),
         (traceback("ImportError: libGL.so.1: cannot open shared object file", "/app/main.py <module>"), "`apt`"),
     ],
