@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kiln.answers import recording
 from kiln.audit import inventory, policy
 from kiln.audit.remedies import Origin
 from kiln.audit.subjects import Subject
@@ -37,6 +38,7 @@ class Options:
 
 def upgrade(stack: Stack, session: Session, options: Options) -> Outcome:
     configuration.secrets(stack.service.serve)  # a missing one is told before anything is built
+    has_answers = _has_answers(stack)
     old = update(stack, session, LockOptions(locked=True))
     lock = lockfile.read(location.current_path(stack.path))
     audit = _audit(stack, old, session)
@@ -45,7 +47,7 @@ def upgrade(stack: Stack, session: Session, options: Options) -> Outcome:
     for other in (each for each in lock.targets if each.key != old.key and not stack.identity.shipped):
         entries.append(Entry(_stack_of(stack, other, session), other, session, cooldown))
 
-    mixes = Mixes(entries, audit.upgrades if audit else [], move_models=_has_answers(stack))
+    mixes = Mixes(entries, audit.upgrades if audit else [], move_models=has_answers)
     trials = Trials(mixes, options.selftest)
     mix, holds = _search(mixes, trials)
     targets = mixes.targets(mix) or []
@@ -93,7 +95,10 @@ def _stack_of(stack: Stack, target: Target, session: Session) -> Stack:
 
 
 def _has_answers(stack: Stack) -> bool:
-    return False
+    if stack.checks.answers and not recording.check(stack):
+        message = f"{stack.path} has [answers], and no reference to judge an upgrade by"
+        raise Refused("answers.unrecorded", message, "Run `kiln record` first.")
+    return stack.checks.answers is not None
 
 
 def _write(stack: Stack, lock: Lock, targets: list[Target], shipped_as: Path | None) -> Path:

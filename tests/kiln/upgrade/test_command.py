@@ -47,6 +47,12 @@ def test_it_needs_a_current_lock(kiln, tmp_path):
     assert (result.rules, result.json["trials"]) == (["lock.missing"], 0)
 
 
+def test_it_does_not_record_the_answers_that_are_to_judge_it(kiln, tmp_path):
+    toys.write(tmp_path / "r.jsonl", '{"path": "/"}')
+    keys = 'extends = "cpu"\nserve = { default = true, command = ["serve", "{port}"] }\nanswers.requests = "r.jsonl"'
+    assert kiln.json("upgrade", toys.write(tmp_path / "a.toml", keys)).rules == ["answers.unrecorded"]
+
+
 @pytest.mark.extended
 def test_the_culprit_is_held_and_the_rest_moves(site, index, toy_stack, slim_base, tmp_path):
     for name in ("good", "bad"):
