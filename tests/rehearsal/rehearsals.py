@@ -1,33 +1,21 @@
-"""Each vendor's shipped stack, with only those pins changed that cannot be had from a public index."""
+"""What each vendor publishes, put on a stage under the names and versions that its shipped stack asks for."""
 
 import shutil
 
 from kiln.stack.load import load
 from kiln.util import platforms
-from rehearsal import parts
-from rehearsal import stage as stages
+from rehearsal import conda_forge, parts, ubuntu
 from support import toys
 from support.engines import build_os_stage, fetch_wheels
 
-MUSA = """
-extends = "musa"
-{base}
-python = "3.11"
-[pins]
-torch = "2.13.0+cpu"
-torch_musa = "2.13.0+standin"
-torchvision = "0.28.0+standin"
-triton = "{triton}"
-[selftest]
-timeout = 1200 # test machines are busy
-"""
-ASCEND = """
+# The last Python for which the real triton-ascend is public, with the torch whose CPU wheel is.
+ASCEND_ON_DEBIAN = """
 extends = "ascend"
 name = "rehearsal"
 sdk = "8.5.0"
+apt = ["!clang"]
 python = "3.11"
 requirements = ["ascendnpu-ir==1.2.0"]
-projects = ["project"]
 [pins]
 torch = "2.13.0"
 torch_npu = "2.13.0"
@@ -35,7 +23,7 @@ torchvision = "0.28.0"
 triton-ascend = "3.2.0"
 [selftest]
 timeout = 1200
-imports = ["te", "built_here"]
+imports = ["te"]
 """
 # With no Triton, and with a torch whose public aarch64 wheel is the CPU build, this stack keeps all its pins.
 ASCEND_ON_ARM = """
@@ -48,69 +36,55 @@ timeout = 3600 # it may be emulated
 imports = ["te"]
 """
 ARM = platforms.parse("arm64")
-_PROJECT = """
-[build-system]
-requires = ["setuptools"]
-build-backend = "setuptools.build_meta"
-[project]
-name = "built-here"
-version = "1.0"
-"""
-# With no driver, this import works only on the stubs.
-_SETUP = "import setuptools, torch_npu\nsetuptools.setup(py_modules=['built_here'])\n"
 
 
-def musa_apt(folder, scratch):
-    """Empty packages under the names that the template asks for, and one with the driver's library."""
-    stack = load("musa")
-    in_debian = {"g++", "g++-12", "python3", "python3-dev"}
-    wanted = [*stack.base.apt, *stack.vendor.sdk_apt[stack.base.sdk]]
-    driver = {
-        f"{parts.SYSTEM_LIBRARIES}/libmusa.so.1.5.2": parts.musa_driver(scratch, "1.5.2"),
-        f"{parts.SYSTEM_LIBRARIES}/libmusa.so.1": "libmusa.so.1.5.2",
-        f"{parts.SYSTEM_LIBRARIES}/libmusa.so": "libmusa.so.1.5.2",
-    }
-    packages = {name: driver if "libmthreads-compute" in name else {} for name in wanted if name not in in_debian}
-    parts.apt_archive(folder, packages)
-
-
-def musa_context(folder):
-    parts.musa_sdk(stages.context(folder, "musa") / "musa")
-    return folder
+def musa_context(folder, key=b""):
+    parts.musa_sdk(parts.context(folder, "musa") / "musa")
+    return toys.write(folder / "musa.gpg", key).parent
 
 
 def cann_context(folder, torch, torch_npu=None):
     source = parts.cann_source(torch_npu or parts.public_wheel("torch-npu==2.13.0"), torch)
-    shutil.copy(source, stages.context(folder, "cann"))
+    shutil.copy(source, parts.context(folder, "cann"))
+    (folder / "python").mkdir()
     return folder
 
 
-def musa(stage, os_stage, mcc=None):
-    """`mcc` is the text of another compiler, which gets a base and a stack of its own."""
-    name = "no-compiler" if mcc else "rehearsal"
-    folder, triton = stage.folder / f"musa-{name}", parts.musa_triton()
-    base = 'base = "registry.mthreads.com/no-compiler"' if mcc else ""
-    stack = toys.write(folder / f"{name}.toml", MUSA.format(triton=triton.name.split("-")[1], base=base))
-    stage.offer(fetch_wheels(stage.kiln)["torch"], triton)
-    parts.torch_musa(stage.index.folder, folder)
-    toys.wheel(stage.index.folder, "torchvision", "0.28.0+standin", requires=["torch"])
-    musa_apt(stage.index.folder / "apt", folder)
-    context = musa_context(folder / folder.name)
-    if mcc:
-        (context / "musa/bin/mcc").write_text(mcc)
-    stage.publish(context, stack, OS=os_stage)
-    return stack
+def musa(stage):
+    stack, archives = load("musa"), ubuntu.archives(stage.kiln)
+    pins, wheels = stack.dependencies.pins, stage.index.folder
+    stage.offer(archives / "ubuntu", archives / "ubuntu2204")
+    stage.offer(
+        conda_forge.torch_wheel(stack.base.python, pins["torch"]), parts.musa_triton(pins["triton"], stack.base.python)
+    )
+    parts.torch_musa(wheels, stage.folder, pins["torch-musa"])
+    toys.wheel(wheels, "torchvision", pins["torchvision"], requires=["torch"])
+    context = musa_context(stage.folder / "musa", (archives / "ubuntu2204.gpg").read_bytes())
+    stage.publish(context, "musa", OS=ubuntu.image(stage.kiln, stage.folder / "ubuntu"))
 
 
-def ascend(stage, os_stage):
+def ascend(stage):
+    stack = load("ascend")
+    pins, wheels = stack.dependencies.pins, stage.index.folder
+    torch = conda_forge.torch_wheel(stack.base.python, f"{pins['torch']}+cpu")
+    stage.offer(ubuntu.archives(stage.kiln) / "ubuntu", torch)
+    parts.triton_ascend(wheels, pins["triton-ascend"])
+    toys.wheel(wheels, "torchvision", f"{pins['torchvision']}+cpu", requires=["torch"])
+    torch_npu = parts.public_wheel(f"torch-npu=={pins['torch-npu']}", python=stack.base.python)
+    context = cann_context(stage.folder / "cann", torch, torch_npu)
+    python = conda_forge.python(stack.base.python, "/usr/local/python3.12.13")
+    shutil.copytree(python, context / "python", symlinks=True, dirs_exist_ok=True)
+    stage.publish(context, "ascend", OS=ubuntu.image(stage.kiln, stage.folder / "ubuntu", "g++"))
+
+
+def ascend_on_debian(stage, os_stage):
     folder, torch = stage.folder / "ascend", fetch_wheels(stage.kiln)["torch"]
-    stack = toys.write(folder / "rehearsal.toml", ASCEND)
-    for name, text in {"pyproject.toml": _PROJECT, "setup.py": _SETUP, "built_here.py": ""}.items():
-        toys.write(folder / "project" / name, text)
-    stage.offer(torch, parts.public_wheel("triton-ascend==3.2.0"))
-    toys.wheel(stage.index.folder, "torchvision", "0.28.0+standin", requires=["torch"])
-    parts.apt_archive(stage.index.folder / "apt", {"clang": {}})
-    stage.publish(cann_context(folder / "cann", torch), stack, OS=os_stage)
+    stack = toys.write(folder / "rehearsal.toml", ASCEND_ON_DEBIAN)
+    if not (folder / "cann").exists():
+        stage.offer(torch, parts.public_wheel("triton-ascend==3.2.0"))
+        toys.wheel(stage.index.folder, "torchvision", "0.28.0+standin", requires=["torch"])
+        planner = "/opt/kiln/venv/lib/python3.11/site-packages/ascendnpuir/bin"  # too large to push in every run
+        stage.publish(cann_context(folder / "cann", torch), stack, OS=os_stage, CANN="8.5.0", PLANNER=planner)
     return stack
 
 
@@ -120,7 +94,6 @@ def ascend_on_arm(stage):
     pins = load(str(stack)).dependencies.pins
     wheels = {name: parts.public_wheel(f"{name}=={version}", ARM.machine) for name, version in pins.items()}
     stage.offer(wheels["torch"], wheels["torchvision"])
-    parts.apt_archive(stage.index.folder / "apt", {"clang": {}})
     debian = toys.write(folder / "debian.toml", f'extends = "cpu"\n[pins]\ntorch = "{pins["torch"]}"')
     context = cann_context(folder / "cann-on-arm", wheels["torch"], wheels["torch-npu"])
     stage.publish(context, stack, ARM, OS=build_os_stage(stage.kiln, debian, ARM))

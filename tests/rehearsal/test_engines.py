@@ -11,16 +11,17 @@ from kiln.stack.load import load
 from kiln.store import download
 from kiln.store.indexes import Indexes
 from rehearsal import rehearsals
-from rehearsal.test_rehearsal import Rehearsal
+from rehearsal.built import Built
 from support import sources, toys
 from support.engines import session_of
 from support.runner import CLOSED
 from support.sources import Repository
 
-pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("rehearsal")]
+pytestmark = pytest.mark.heavy
 
 ASCEND = """
 extends = "ascend/vllm-source"
+apt = ["!clang"]
 sdk = "8.5.0"
 python = "3.11"
 overrides = ["torch", "torch-npu", "torchvision", "torchaudio", "triton-ascend"]
@@ -34,9 +35,9 @@ waive."image.symbols[vllm-ascend]" = "its operators are for torch 2.10, whose CP
 
 
 def test_vllm_and_its_plugin_on_ascend(stage, os_stage):
-    folder = rehearsals.ascend(stage, os_stage).parent
+    folder = rehearsals.ascend_on_debian(stage, os_stage).parent
     toys.wheel(stage.index.folder, "torchaudio", "2.11.0")
-    done = Rehearsal(stage, toys.write(folder / "vllm.toml", ASCEND))
+    done = Built(stage.kiln, stage.kiln.json("build", toys.write(folder / "vllm.toml", ASCEND), timeout=7200))
     done.assert_candidate("kiln/ascend:vllm-a2-candidate")
     assert {each.name for each in done.target.sources} == {"vllm", "arctic-inference"}
     assert done.outcomes("host.import[vllm]", "host.import[vllm_ascend]", "image.requirements") == {"passed"}
@@ -49,6 +50,8 @@ python = "3.11"
 requirements = ["vllm-musa @ {plugin}"]
 build.vllm-musa.inputs = {{ "third_party/vllm" = "{vllm}", "third_party/flashinfer" = "{plugin}" }}
 """
+# As the plugin's pull requests 168, 197 and 206 give them for its commit.
+PLUGIN_PINS = ["torch==2.11.0.post1+musa5.2.0", "torchaudio==2.11.0+musa5.2.0", "mate==0.2.4", "torchada==0.1.83"]
 
 
 def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp_path):
@@ -64,7 +67,7 @@ def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp
     with tarfile.open(vllm) as archive:
         lines = archive.extractfile("vllm-0.24.0/requirements/common.txt").read().decode().splitlines()
     needs = [text for line in lines if (text := line.partition("#")[0].strip())]
-    (plugin := Repository(tmp_path / "plugin")).commit(sources.project("vllm-musa", requires=needs))
+    (plugin := Repository(tmp_path / "plugin")).commit(sources.project("vllm-musa", requires=[*needs, *PLUGIN_PINS]))
     stack = toys.write(tmp_path / "vllm.toml", MUSA.format(base=os_stage, plugin=plugin.url, vllm=vllm.as_uri()))
     site = toys.write(
         tmp_path / "kiln.toml", f'indexes.musa = "index"\nsources."https://github.com/" = "http://{CLOSED}/"'

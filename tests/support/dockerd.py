@@ -58,8 +58,11 @@ def _answers(address):
     return False
 
 
-def start(folder):
-    """The address of the daemon that lives in `folder`, started if it is not running. Keep the path short."""
+def start(folder, inside=()):
+    """The address of the daemon that lives in `folder`, started if it is not running. Keep the path short.
+
+    `inside` is a command that runs the daemon.
+    """
     folder = Path(folder)
     folder.mkdir(exist_ok=True)
     address = f"unix://{folder}/docker.sock"
@@ -77,7 +80,9 @@ def start(folder):
             ),
             *("--iptables=false", "--ip-forward=false", "--bridge=none"),
         ]
-        daemon = subprocess.Popen(command, env=_environment(), stdout=log, stderr=log, start_new_session=True)
+        daemon = subprocess.Popen(
+            [*inside, *command], env=_environment(), stdout=log, stderr=log, start_new_session=True
+        )
         while not _answers(address):
             if daemon.poll() is not None:
                 raise RuntimeError(f"dockerd did not start:\n{(folder / 'log').read_text()[-2000:]}")

@@ -34,9 +34,11 @@ def session_of(runner):
         yield session
 
 
-def build_image(runner, folder, tag, platform=None, **arguments):
+def build_image(runner, folder, tag, platform=None, *, network=False, **arguments):
     """Build the Dockerfile in `folder`."""
-    request = BuildRequest(folder, platform or platforms.native(), folder.with_suffix(".log"), None, tag, arguments)
+    request = BuildRequest(
+        folder, platform or platforms.native(), folder.with_suffix(".log"), None, tag, arguments, network=network
+    )
     with engine_of(runner) as engine:
         return build.build(engine, request, f"build {tag}")
 

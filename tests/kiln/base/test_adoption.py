@@ -13,7 +13,6 @@ from kiln.lock.update import LockOptions, update
 from kiln.selftest import baseline
 from kiln.stack.load import load
 from rehearsal import parts, rehearsals
-from rehearsal import stage as stages
 from support import toys
 from support.engines import build_image, fetch_wheels, session_of
 
@@ -35,7 +34,7 @@ INHERITED = "requires absent-dependency, but it is not installed"
 
 def pip_built(lab, folder, start, wheels, **arguments):
     """The tag of an image into which pip has put these wheels, and one whose requirement is not met."""
-    context = stages.context(folder / "base", "adopted")
+    context = parts.context(folder / "base", "adopted")
     toys.wheel(context / "wheels", "careless", "1.0", requires=["absent-dependency"])
     toys.write(context / "debs/none", "")
     for wheel in wheels:
@@ -81,11 +80,14 @@ def finished_musa(lab, os_stage, tmp_path_factory):
     folder = tmp_path_factory.mktemp("adopt") / "finished-musa"
     sdk = "localhost/kiln-stand-in:musa"
     build_image(lab, rehearsals.musa_context(folder / "musa"), sdk, OS=os_stage)
-    rehearsals.musa_apt(folder / "apt", folder)
+    driver = {f"{parts.SYSTEM_LIBRARIES}/libmusa.so.1": parts.musa_driver(folder, "1.5.2")}
+    parts.apt_archive(folder / "apt", {"libmthreads-compute": driver})
     wheels = [
         *fetch_wheels(lab).values(),
-        *(parts.musa_triton(), parts.torch_musa(folder, folder, needs_mkl=False), toys.wheel(folder, "sglang", "0.5")),
-        folder / "apt/libmthreads-compute.deb",
+        parts.musa_triton("3.6.0", "3.11"),
+        parts.torch_musa(folder, folder, "2.13.0+standin", needs_mkl=False),
+        toys.wheel(folder, "sglang", "0.5"),
+        folder / "apt/libmthreads-compute_1.deb",
     ]
     return pip_built(lab, folder, sdk, wheels, VENV="/root/.virtualenvs/sglang-default")
 

@@ -1,10 +1,11 @@
 """Stands in for torch_musa on a machine with no card."""
 
 import ctypes
+import importlib.metadata
 import sys
 from pathlib import Path
 
-__version__ = "2.13.0+standin"
+__version__ = importlib.metadata.version("torch_musa")
 
 
 def _autoload():

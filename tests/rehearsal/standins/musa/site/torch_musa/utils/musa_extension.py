@@ -10,6 +10,8 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
+from torch.utils.file_baton import FileBaton  # noqa: F401 (torchada takes a lock of its own where it sees this)
+
 _RULES = """
 rule compile
   command = mcc -x musa {flags} -c /dev/null -o $out.o && echo '_mark_loaded = list' >$out && echo $out: $in >$out.d
@@ -19,9 +21,14 @@ build module.py: compile {sources}
 """
 
 
-def load(name, sources, extra_musa_cflags, **options):
-    folder = Path(os.environ["TORCH_EXTENSIONS_DIR"], name)
+def _get_build_directory(name, verbose):
+    folder = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or os.path.expanduser("~/.cache/torch_extensions"), name)
     folder.mkdir(parents=True, exist_ok=True)
+    return str(folder)
+
+
+def load(name, sources, extra_musa_cflags, **options):
+    folder = Path(_get_build_directory(name, False))
     (folder / "build.ninja").write_text(_RULES.format(flags=shlex.join(extra_musa_cflags), sources=" ".join(sources)))
     ninja = subprocess.run(["ninja"], cwd=folder, capture_output=True, text=True)
     if ninja.returncode:
