@@ -108,7 +108,7 @@ def advisory_on(record: Record, ecosystem: str, name: str, *, has_pro: bool) -> 
             ranges = (_comparable(each, ecosystem, bad_bounds) for each in entry.ranges if each.type != "GIT")
             here = replace(entry, package=Name(ecosystem, name), ranges=[*filter(None, ranges)])
             (pro if ":Pro:" in entry.package.ecosystem else free).append(here)
-    # Ubuntu files a package that only its paid support mends under Ubuntu:Pro alone.
+    # Ubuntu files a package that only its paid support fixes under Ubuntu:Pro alone.
     entries, paid = (pro or free, []) if has_pro else (free or pro, pro)
     return Advisory(replace(record, affected=None), entries, paid, bad_bounds)
 

@@ -77,7 +77,7 @@ def _report(reader: tar.Reader, entry: members.Tested) -> Report:
     if report.image != f"sha256:{entry.config}" or report.verdict not in verdicts.PASSING:
         raise Refused(
             "evidence.mismatch",
-            f"{name} in {reader.path} is not a passing report of the image that it lies with",
+            f"{name} in {reader.path} is not a passing report of its image",
             "Do not use this bundle: `kiln save` writes no such thing.",
         )
     config = json.loads(reader.read(members.blob(entry.config)))

@@ -42,17 +42,17 @@ def run(args: Namespace) -> Result:
     shown = os.path.relpath(path)
     rows = [("wrote", shown), ("then", f"kiln build {shlex.quote(f'./{shown}' if shown[0] in '-~' else shown)}")]
     if any(each.stops for each in remarks):
-        rows.insert(1, ("first", "mend what is listed at its top"))
+        rows.insert(1, ("first", "fix what is listed at its top"))
     return Result({"file": str(path)}, table(rows), [*findings, *_checked(path)])
 
 
 def _finding(remark: Remark) -> Finding:
-    lack = ", and the stack may not work until you mend that" * remark.stops
+    lack = ", and the stack may not work until you fix that" * remark.stops
     return Finding("warning", "init.not-carried", f"{remark.subject} is not carried over{lack}", remark.advice)
 
 
 def _checked(path: Path) -> list[Finding]:
-    """What `kiln check` would say. The file is there to be mended, so nothing here is an error."""
+    """What `kiln check` would say. The file is there to be fixed, so nothing here is an error."""
     try:
         findings = rules.check(load(str(path)))
     except BadInput as error:

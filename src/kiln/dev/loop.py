@@ -36,7 +36,7 @@ class Loop:
         self.rounds = 0
 
     def run(self) -> NoReturn:
-        """What is wrong with the command itself ends it. Whatever a save can mend is shown, and waited out."""
+        """What is wrong with the command itself ends it. Whatever a save can fix is shown, and waited out."""
         stack = self._servable()
         configuration.secrets(stack.service.serve, self._request.env)
         self._session.engine()

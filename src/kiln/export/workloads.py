@@ -51,7 +51,7 @@ def as_pushed(engine: Engine, name: str) -> Workload | None:
     if len(images) != 1:
         return None
     local = f"{images[0].names.repository}:{name.rpartition(':')[2]}"
-    progress.report(Finding("note", "export.read-locally", f"{name} is taken to be this engine's {local}"))
+    progress.report(Finding("note", "export.read-locally", f"{name} is assumed to be this engine's {local}"))
     found = of_image(engine, images[0], name)
     # In a registry, an alias may hold other platforms too.
     return replace(found, needs=replace(found.needs, platform=None)) if found.is_alias else found

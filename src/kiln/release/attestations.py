@@ -25,7 +25,7 @@ def passing_report(engine: Engine, image: Image, name: str) -> Report:
         raise Refused(
             "evidence.failed",
             f"the latest self-test of {name} is {report.summary}",
-            f"Mend what `kiln test {name}` shows, and build again.",
+            f"Fix what `kiln test {name}` shows, and build again.",
         )
     return audited(engine, image, report)
 

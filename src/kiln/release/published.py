@@ -156,5 +156,5 @@ def failed_on_a_card(image: Published) -> Refused:
     return Refused(
         "evidence.failed",
         f"{image.repository.reference(image.immutable_tag)} failed when it was promoted, and never passed on a card",
-        "Mend it and push the new image. If that host was at fault, promote it again on another.",
+        "Fix it and push the new image. If that host was at fault, promote it again on another.",
     )

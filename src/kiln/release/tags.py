@@ -93,7 +93,7 @@ def _withdraw(engine: Engine, image: Image, alias: str) -> None:
             f"To roll back: kiln promote {sound.names.repository}:{sound.names.immutable(engine.config_digest(sound))}"
         )
     else:
-        fix = "No earlier image that held it is left here. Mend the stack and build again, or pull an earlier tag."
+        fix = "No earlier image with that alias is left here. Fix the stack and build again, or pull an earlier tag."
     progress.warn("tag.withdrawn", f"{alias} was taken off {image.id[:19]}, which failed its self-test here", fix)
 
 

@@ -32,7 +32,7 @@ def replaced_by_source(stack: Stack, base: Base, names: list[str]) -> Iterator[F
         if name in stack.dependencies.pins or name in base.installed:
             message = f"the project {name} would replace a pinned or adopted package of that name"
             yield Finding(
-                "error", "lock.project", message, f'Remove it or the pin; or set it aside with overrides = ["{name}"].'
+                "error", "lock.project", message, f'Remove it or the pin; or ignore it with overrides = ["{name}"].'
             )
 
 

@@ -117,7 +117,7 @@ def _failure(stderr: str, interpreter: Interpreter, site: Site) -> KilnError:
         return Refused(
             "lock.unsatisfiable",
             f"the requirements cannot be met for {interpreter}: {cause}",
-            "Check the name. Pins do not give way: relax the requirement, pin a set that suits it, or add an entry to "
+            "Check the name. No requirement can change a pin: relax the requirement, change [pins], or add an entry to "
             "`overrides`.",
         )
     return Unavailable(

@@ -37,7 +37,7 @@ def document(data: dict[str, Any], remarks: list[Remark]) -> str:
     """Empty values are left out."""
     tables = {name: value for name, value in data.items() if isinstance(value, dict)}
     blocks = [
-        _list("To mend first:", [each for each in remarks if each.stops]),
+        _list("To fix first:", [each for each in remarks if each.stops]),
         list(_keys({name: value for name, value in data.items() if name not in (*tables, "steps")})),
         *(
             [*_comment(_COMMENTS.get(name, "")), f"[{name}]", *lines]

@@ -108,7 +108,7 @@ class RuleSet:
         return Finding(
             "warning",
             self.unlisted_id,
-            f"{_spell(self._tracked(subjects))}: no table lists this set, so only the self-test can judge it",
+            f"{_spell(self._tracked(subjects))}: no source lists these versions together, so the self-test decides",
             f"The nearest listed set is {_spell(listed)} (source: {nearest.evidence}).",
         )
 

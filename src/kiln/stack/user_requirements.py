@@ -58,7 +58,7 @@ def lines_within(stack: Stack, bounds: list[Requirement]) -> list[str]:
     for line in (each for each in stack.dependencies.parsed.project_lock if each not in replaced):
         for entry in stack.asks_for([line]):
             if bound := _ruling_out(entry, bounds):
-                message = f"{entry.name}{entry.specifier} gives way: this stack needs {bound.name}{bound.specifier}"
+                message = f"{entry.name}{entry.specifier} is ignored: this stack needs {bound.name}{bound.specifier}"
                 progress.report(Finding("note", "stack.their-lock", message))
                 replaced[line] = entry.name
     every = (replaced.get(line, line) for layer in stack.dependencies.requirements.values() for line in layer)
@@ -116,7 +116,7 @@ def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
         )
         names = ", ".join(f'"{name}"' for name in dict.fromkeys(each.name for each in clashing))
         fix = (
-            f"To set that demand aside, add overrides = [{names}] to the stack. Or extend a stack that has that torch."
+            f"To ignore that requirement, add overrides = [{names}] to the stack. Or extend a stack that has that torch."
         )
         yield Finding("error", "stack.pin-conflict", "; ".join(clashes), fix)
 
@@ -138,7 +138,7 @@ def _about_project_locks(stack: Stack) -> Iterator[Finding]:
     if replaced := sorted(
         {each.name for each in stack.asks_for(overridden_by_pins(stack))} - {*stack.dependencies.exclude}
     ):
-        message = f"{used[0].name} gives way to {stack.vendor.title}'s pins for {', '.join(replaced)}"
+        message = f"{stack.vendor.title}'s pins replace the versions in {used[0].name} of {', '.join(replaced)}"
         yield Finding("note", "stack.their-lock", message)
     image, python = stack.platform.markers(stack.base.python), stack.base.python
     for path, marker in stack.dependencies.parsed.made_for:  # the base decides the patch release
@@ -156,7 +156,7 @@ def _about_project_locks(stack: Stack) -> Iterator[Finding]:
 def _about_indexes(stack: Stack) -> Iterator[Finding]:
     for index in (each for each in stack.dependencies.parsed.indexes if each.needed and not _is_default(each)):
         if _is_of_pins(index, stack):
-            message = f"{index.where}: {index.url} is set aside, since the pins decide torch"
+            message = f"{index.where}: {index.url} is ignored, since torch comes from its pin's index"
             yield Finding("note", "stack.index", message)
         elif _as_listed(index, stack, site := Site.load()) is None:
             line = f'[indexes] private = "{progress.redact(index.url).replace("***@", "${LOGIN}@")}"'

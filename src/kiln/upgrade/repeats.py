@@ -26,7 +26,7 @@ class Repeats:
         if is_whole and failed:
             if not self._trusted(failed):
                 message = f"the self-test has not passed, because these checks are flaky: {', '.join(failed)}"
-                raise Refused("upgrade.flaky", message, "Mend or waive them. The lock is as it was.")
+                raise Refused("upgrade.flaky", message, "Fix or waive them. The lock is as it was.")
             self.can_narrow = False
         return self._trusted(failed)
 

@@ -75,7 +75,7 @@ def _search(mixes: Mixes, trials: Trials) -> tuple[Mix, list[Hold]]:
             mix, holds = search.largest_passing(mixes.moves, oracle)
         except search.OldLockFails as error:
             findings = [Finding("error", check, detail) for check, detail in error.failures.items()]
-            message, fix = "the lock fails as it is, so no upgrade can be judged", "Mend what `kiln build` shows."
+            message, fix = "the current lock fails too, so no upgrade can be tested", "Fix what `kiln build` shows."
             refusal = Refused.of([Finding("error", "upgrade.baseline", message, fix), *findings])
             refusal.fields = {"trials": len(trials.tried)}
             raise refusal from error
@@ -105,7 +105,7 @@ def _write(stack: Stack, lock: Lock, targets: list[Target], shipped_as: Path | N
     path = shipped_as or location.writable_path(stack.path)
     with writing(path):
         if lockfile.read(location.current_path(stack.path)) != lock:
-            raise Refused("upgrade.conflict", f"{path} was changed during the upgrade, and stays so", "Run it again.")
+            raise Refused("upgrade.conflict", f"{path} was changed during the upgrade, so kiln left it alone", "Run it again.")
         lock = lockfile.read(path) if shipped_as else lock
         for target in targets:
             lock = lock.with_target(replace(target, os=None) if shipped_as else target)

@@ -96,7 +96,7 @@ class _Walk:
         """False for a link to a folder above it, which has nothing new."""
         if not os.path.exists(link):
             message = f"{link} is a link to {os.readlink(link)}, which does not exist"
-            raise BadInput("files.link", message, "Mend the link, remove it, or list it in .dockerignore.")
+            raise BadInput("files.link", message, "Fix the link, remove it, or list it in .dockerignore.")
         target = link.resolve()
         if self._is_taken(target) or self._policy.may_follow(target):
             return not any(above.resolve().is_relative_to(target) for above in link.parents)

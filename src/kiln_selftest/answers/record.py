@@ -72,7 +72,7 @@ class Recording:
             same = [each for each in others if got[each.name] == got[request.name]]
             # Two questions may well have one label or one short answer, but never one vector.
             if same and (_has_vector(got[request.name]) or (same == others and len(same) > 1)):
-                fix = "Fix: mend the server; or, if that is right, use requests whose answers differ"
+                fix = "Fix: correct the server; or, if that is right, use requests whose answers differ"
                 yield request.name, f"The requests {request.name} and {same[0].name} got the same answer\n{fix}"
 
     def _take(self, request: Request, reply: Reply, comparison: Comparison) -> tuple[Check, Answer]:

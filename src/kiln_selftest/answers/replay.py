@@ -14,7 +14,7 @@ from kiln_selftest.answers.traces import Trace
 from kiln_selftest.report import Check
 
 _RECORD = "Fix: run `kiln record STACK`, and commit the reference"
-_FIX = "Fix: mend the cause; or, if the new answers are right, run `kiln record STACK`"
+_FIX = "Fix: remove the cause; or, if the new answers are right, run `kiln record STACK`"
 _NO_LOGPROBS = "Without logprobs a near tie cannot be told from a fault, so ask for them in the request."
 
 

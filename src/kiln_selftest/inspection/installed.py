@@ -73,7 +73,7 @@ def packages() -> dict[str, Package]:
 
 
 def of_the_stack(manifest: Manifest) -> list[Package]:
-    """Where we installed the packages, leave out those that an SDK puts on PYTHONPATH: nobody can mend them."""
+    """Where we installed the packages, leave out those that an SDK puts on PYTHONPATH: nobody can fix them."""
     if manifest.locked is None or manifest.adopt:
         return list(packages().values())
     sites = {package.site for name, package in packages().items() if name in manifest.locked}

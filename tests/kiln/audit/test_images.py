@@ -48,7 +48,7 @@ def test_a_foreign_image_is_scanned_by_its_files(site, shelf, tmp_path):
         "opt/a/site-packages/Some_Lib-1.0.dist-info/METADATA": metadata("Some_Lib", "1.0"),
         "opt/b/site-packages/some_lib-2.0.egg-info": metadata("some.lib", "2.0"),
         "opt/b/site-packages/odd.egg-info/PKG-INFO": metadata("odd", "trunk"),
-        "usr/lib/python3/dist-packages/mended-1.0.dist-info/METADATA": metadata("mended", "1.0"),
+        "usr/lib/python3/dist-packages/fixed-1.0.dist-info/METADATA": metadata("fixed", "1.0"),
         "opt/b/conda-meta/ca-certificates-2024.1-h0_0.json": "{}",
     }
 
@@ -63,7 +63,7 @@ def test_a_foreign_image_is_scanned_by_its_files(site, shelf, tmp_path):
         advisory("TEST-3", affected("some-lib", "1.5", "2.1"), cvss=MEDIUM),
         advisory("TEST-NOT-1", of_debian("openssl", "0", "3.0.9-1"), of_debian("openssl", "0", "3.5-1", release=13)),
         advisory("TEST-NOT-2", of_debian("gone", "0"), of_debian("linux", "0")),
-        advisory("TEST-NOT-3", affected("mended", "0")),
+        advisory("TEST-NOT-3", affected("fixed", "0")),
     )
     result = kiln.json("audit", shelf.shell(files=files), "--sbom", tmp_path / "sbom.json")
     assert result.status == 1

@@ -112,7 +112,7 @@ def test_their_lock_gives_versions_and_hashes_and_its_torch_gives_way(world, fil
     if file == "pylock.toml":  # which does not record them
         top += """\noverrides = ["six", "unwanted ; sys_platform == 'never'"]"""
     run = world.lock(top).ok()
-    assert f"{file} gives way to CPU's pins for nvidia-cublas, torch, triton" in run.stderr
+    assert f"CPU's pins replace the versions in {file} of nvidia-cublas, torch, triton" in run.stderr
     assert (world.locked["six"].version, world.locked["torch"].version) == ("1.0", "2.13.1")
     assert not {"nvidia-cublas", "triton", "pytest", "unwanted"} & world.locked.keys()
 

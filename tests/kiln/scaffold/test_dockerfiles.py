@@ -226,7 +226,7 @@ def test_what_may_stop_the_stack_is_said_first(kiln, tmp_path):
     for text in (run.stderr, stack):
         assert sorted(subjects, key=text.index) == subjects
     assert stack.index(subjects[2]) < stack.index("extends") < stack.index("VOLUME")
-    assert run.stderr.count("may not work") == 3 and "first  mend" in run.stdout
+    assert run.stderr.count("may not work") == 3 and "first  fix" in run.stdout
 
 
 def test_a_locale_that_the_base_lacks_becomes_one_that_it_has(init):

@@ -208,7 +208,7 @@ class ImportChecks:
         return Check(_LIBRARIES, "passed", f"{count} binaries loaded")
 
     def _trial(self) -> another_uid.Trial:
-        # What came with an adopted or foreign image was not built for any UID, and is not ours to mend.
+        # What came with an adopted or foreign image was not built for any UID, and is not ours to fix.
         is_ours = not (self._manifest.adopt or self._manifest.foreign)
         steps = [step for each in self._host_imports if is_ours or each.package for step in each.steps]
         interpreter = self._interpreter

@@ -97,7 +97,7 @@ class Diagnostician:
             return None
         if extra := cures.extra_with(module, package):
             return Diagnosis("skipped", f"it needs {package.name}[{extra}], which was not asked for")
-        if package.name in self._manifest.projects:  # its author is the one who can mend it
+        if package.name in self._manifest.projects:  # its author is the one who can fix it
             return None
         if any(modules.is_within(step.module, module) for step in subject.steps):
             is_spare = modules.is_stray(module)  # a tool of its developers, which the wheel rightly left out
