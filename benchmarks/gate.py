@@ -1,6 +1,7 @@
 """The self-test against the truth, on real packages in cpu images: misses, false alarms, and what its imports cost.
 
-The truth is a plain import and one small call, in the image and with no network. The cases are in gate_cases/, and
+The truth of a package is a plain import and one small call, in the image and with no network. That of a server is a
+real request, under the conditions of its exported Deployment. The cases are in gate_cases/, and
 every package's version is in gate_cases/versions.json; a stack that is not there yet is locked afresh and added.
 Exits 1 if a target is missed. docs/performance.md has the method and the figures.
 """
@@ -12,36 +13,18 @@ import json
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import tomli_w
+import gate_servers
+from gate_stacks import CASES, NOT_COMPILING, WHOLE, Score, built
 
-from kiln.build import pipeline
 from kiln.cli.result import table
-from kiln.engine import container
-from kiln.engine.base import Engine
 from kiln.engine.session import Session, open_session
-from kiln.selftest import runner
-from kiln.stack.load import load
 from kiln.util.toml import read_toml
 
-CASES = Path(__file__).with_name("gate_cases")
-VERSIONS = CASES / "versions.json"
 BUNDLES = ("audio", "vision", "text", "serving", "data")
 TEN = "fastapi uvicorn transformers scikit-learn pandas pillow soundfile librosa onnxruntime opencv-python-headless"
 MOST_ADDED = 0.2
-WHOLE = runner.Options()
-# These two are most of the gate's time, and test only torch. A fault that is found without them is found with them.
-NOT_COMPILING = runner.Options(extras=runner.Extras(["-k", "not (host.compile or host.decode)"]))
-CPU_SECONDS = """
-import resource, subprocess, sys
-for command in sys.argv[1:]:
-    subprocess.run(command, shell=True, check=True, stdout=subprocess.DEVNULL)
-print(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
-"""
 # What the gate must load for the stack, as statements: its modules, and the entry points of each package.
 STATEMENTS = """
 import json, sys
@@ -55,64 +38,10 @@ print(json.dumps([
 """
 
 
-@dataclass
-class Built:
-    engine: Engine
-    image: str
-    report: dict
-
-    def run(self, *command: str, **options: object) -> container.Outcome:
-        return container.capture(self.engine, container.Container(self.image, command, **options))
-
-    def works(self, call: str) -> bool:
-        outcome = self.run("python", "-c", call)
-        if outcome.status:
-            print(f"  its call fails: {outcome.stderr.decode().strip().splitlines()[-1:]}", file=sys.stderr)
-        return outcome.status == 0
-
-    def checks(self, outcome: str) -> list[dict]:
-        return [check for check in self.report["checks"] if check["outcome"] == outcome]
-
-    def cpu_seconds(self, *commands: str, **options: object) -> float:
-        outcome = self.run("python", "-c", CPU_SECONDS, *commands, **options)
-        if outcome.status:
-            sys.exit(outcome.stderr.decode())
-        return float(outcome.stdout)
-
-
-@dataclass
-class Score:
-    rows: list[tuple[str, ...]] = field(default_factory=list)
-    missed_targets: list[str] = field(default_factory=list)
-
-    def add(self, *cells: object) -> None:
-        self.rows.append(tuple(map(str, cells)))
-        print("  ".join(self.rows[-1]), file=sys.stderr)
-
-
-@contextmanager
-def built(session: Session, name: str, gate: runner.Options, **settings: list[str]) -> Iterator[Built]:
-    """The image goes when the block ends."""
-    versions = json.loads(VERSIONS.read_text())
-    with tempfile.TemporaryDirectory() as folder:
-        stack = Path(folder, f"bench-gate-{name}.toml")
-        stack.write_text(tomli_w.dumps({"extends": "cpu", "constraints": versions.get(name, "").split(), **settings}))
-        result = pipeline.build(load(str(stack)), session, pipeline.Options(selftest=gate))
-    if name not in versions:
-        installed = result.report.environment.packages
-        versions[name] = " ".join(f"{each}=={installed[each]}" for each in installed if each != "kiln-compat")
-        VERSIONS.write_text(json.dumps(versions, indent=1, sort_keys=True) + "\n")
-    try:
-        yield Built(session.engine(), result.image.id, result.report.document)
-    finally:
-        for reference in result.tags or [result.image.id]:
-            session.engine().remove_image(reference)
-
-
-def sound_bundle(session: Session, name: str, score: Score) -> None:
+def sound_bundle(session: Session, folder: Path, name: str, score: Score) -> None:
     """Every package works, so any failed check is a false alarm."""
     case = read_toml(CASES / f"{name}.toml")
-    with built(session, name, WHOLE, requirements=list(case["calls"]), apt=case.get("apt", [])) as image:
+    with built(session, folder, name, WHOLE, requirements=list(case["calls"]), apt=case.get("apt", [])) as image:
         broken = [package for package, call in case["calls"].items() if not image.works(call)]
     for check in (*image.checks("failed"), *image.checks("warned")):
         print(f"  {check['id']}: {check['detail']}", file=sys.stderr)
@@ -123,9 +52,11 @@ def sound_bundle(session: Session, name: str, score: Score) -> None:
     score.add(name, working, image.report["verdict"], " ".join(alarms), " ".join(warnings))
 
 
-def broken_stack(session: Session, name: str, cases: dict[str, dict[str, str]], score: Score) -> None:
+def broken_stack(session: Session, folder: Path, name: str, cases: dict[str, dict[str, str]], score: Score) -> None:
     """Each case has a check of its own that must fail, so none is caught on the strength of another."""
-    with built(session, name, NOT_COMPILING, requirements=[case["requirement"] for case in cases.values()]) as image:
+    with built(
+        session, folder, name, NOT_COMPILING, requirements=[case["requirement"] for case in cases.values()]
+    ) as image:
         working = [label for label, case in cases.items() if image.works(case["call"])]
     failed = {check["id"]: check["detail"] for check in image.checks("failed")}
     for check, detail in failed.items():
@@ -142,9 +73,9 @@ def broken_stack(session: Session, name: str, cases: dict[str, dict[str, str]], 
     score.add(name, truth, image.report["verdict"], " ".join(failed), warnings)
 
 
-def cost(session: Session, repeats: int, score: Score) -> str:
+def cost(session: Session, folder: Path, repeats: int, score: Score) -> str:
     """CPU seconds, in turns: the gate, the gate without the stack's packages, and their imports with no gate."""
-    with built(session, "ten", WHOLE, requirements=TEN.split()) as image:
+    with built(session, folder, "ten", WHOLE, requirements=TEN.split()) as image:
         manifest = json.loads(image.run("cat", "/opt/kiln/manifest.json").stdout)
         manifest["selftest"]["asked_for"] = []
         bare = {"/opt/kiln/bare.json": json.dumps(manifest).encode()}
@@ -180,24 +111,33 @@ def cost(session: Session, repeats: int, score: Score) -> str:
 
 def main() -> int:
     broken = read_toml(CASES / "broken.toml")
-    names = [*BUNDLES, *broken, "cost"]
+    groups = {"packages": [*BUNDLES, *broken, "cost"], "servers": [*gate_servers.SOUND, *gate_servers.BROKEN, "dead"]}
+    names = [name for group in groups.values() for name in group]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", metavar="CASE", help=f"run only these of: {', '.join(names)}")
+    parser.add_argument("only", nargs="*", metavar="CASE", help=f"run only these of: {', '.join([*groups, *names])}")
     parser.add_argument("--repeats", type=int, default=3, help="of each timing")
     options = parser.parse_args()
-    if unknown := set(options.only) - set(names):
+    chosen = [name for word in options.only for name in groups.get(word, [word])] or names
+    if unknown := set(chosen) - set(names):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
 
-    score, timing = Score([("STACK", "TRUTH", "VERDICT", "FAILED", "WARNED")]), ""
-    with open_session() as session:
-        for name in options.only or names:
+    score, timings = Score([("STACK", "TRUTH", "VERDICT", "FAILED", "WARNED")]), []
+    with open_session() as session, tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name in chosen:
             if name == "cost":
-                timing = cost(session, options.repeats, score)
+                timings.append(cost(session, folder, options.repeats, score))
+            elif name == "dead":
+                timings.append(gate_servers.time_to_report(session, folder, options.repeats, score))
             elif name in BUNDLES:
-                sound_bundle(session, name, score)
+                sound_bundle(session, folder, name, score)
+            elif name in broken:
+                broken_stack(session, folder, name, broken[name], score)
+            elif name in gate_servers.SOUND:
+                gate_servers.sound(session, folder, name, score)
             else:
-                broken_stack(session, name, broken[name], score)
-    print(table(score.rows), timing, *(score.missed_targets or ["No miss and no false alarm."]), sep="\n")
+                gate_servers.broken(session, folder, name, score)
+    print(table(score.rows), *timings, *(score.missed_targets or ["No miss and no false alarm."]), sep="\n")
     return int(bool(score.missed_targets))
 
 
