@@ -29,7 +29,7 @@ VARIANTS = [
     stack
     for name in ASCEND.stacks()
     for chip in load(f"ascend/{name}", chip="a2").hardware.chips
-    if "torch-npu" in (stack := load(f"ascend/{name}", chip=chip)).pins
+    if "torch-npu" in (stack := load(f"ascend/{name}", chip=chip)).dependencies.pins
 ]
 _CANN = ("hccl", "opapi", "acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "fmk_parser", "ascend_protobuf")
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from kiln.cli import stack_options
+from kiln.cli import image_names
 from kiln.cli.result import Result, table
 from kiln.engine.session import open_session
 from kiln.maintenance import size
@@ -18,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Result:
     with open_session() as session:
-        name, engine = stack_options.image_name(args.image, session), session.engine()
+        name, engine = image_names.of(args.image, session), session.engine()
         image = engine.require_image(name)
         total, parts = size.of_layers(engine, image), size.parts(engine, image, name)
     shown = parts if args.all else parts[:_SHOWN]

@@ -115,9 +115,7 @@ def _pin_conflicts(stack: Stack) -> Iterator[Finding]:
             f"{each.name}{each.specifier} is required, and {each.name} is {fixed[each.name]} here" for each in clashing
         )
         names = ", ".join(f'"{name}"' for name in dict.fromkeys(each.name for each in clashing))
-        fix = (
-            f"To ignore that requirement, add overrides = [{names}] to the stack. Or extend a stack that has that torch."
-        )
+        fix = f"To ignore that, add overrides = [{names}] to the stack. Or extend a stack that has that torch."
         yield Finding("error", "stack.pin-conflict", "; ".join(clashes), fix)
 
 

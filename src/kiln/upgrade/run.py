@@ -105,7 +105,9 @@ def _write(stack: Stack, lock: Lock, targets: list[Target], shipped_as: Path | N
     path = shipped_as or location.writable_path(stack.path)
     with writing(path):
         if lockfile.read(location.current_path(stack.path)) != lock:
-            raise Refused("upgrade.conflict", f"{path} was changed during the upgrade, so kiln left it alone", "Run it again.")
+            raise Refused(
+                "upgrade.conflict", f"{path} was changed during the upgrade, so kiln left it alone", "Run it again."
+            )
         lock = lockfile.read(path) if shipped_as else lock
         for target in targets:
             lock = lock.with_target(replace(target, os=None) if shipped_as else target)

@@ -22,6 +22,7 @@ from kiln.stack.schema import StackFile
 from support import every_kind, toys
 
 ONE, TWO = "1" * 64, "2" * 64
+SERVED = 'serve = { command = ["a"], default = true }\n'
 # Two stacks that differ in that key: <before|after>.
 CHANGES = {
     "extends": 'extends = "<cpu|cpu/transformers>"',
@@ -112,6 +113,9 @@ CHANGES = {
     "serve.test_secrets": 'serve.test_secrets = ["<A|B>"]',
     **{f"serve.{key}": f"serve.{key} = <1|2>" for key in ("port", "timeout", "stop_grace", "cpus")},
     **{f"serve.{key}": f"serve.{key} = <false|true>" for key in ("read_only", "needs_card")},
+    "answers.requests": f'{SERVED}answers.requests = "<a|b>.jsonl"',
+    "answers.ignore": f'{SERVED}answers.ignore = ["<a|b>"]',
+    "answers.tolerance": f"{SERVED}answers.tolerance = 0.<1|2>",
     "warm.command": 'warm.command = ["<a|b>"]',
     "warm.timeout": 'warm = { command = ["a"], timeout = <1|2> }',
     "warm.optional": 'warm = { command = ["a"], optional = <false|true> }',
@@ -148,6 +152,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
     for name in "ab":
         toys.write(folder / f"{name}.txt", name)
+        toys.write(folder / f"{name}.jsonl", f'{{"path": "/{name}"}}')
         toys.write(folder / name / "test_it.py", f"# {name}")
         toys.write(folder / name / "pyproject.toml", f'[project]\nname = "{name}"\nversion = "1"')
         toys.write(folder / name / "fix.patch", f"--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-x\n+{name}\n")

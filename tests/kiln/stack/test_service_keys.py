@@ -38,7 +38,7 @@ def stack(folder, text, **options):
         ("serve.stop_grace = 0", "above zero"),
         ('serve.stop_signal = "SIGKILL"', "cannot be 'SIGKILL'"),
         (SERVER, "[models] has 0 entries"),
-        ('models.m = "./absent"', "there is no folder"),
+        ('models.m = "./absent"', "there is no file or folder"),
         ('models.m = "not a name"', "neither a folder nor"),
         ('models."../m" = "a/b"', "cannot name a folder"),
         ('steps = [{ run = " " }]', "must be a command"),
