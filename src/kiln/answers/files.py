@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from kiln.answers import requests
 from kiln.stack.model import Stack
-from kiln.util import toml
-from kiln.util.errors import BadInput
+from kiln.util import progress, toml
+from kiln.util.errors import BadInput, Finding
 from kiln.util.files import MIB, Files, read_text
 
 DAMAGED = "answers.damaged"
@@ -61,6 +61,24 @@ def read_requests(stack: Stack) -> list[requests.Request]:
         return []
     secrets = {name: os.environ.get(name, "") for name in serve.test_secrets}
     return [requests.without_secrets(each, secrets) for each in requests.read(Path(table.requests))]
+
+
+def check(stack: Stack, *, records: bool = False) -> str:
+    """Refuses bad requests, and returns the reference, if any. A damaged one can only be replaced."""
+    if stack.checks.answers is None:
+        if records:
+            fix = 'Add [answers], with requests = "requests.jsonl" unless its server is OpenAI-style.'
+            raise BadInput("answers.missing", f"{stack.path} has no [answers], so there is nothing to record", fix)
+        return ""
+    public = list(stack.service.serve.test_env.values()) if stack.service.serve else []
+    requests.warn_of_literal_credentials(read_requests(stack), public)
+    try:
+        return read_reference(stack)
+    except BadInput as error:
+        if not records or error.findings[0].rule != DAMAGED:
+            raise
+        progress.report(Finding("note", DAMAGED, f"{error.findings[0].message}; it is recorded anew"))
+        return ""
 
 
 def of_image(stack: Stack) -> Files:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from kiln.answers import files, requests
+from kiln.answers import files
 from kiln.engine.base import Engine, Image
 from kiln.formats.reports import Check, Report
 from kiln.selftest import report_store, runner
 from kiln.stack.model import Stack
 from kiln.util import progress
-from kiln.util.errors import BadInput, Finding, Refused
+from kiln.util.errors import Refused
 from kiln.util.files import write_atomically
 
 _CHECK = "serve.answers"
@@ -30,27 +30,9 @@ class Recording:
         progress.say(f"answers: wrote {path}; commit it")
 
 
-def check(stack: Stack, *, records: bool = False) -> str:
-    """Refuses bad requests, and returns the reference, if any. A damaged one can only be replaced."""
-    if stack.checks.answers is None:
-        if records:
-            fix = 'Add [answers], with requests = "requests.jsonl" unless its server is OpenAI-style.'
-            raise BadInput("answers.missing", f"{stack.path} has no [answers], so there is nothing to record", fix)
-        return ""
-    public = list(stack.service.serve.test_env.values()) if stack.service.serve else []
-    requests.warn_of_literal_credentials(files.read_requests(stack), public)
-    try:
-        return files.read_reference(stack)
-    except BadInput as error:
-        if not records or error.findings[0].rule != files.DAMAGED:
-            raise
-        progress.report(Finding("note", files.DAMAGED, f"{error.findings[0].message}; it is recorded anew"))
-        return ""
-
-
 def if_due(stack: Stack, *, asked: bool, locked: bool) -> Stack | None:
     """The stack from which to record, if this build is to."""
-    previous = check(stack, records=asked)
+    previous = files.check(stack, records=asked)
     if stack.checks.answers is None or (previous and not asked):
         return None
     if locked and not asked:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from kiln.answers import recording
+from kiln.answers import files as answers
 from kiln.cli import stack_options
 from kiln.cli.result import Result
 from kiln.stack import rules
@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Result:
     stack = stack_options.stack(args)
     findings = rules.check(stack)
-    recording.check(stack)
+    answers.check(stack)
     refused = has_errors(findings)
     verdict = "refused" if refused else "no rule refuses it"
     return Result(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kiln.answers import recording
+from kiln.answers import files as answers
 from kiln.audit import inventory, policy
 from kiln.audit.remedies import Origin
 from kiln.audit.subjects import Subject
@@ -95,7 +95,7 @@ def _stack_of(stack: Stack, target: Target, session: Session) -> Stack:
 
 
 def _has_answers(stack: Stack) -> bool:
-    if stack.checks.answers and not recording.check(stack):
+    if stack.checks.answers and not answers.check(stack):
         message = f"{stack.path} has [answers], and no reference to judge an upgrade by"
         raise Refused("answers.unrecorded", message, "Run `kiln record` first.")
     return stack.checks.answers is not None

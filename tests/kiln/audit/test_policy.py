@@ -130,7 +130,7 @@ def test_githubs_record_of_malware_is_malware_too(audit):
 
 
 def test_a_private_package_that_only_shares_its_name_can_be_waived(audit):
-    private = Inventory([Package("PyPI", "lib", "1.0", (("lib", "1.0"),), is_private=True)])
+    private = Inventory(packages=[Package("PyPI", "lib", "1.0", (("lib", "1.0"),), is_private=True)])
     assert audit(private, malware("lib")).counted
     assert not audit(private, waive=["MAL-0000-1"]).counted
 
@@ -144,8 +144,8 @@ def test_a_vendors_build_is_neither_its_malicious_namesake_nor_scanned_thanks_to
 
 @pytest.mark.parametrize(
     ("keys", "numbers"),
-    [({}, "1"), ({"ignore_unfixed": False}, "12"), ({"fail_on": "high"}, "12")],
-    ids=["default", "asked", "gated"],
+    [({}, "1"), ({"fail_on": "high"}, "12"), ({"fail_on": "high", "ignore_unfixed": True}, "1")],
+    ids=["default", "gated", "gated-on-fixes"],
 )
 def test_by_default_only_what_has_a_fix_and_matters_counts(audit, keys, numbers):
     records = (
