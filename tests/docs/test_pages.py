@@ -125,3 +125,9 @@ def test_a_command_has_its_files_and_its_json_listed(verb):
 def test_every_key_of_a_vendors_files_is_listed(page, tables):
     listed = set(re.findall(r"`(\w+)`", prose(DOCS / "reference" / page)))
     assert {key for table in tables for key in table.__struct_fields__} - listed == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
+def test_no_row_has_strayed_from_its_table(page):
+    tables = re.findall(r"(?:^\|.*\n)+", prose(page), re.MULTILINE)
+    assert [table for table in tables if "|---" not in table] == []
