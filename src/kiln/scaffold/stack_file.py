@@ -22,7 +22,10 @@ from kiln.util.files import read_text
 
 # As NAME.toml or NAME.lock, these are other tools' files.
 _TAKEN = re.compile(r"kiln|pyproject|pylock(\..*)?|\.?ruff|uv|poetry|pdm|pixi|hatch|pipfile|cargo|yarn|flake|", re.I)
-_LOADS = re.compile(r"\b(from_pretrained|SentenceTransformer|CrossEncoder|\w+_download|(whisper|spacy|hub)\.load\w*)\(")
+_LOADS = re.compile(
+    r"\b(from_pretrained|SentenceTransformer|CrossEncoder|\w+_download|(whisper|spacy|hub)\.load\w*)\("
+    r"|from transformers import .*\bpipeline\b"
+)
 _ENV_EXAMPLES = (".env.example", ".env.sample", ".env.template")
 
 

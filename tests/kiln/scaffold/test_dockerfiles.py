@@ -216,9 +216,10 @@ def test_a_command_whose_port_can_be_told_is_a_server(init, lines, command, heal
     assert written.left == []
 
 
-def test_what_may_stop_the_stack_is_said_first(kiln, tmp_path):
+@pytest.mark.parametrize("code", ["model = AutoModel.from_pretrained(NAME)", "from transformers import pipeline"])
+def test_what_may_stop_the_stack_is_said_first(kiln, tmp_path, code):
     write(tmp_path / "demo/start.sh", "# not uv run\nexec poetry run gunicorn -b 0.0.0.0:80 main:app")
-    write(tmp_path / "demo/main.py", "model = AutoModel.from_pretrained(NAME)")
+    write(tmp_path / "demo/main.py", code)
     write(tmp_path / "demo/Dockerfile", f"{FROM}VOLUME /a\nCOPY . .\nCOPY --from=o/i /m /m\nCMD ./start.sh")
     run = kiln("init", "demo").ok()
     subjects = ["COPY --from=o/i /m", "`poetry run` in ./start.sh", "the model that main loads", "VOLUME"]
