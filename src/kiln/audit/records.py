@@ -11,7 +11,7 @@ import msgspec
 from debian.debian_support import Version as DebianVersion
 from msgspec import Struct
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from kiln.audit.inventory import PYPI
@@ -35,16 +35,17 @@ class Range(Struct):
     events: list[dict[str, str]] = []
 
 
+class Rating(Struct):
+    score: str
+    type: str = "Ubuntu"  # its earlier records name none
+
+
 class Affected(Struct, omit_defaults=True):
     package: Name = msgspec.field(default_factory=Name)
     ranges: list[Range] = []
     versions: list[str] = []
+    severity: list[Rating] | None = None  # in place of the record's
     ecosystem_specific: dict[str, Any] | None = None
-
-
-class Rating(Struct):
-    score: str
-    type: str = "Ubuntu"  # its earlier records name none
 
 
 class Record(Struct, omit_defaults=True):
@@ -85,6 +86,11 @@ class Advisory(Struct):
     paid: list[Affected]  # those of Ubuntu Pro, for an image that does not have it
     bad_bounds: list[str]  # of the ranges that are left out of `entries`, since they end at no version
 
+    def singles_out(self, version: str) -> bool:
+        """Whether it lists this release or starts at a certain one, rather than covering all of that name."""
+        is_listed = any(spelling(version, PYPI) in entry.versions for entry in self.entries)
+        return is_listed or any(bound != "0" for bound in bounds(self.entries, "introduced"))
+
 
 def cve_of(name: str) -> str | None:
     return match[1] if (match := _CVE.fullmatch(name)) else None
@@ -92,6 +98,11 @@ def cve_of(name: str) -> str | None:
 
 def version_order(ecosystem: str) -> Callable[[str], Any]:
     return Version if ecosystem == PYPI else DebianVersion
+
+
+def spelling(version: str, ecosystem: str) -> str:
+    """The scanner compares a record's listed versions as text, and on PyPI 1.0 is 1.0.0, as 1.0-beta is 1.0b0."""
+    return canonicalize_version(version) if ecosystem == PYPI else version
 
 
 def bounds(entries: list[Affected], event: str) -> Iterator[str]:
@@ -106,11 +117,13 @@ def advisory_on(record: Record, ecosystem: str, name: str, *, has_pro: bool) -> 
         if entry.package.name_in(ecosystem) == name:
             # The scanner gives up on an entry's ranges at the first one of commits.
             ranges = (_comparable(each, ecosystem, bad_bounds) for each in entry.ranges if each.type != "GIT")
-            here = replace(entry, package=Name(ecosystem, name), ranges=[*filter(None, ranges)])
+            versions = [spelling(each, ecosystem) for each in entry.versions]
+            here = replace(entry, package=Name(ecosystem, name), ranges=[*filter(None, ranges)], versions=versions)
             (pro if ":Pro:" in entry.package.ecosystem else free).append(here)
     # Ubuntu files a package that only its paid support fixes under Ubuntu:Pro alone.
     entries, paid = (pro or free, []) if has_pro else (free or pro, pro)
-    return Advisory(replace(record, affected=None), entries, paid, bad_bounds)
+    severity = [rating for entry in entries for rating in entry.severity or ()] or record.severity
+    return Advisory(replace(record, affected=None, severity=severity), entries, paid, bad_bounds)
 
 
 def _comparable(span: Range, ecosystem: str, bad_bounds: list[str]) -> Range | None:

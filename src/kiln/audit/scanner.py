@@ -14,7 +14,7 @@ from msgspec import Struct
 from kiln.audit import advisories
 from kiln.audit.advisories import Export
 from kiln.audit.inventory import Package
-from kiln.audit.records import Advisory, Record
+from kiln.audit.records import Advisory, Record, spelling
 from kiln.site import tools
 from kiln.site.config import Site
 from kiln.util import home, processes
@@ -75,7 +75,7 @@ def scan(packages: list[Package], exports: list[Export], site: Site) -> dict[Pac
 
 
 def _query(package: Package) -> _Query:
-    return _Query(package.ecosystem, package.name, package.version)
+    return _Query(package.ecosystem, package.name, spelling(package.version, package.ecosystem))
 
 
 def _run(queries: list[_Query], every: list[Advisory], site: Site) -> list[_Entry]:

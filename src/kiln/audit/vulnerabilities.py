@@ -81,8 +81,8 @@ def flaws(package: Package, matches: list[Match], recorded_cves: set[str]) -> li
     notices = []
     for match in sorted(matches, key=lambda each: _precedence(each.advisory.record)):
         record, cves = match.advisory.record, match.advisory.record.cves
-        if record.is_malware and package.is_vendor_build:  # the record is about a namesake on PyPI
-            continue
+        if record.is_malware and package.is_vendor_build and not match.advisory.singles_out(package.version):
+            continue  # the record is about a namesake on PyPI
         if package.ecosystem != PYPI and not record.is_one_cve and cves & singles:
             notices.append(match)
             if not (cves := cves - singles - recorded_cves):

@@ -121,6 +121,25 @@ def test_malware_counts_under_any_policy(audit):
     assert audit(wheel("1.1")).outcome == "passed"
 
 
+@pytest.mark.parametrize(("listed", "installed"), [("1.0", "1.0.0"), ("2024.01.5", "2024.01.5"), ("1-beta", "1.0b0")])
+def test_a_listed_version_matches_however_it_is_spelled(audit, listed, installed):
+    assert audit(wheel(installed), malware("lib", listed)).counted
+    assert not audit(wheel("1.0.1")).counted
+
+
+@pytest.mark.parametrize("record", [malware("lib", "8.3"), advisory("MAL-0000-1", affected("lib", "8.3", "8.4"))])
+def test_a_rebuild_of_a_poisoned_release_is_malware_too(audit, record):
+    assert audit(wheel("8.3+ours"), record).counted
+    assert not audit(wheel("8.4+ours")).counted
+
+
+def test_a_packages_own_score_stands_for_the_records(audit):
+    def entry(name, score):
+        return affected(name, "0", "2", severity=[{"type": "CVSS_V3", "score": score}])
+
+    assert counted(audit(wheel(), advisory("TEST-1", entry("other", CRITICAL), entry("lib", LOW)))) == {"TEST-1": "low"}
+
+
 def test_githubs_record_of_malware_is_malware_too(audit):
     def record(weakness):
         return advisory("GHSA-a", affected("lib", "0"), database_specific={"cwe_ids": [weakness]})
