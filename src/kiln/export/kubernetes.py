@@ -25,6 +25,7 @@ Spec = dict[str, Any]
 _PULL_SECONDS = 7200
 _SELFTEST_SECONDS = 3600
 _PROBE_SECONDS = 5
+_HEALTH_SECONDS = 30  # what the self-test and the image's HEALTHCHECK allow for an answer
 MODELS_CLAIM = "models"
 
 
@@ -103,7 +104,7 @@ def deployment(workload: Workload, cluster: Cluster, given: Configuration, repli
     if cluster.limits:  # by default, an update waits for a spare card
         spec["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
     spec |= {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
-    ports = [{"name": "http", "port": server.port, "targetPort": server.port}]
+    ports = [{"name": _protocol(server), "port": server.port, "targetPort": server.port}]
     return workloads.as_yaml(
         f"Written by `kiln export k8s --deployment`. Try it with: kubectl port-forward service/{name} {server.port}",
         _object("apps/v1", "Deployment", name, spec),
@@ -195,16 +196,22 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
+def _protocol(server: Serve) -> str:
+    """A port's name. Istio reads it, and would hold a gRPC server under "http" to HTTP/1.1."""
+    return TCP if server.health == TCP else "http"
+
+
 def _port_and_probes(server: Serve) -> Spec:
-    """A server that is busy with a long request is out of the Service soon, and is restarted only after minutes."""
+    """A server that is busy with a long request is taken out of the Service, and is restarted only after minutes."""
     port = {"port": server.port}
     get: Spec = {"tcpSocket": port} if server.health == TCP else {"httpGet": {"path": server.health, **port}}
-    often = get | {"periodSeconds": _PROBE_SECONDS, "timeoutSeconds": _PROBE_SECONDS}
+    get["timeoutSeconds"] = _HEALTH_SECONDS
+    often = get | {"periodSeconds": _PROBE_SECONDS}
     return {
-        "ports": [{"name": "http", "containerPort": server.port}],
+        "ports": [{"name": _protocol(server), "containerPort": server.port}],
         "startupProbe": often | {"failureThreshold": math.ceil(server.timeout / _PROBE_SECONDS)},
         "readinessProbe": often,
-        "livenessProbe": get | {"periodSeconds": 30, "timeoutSeconds": 30, "failureThreshold": 4},
+        "livenessProbe": get | {"periodSeconds": 30, "failureThreshold": 4},
     }
 
 

@@ -8,6 +8,7 @@ import yaml
 
 from kiln.formats.reports import Report
 from kiln.selftest import report_store
+from kiln_selftest.serve.server import HEALTH_SECONDS
 from support import toys
 from support.small_images import engine_of, labels
 
@@ -57,6 +58,8 @@ def test_a_deployment_runs_the_image_as_it_is(lab, service):
     assert not {"command", "args"} & container.keys()
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert container[probe]["httpGet"] == {"path": "/up", "port": 9000}
+        assert container[probe]["timeoutSeconds"] == HEALTH_SECONDS  # or a slow answer would pass only the self-test
+    assert made["Service"]["ports"][0]["name"] == "http"
     assert 62 <= container["startupProbe"]["periodSeconds"] * container["startupProbe"]["failureThreshold"] < 70
     assert container["resources"] == {"limits": {"huawei.com/Ascend910": 1}}
     assert deployment["strategy"]["rollingUpdate"]["maxSurge"] == 0
@@ -65,6 +68,12 @@ def test_a_deployment_runs_the_image_as_it_is(lab, service):
     empty = {volume["name"] for volume in pod["volumes"] if "emptyDir" in volume}
     assert {mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] in empty} == {"/tmp", "/dev/shm"}
     assert rules == ["export.local-name", "export.groups"]
+
+
+def test_a_server_without_http_is_probed_and_named_by_tcp(lab, service):
+    made, _ = objects(lab, service(serve=SERVE | {"health": "tcp"}), "--deployment")
+    assert made["Deployment"]["template"]["spec"]["containers"][0]["readinessProbe"]["tcpSocket"] == {"port": 9000}
+    assert made["Service"]["ports"][0]["name"] == "tcp"
 
 
 @pytest.mark.parametrize(
