@@ -33,10 +33,11 @@ def keep(log: str, report: Report, *, is_standard: bool) -> None:
 
 
 def hidden_files(engine: Engine, image: Image, report: Report, log: str) -> Iterator[Finding]:
-    """Of the image's own files under /tmp, those that a failed server or a variable names."""
+    """Of the image's own files under /tmp, those that a server or a variable names, if it failed or was not asked."""
     failures = [check.detail for check in report.checks if check.tier == "serve" and check.outcome == "failed"]
+    is_untried = (requests := report.check("serve.requests")) is not None and requests.outcome == "warned"
     said = "\n".join([*failures, log, *image.env.values()])
-    if not failures or f"{TMP}/" not in said:
+    if not (failures or is_untried) or f"{TMP}/" not in said:
         return
     try:
         names = container.capture(engine, container.Container(image.id, _LIST_TMP)).stdout

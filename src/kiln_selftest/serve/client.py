@@ -48,7 +48,9 @@ class Client:
                 response = connection.getresponse()
                 if response.status // 100 != 2:
                     kind_of_error = _ERRORS.get(response.status, ServerError)
-                    raise kind_of_error(f"{path} answered {response.status}: {quoted(response.read(2000))}")
+                    place = response.getheader("Location")
+                    said = f"it redirects to {quoted(place)}" if place else quoted(response.read(2000))
+                    raise kind_of_error(f"{path} answered {response.status}: {said}")
                 request.seconds = time.monotonic() - started
                 self.note(request)
                 yield response

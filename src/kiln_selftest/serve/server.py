@@ -21,9 +21,9 @@ from kiln_selftest.serve.traffic import Traffic
 # container's host name.
 POD_ADDRESS = "127.0.0.2"
 LOGGING = {"TORCH_LOGS": "graph_breaks"}  # torch keeps quiet about graph breaks unless it is asked
+HEALTH_SECONDS = 30  # as for the Deployment's probes. SGLang generates a token to answer
 
 _GRACE_SECONDS = 10
-_HEALTH_SECONDS = 30  # SGLang generates a token to answer
 _LONGEST_SLEEP = 60
 _IDLE_SECONDS = 0.4
 _CRASH_LOOP = 3
@@ -109,7 +109,7 @@ class Server:
 
     def _probe(self, host: str) -> None:
         if self.config.health != TCP:
-            Client(self.port, "", min(_HEALTH_SECONDS, self.config.startup_seconds), host).get(self.config.health)
+            Client(self.port, "", min(HEALTH_SECONDS, self.config.startup_seconds), host).get(self.config.health)
         elif not _accepts(host, self.port):
             raise ServerError(f"nothing accepts connections on port {self.port}")
 

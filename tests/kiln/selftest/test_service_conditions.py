@@ -54,6 +54,7 @@ files."/server.py" = "server.py"
 image.user = "app"
 env.KILN_COMPAT = "off,+cpu_limit"
 env.MODE = "production"
+env.MODEL_CACHE = "/tmp/model"
 steps = [{ run = "echo weights > /tmp/model" }]
 
 [serve]
@@ -121,6 +122,12 @@ def test_what_the_image_has_in_tmp_is_hidden_from_its_server(lab, built):
     assert "serve.start" in run.rules
     assert [each["rule"] for each in run.json["remarks"]] == ["serve.tmp-hidden"]
     assert "first words not-a-secret ***" in run.stdout
+
+
+def test_so_is_it_from_a_route_that_nothing_asked(lab, built):
+    run = lab.json("test", built.json["image"], "--tier=serve", "-k", "serve.requests", env={"LICENCE_KEY": SECRET})
+    assert [each["rule"] for each in run.ok().json["remarks"]] == ["serve.tmp-hidden"]
+    assert not built.json["report"]["remarks"]
 
 
 WORLD = "world: 10001 1 0 True 1 False True a $b"

@@ -49,6 +49,12 @@ def test_a_server_that_refuses_the_probes_host_header_fails(service):
     assert "answered 400" in image.test("serve", "listens").detail("serve.listens", "failed")
 
 
+def test_a_health_route_that_redirects_says_where_to(service):
+    redirects = "self.send_response(308); self.send_header('Location', '/health/'); return self.end_headers()"
+    detail = service(timeout=2, on_get=redirects).test("serve", "serve.start").detail("serve.start", "failed")
+    assert "/health answered 308: it redirects to '/health/'" in detail
+
+
 def test_a_server_on_another_port_is_found(service):
     image = service(timeout=3, prelude="sys.argv[1] = 0")
     assert "It listens on 0.0.0.0:" in image.test("serve", "serve.start").detail("serve.start", "failed")
