@@ -61,10 +61,7 @@ def fetch_wheels(runner, spec="cpu"):
 
 def build_untested(session, stack, **options):
     """The image of a stack, with no self-test and no tag."""
-    options = pipeline.Options(**options)
-    return options.builder.build(
-        pipeline.prepare(stack, session, options), session.engine(), use_cache=options.use_cache
-    )
+    return pipeline.untested_image(stack, session, pipeline.Options(**options))
 
 
 def copy_image(tag, source, destination):

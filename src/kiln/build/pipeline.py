@@ -43,37 +43,26 @@ class Built:
 
 def build(stack: Stack, session: Session, options: Options) -> Built:
     progress.say(f"stack: {stack.id} for {stack.chip} ({stack.hardware.chip_origin}) on {stack.platform}")
-    configuration.secrets(stack.service.serve)  # a missing one is told before anything is built
+    configuration.secrets(stack.service.serve)  # refuses a missing one before anything is built
     to_record = recording.if_due(stack, asked=options.record, locked=options.locked)
-    own_files.of(to_record or stack)  # and so is a file that cannot be taken
+    own_files.of(to_record or stack)  # likewise a file that cannot be taken
     source = checkout.of(stack)  # before the build writes a lock, and before anybody edits on
-    recorded = None
-    if to_record:
-        image = _image(to_record, session, options)
-        recorded = recording.record(stack, session.engine(), image, options.selftest)
-        if not recorded.reference:
-            return Built(image, recorded.report, [])
-        # The reference goes into the image, so it is the next image that is tested and tagged.
-        stack, options = recording.carrying(stack, recorded.reference), replace(options, use_cache=True)
-    image, engine = _image(stack, session, options), session.engine()
-    arguments = subjects.arguments_of(stack, stack.id if stack.identity.shipped else str(stack.path))
-    if stack.service.warm:
-        gate.require_not_failed(gate.run(engine, image, arguments))  # before it takes a card
-        image = warming.warmed(stack, image, engine, options.selftest, use_cache=options.use_cache)
-    progress.report(*_left_untested(stack))
-    with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
-        report = runner.run(engine, image, replace(options.selftest, stack_arguments=arguments, source=source))
-    if report.verdict == "failed":
-        progress.report(*moves.as_suspects(stack))
-    gate.require_not_failed(report)  # a new advisory takes no alias from an image that already has one
-    if recorded and report.verdict != "failed":
+    options = replace(options, selftest=replace(options.selftest, source=source))
+    if to_record is None:
+        return _tagged(*_tested(stack, session, options), session)
+
+    # The reference goes into the image. So one image gives the answers, and a second, which has them, is tested.
+    first = untested_image(to_record, session, options)
+    recorded = recording.record(stack, session.engine(), first, options.selftest)
+    if not recorded.reference:
+        return Built(first, recorded.report, [])
+    image, report = _tested(recording.carrying(stack, recorded.reference), session, replace(options, use_cache=True))
+    if report.verdict != "failed":
         recorded.approve(stack)
-    return Built(
-        image, report, tags.apply(engine, image, report.verdict, "build"), recorded.changes if recorded else []
-    )
+    return replace(_tagged(image, report, session), recorded=recorded.changes)
 
 
-def _image(stack: Stack, session: Session, options: Options) -> Image:
+def untested_image(stack: Stack, session: Session, options: Options) -> Image:
     try:
         return options.builder.build(prepare(stack, session, options), session.engine(), use_cache=options.use_cache)
     except Unavailable as error:
@@ -82,11 +71,31 @@ def _image(stack: Stack, session: Session, options: Options) -> Image:
 
 
 def prepare(stack: Stack, session: Session, options: Options) -> BuildInputs:
-    """Every step before the image's own build."""
+    """Check, lock and fetch: every step before the image's own build."""
     target = update(stack, session, LockOptions(options.locked))
-    engine = session.engine()
+    engine = session.engine()  # before gigabytes are fetched for an engine that is not there
     kinds.fetch_all(stack, target, session)
     return gather(stack, target, engine, options.builder, use_cache=options.use_cache, labels=options.labels)
+
+
+def _tested(stack: Stack, session: Session, options: Options) -> tuple[Image, Report]:
+    image, engine = untested_image(stack, session, options), session.engine()
+    arguments = subjects.arguments_of(stack, stack.id if stack.identity.shipped else str(stack.path))
+    if stack.service.warm:
+        # The self-test starts with the audit. Here that is done early too, before warming takes a card.
+        gate.require_not_failed(gate.run(engine, image, arguments))
+        image = warming.warmed(stack, image, engine, options.selftest, use_cache=options.use_cache)
+    progress.report(*_left_untested(stack))
+    with home.mutex(f"selftest-{image.id[-16:]}", waiting_for="another kiln to test the same image"):
+        report = runner.run(engine, image, replace(options.selftest, stack_arguments=arguments))
+    if report.verdict == "failed":
+        progress.report(*moves.as_suspects(stack))
+    gate.require_not_failed(report)  # a new advisory takes no alias from an image that already has one
+    return image, report
+
+
+def _tagged(image: Image, report: Report, session: Session) -> Built:
+    return Built(image, report, tags.apply(session.engine(), image, report.verdict, "build"))
 
 
 def _left_untested(stack: Stack) -> Iterator[Finding]:

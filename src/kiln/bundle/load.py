@@ -18,7 +18,7 @@ from kiln.formats.lockfile import Os, Target
 from kiln.formats.names import CACHE_REPOSITORY, Names
 from kiln.formats.reports import Report
 from kiln.host import image_needs
-from kiln.inputs import debs, kinds
+from kiln.inputs import deb_versions, debs, kinds
 from kiln.lock import location
 from kiln.release import tags
 from kiln.selftest import report_store
@@ -133,7 +133,7 @@ def _adopt_inputs(engine: Engine, image: Image, stages: dict[str, Image]) -> Non
     for tag, stage in stages.items():
         is_its_stage = tag.startswith(f"{CACHE_REPOSITORY}/os:") and image.layers[: len(stage.layers)] == stage.layers
         if is_its_stage and target.os is None:
-            debs.keep_from_bundle(Os(manifest.stack.apt, debs.today(), stage=tag), target.base, target.platform)
+            debs.keep_from_bundle(Os(manifest.stack.apt, deb_versions.today(), stage=tag), target.base, target.platform)
     if manifest.stack.id in vendors.all_stacks():
         _adopt_lock(manifest.stack.id, manifest.stack.chip, target)
 

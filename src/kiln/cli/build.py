@@ -2,6 +2,7 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from kiln.cli.result import Result, table
 from kiln.engine.base import Engine
 from kiln.engine.remote_builder import Builder, Cache
 from kiln.engine.session import Session, open_session
-from kiln.formats.manifest import INIT
 from kiln.formats.reports import Report
+from kiln.host import image_needs
 from kiln.maintenance import size
 from kiln.release import resolve
 from kiln.selftest import junit, report_store
@@ -57,10 +58,7 @@ def run(args: Namespace) -> Result:
             if args.builder:
                 options = replace(options, builder=_on_builder(args, session.site))
             result = _build_all(stacks, session, options) if args.all else _build_one(stacks[0], session, options)
-            for stack, built in zip(stacks, result.fields.get("builds", [result.fields]), strict=True):
-                name = f"{stack.id} for {stack.chip}"
-                errors = "\n".join(each.message for each in result.findings if each.message.startswith(f"{name}: "))
-                reports[name] = Report.of(built["report"]) if built["report"] else Report.of_failure(errors)
+            reports.update(_reports_in(result, stacks))
             return result
     except KilnError as error:
         error.fields = _NOTHING_BUILT | error.fields
@@ -98,7 +96,7 @@ def _build_all(stacks: list[Stack], session: Session, options: pipeline.Options)
     session.engine()  # but without an engine they would all fail alike
     builds, findings, rows, statuses = [], [], [("STACK", "CHIP", "VERDICT", "")], set()
     for stack in stacks:
-        name = f"{stack.id} for {stack.chip}"
+        name = _name_of(stack)
         try:
             with progress.about(name):
                 result = _build_one(stack, session, options)
@@ -118,31 +116,40 @@ def _build_one(stack: Stack, session: Session, options: pipeline.Options) -> Res
     return result_of(pipeline.build(stack, session, options), session.engine())
 
 
+def _name_of(stack: Stack) -> str:
+    return f"{stack.id} for {stack.chip}"
+
+
+def _reports_in(result: Result, stacks: list[Stack]) -> Iterator[tuple[str, Report]]:
+    """A stack of --all that never reached its self-test gets a report of its errors."""
+    for name, built in zip(map(_name_of, stacks), result.fields.get("builds", [result.fields]), strict=True):
+        errors = "\n".join(each.message for each in result.findings if each.message.startswith(f"{name}: "))
+        yield name, Report.of(built["report"]) if built["report"] else Report.of_failure(errors)
+
+
 def result_of(built: pipeline.Built, engine: Engine) -> Result:
+    unpacked = size.of_layers(engine, built.image)
     fields = {
         "image": built.image.id,
         "tags": built.tags,
         "verdict": built.report.verdict,
-        "bytes": size.of_layers(engine, built.image),
+        "bytes": unpacked,
         "report": built.report.document,
         "engine": {"kind": engine.kind, "version": engine.version, "command": engine.client_command},
     }
-    return Result(fields, _describe(built, engine), built.report.findings, status=0 if built.tags else 1)
+    return Result(fields, _describe(built, unpacked, engine), built.report.findings, status=0 if built.tags else 1)
 
 
-def _describe(built: pipeline.Built, engine: Engine) -> str:
+def _describe(built: pipeline.Built, unpacked: int, engine: Engine) -> str:
     name = built.tags[-1] if built.tags else built.image.id.removeprefix("sha256:")[:12]
-    is_service = INIT in (built.image.config.get("Entrypoint") or [])
+    command = " -- bash" if not built.tags else "" if image_needs.is_server(built.image) else " -- kiln-selftest"
     rows = [
         ("verdict", built.report.summary),
         ("tags", "  ".join(built.tags) or "none"),
         *([("commit", str(built.report.source))] if built.report.source else []),
-        ("size", f"{human_size(size.of_layers(engine, built.image))} unpacked; see `kiln size {name}`"),
+        ("size", f"{human_size(unpacked)} unpacked; see `kiln size {name}`"),
         ("report", str(report_store.path_of(built.report.image))),
-        (
-            "run it" if built.tags else "debug it",
-            f"kiln run {name}" + (" -- bash" if not built.tags else "" if is_service else " -- kiln-selftest"),
-        ),
+        ("run it" if built.tags else "debug it", f"kiln run {name}{command}"),
         ("or", shlex.join([*engine.client_command, "run", "--rm", "-it", name])),
     ]
     return "\n".join(f"{label:<9}{text}" for label, text in rows)

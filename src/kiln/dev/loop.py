@@ -75,8 +75,7 @@ class Loop:
         self._service = None
         self._running.close()  # it would give answers that are no longer the stack's
         progress.reported.clear()
-        options, engine = pipeline.Options(), self._session.engine()
-        image = options.builder.build(pipeline.prepare(stack, self._session, options), engine, use_cache=True)
+        image, engine = pipeline.untested_image(stack, self._session, pipeline.Options()), self._session.engine()
         self._snapshot = replace(snapshot, lock=sources.lock_of(stack))  # the build may have written it
         started = service.started(engine, image, snapshot, self._cards, self._request, self._show_outcome)
         self._service = self._running.enter_context(started)

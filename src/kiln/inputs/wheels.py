@@ -10,19 +10,17 @@ from packaging.utils import canonicalize_name
 from kiln.dockerfile import installer
 from kiln.engine.session import Session
 from kiln.formats.lockfile import Package, Target
+from kiln.inputs import preferences
 from kiln.inputs.job import Job, Request, differing
 from kiln.resolver import projects, superseded
 from kiln.sandbox import source_wheel
 from kiln.site.config import Site
 from kiln.stack.direct_urls import DirectUrl
 from kiln.stack.model import Stack
-from kiln.stack.schema import PUBLIC
 from kiln.store import locked
 from kiln.store.indexes import Indexes
 from kiln.util import progress
 from kiln.util.files import Files, short_hash
-
-_NO_BINARY = "--no-binary"
 
 
 def request(stack: Stack) -> Request:
@@ -38,7 +36,7 @@ def request(stack: Stack) -> Request:
         "provides": sorted(f"{name} for {other}" for name, other in asked.provides.items()),
         "overlays": sorted(f"{name} over {other}" for name, other in asked.overlays.items()),
         "URLs": sorted(f"{each.requirement or ''} {_with_hash(each)}".strip() for each in asked.parsed.direct_urls),
-        _NO_BINARY: sorted(set(asked.parsed.from_source)),
+        preferences.NO_BINARY: sorted(set(asked.parsed.from_source)),
         "builds": sorted(_build_inputs(stack)),
         "patched packages": sorted(asked.patches),
         "projects": [short_hash(*projects.metadata_fingerprint(path)) for path in projects.of(stack)],
@@ -57,7 +55,7 @@ def changes(stack: Stack, target: Target, site: Site | None) -> list[str]:
 def require_indexes(job: Job) -> None:
     from kiln.resolver import preflight  # slow to import
 
-    known = {each.name for each in _preferences(job)} & set(job.stack.dependencies.pins)
+    known = {each.name for each in preferences.from_previous(job)} & set(job.stack.dependencies.pins)
     preflight.require_indexes(Indexes(job.stack, job.session.site), known)
 
 
@@ -68,24 +66,20 @@ def resolve(job: Job, target: Target) -> Target:
         return replace(
             target, projects=kept.projects, packages=kept.packages, tools=kept.tools, source_inputs=kept.source_inputs
         )
-    shared = _shared_versions(job)
+    earlier, shared = preferences.from_previous(job), preferences.shared_versions(job)
+    own = {each.name: each.version for each in earlier if job.is_own}
+    # A sibling's version outranks a parent's, and not the entry's own.
+    preferred = [each for each in earlier if each.name in own or shared.get(each.name) in (None, each.version)]
+
+    def keeping(packages: list[Package]) -> Target:
+        return resolve(job.stack, job.session, target, [*packages, *preferences.shared_sources(job)], shared)
+
     with progress.step(f"lock {job.stack.id} for {job.stack.platform}"):
-        preferences = _preferences(job)
-        own = {each.name: each.version for each in preferences if job.is_own}
-        preferences = [
-            each for each in preferences if each.name in own or shared.get(each.name, each.version) == each.version
-        ]
-        resolved = resolve(job.stack, job.session, target, [*preferences, *_shared_sources(job)], shared)
+        resolved = keeping(preferred)
         # What could not stay where it was may still go where a sibling has it.
-        moved = {
-            name
-            for name, version in resolved.versions.items()
-            if own.get(name, version) != version != shared.get(name, version)
-        }
-        if moved:
-            preferences = [each for each in preferences if each.name not in moved]
-            resolved = resolve(job.stack, job.session, target, [*preferences, *_shared_sources(job)], shared)
-    return resolved
+        now = resolved.versions
+        moved = {name for name in now.keys() & own.keys() & shared.keys() if now[name] not in (own[name], shared[name])}
+        return keeping([each for each in preferred if each.name not in moved]) if moved else resolved
 
 
 def fetch(stack: Stack, target: Target, session: Session) -> None:
@@ -101,51 +95,15 @@ def _still_fits(job: Job, previous: Target, target: Target) -> bool:
     before, now = (
         (each.inputs["base"], each.base.glibc, each.base.installed, each.base.programs) for each in (previous, target)
     )
-    is_upgraded = any(_is_upgraded(job, each) for each in _files_of(previous))
+    is_upgraded = any(preferences.is_upgraded(job, each) for each in preferences.files_of(previous))
     return job.is_own and before == now and not is_upgraded and not changes(job.stack, previous, job.session.site)
-
-
-def _preferences(job: Job) -> list[Package]:
-    """The files of the previous entry that the new one keeps, where they fit."""
-    if (previous := job.previous) is None:
-        return []
-    no_longer_built = set(previous.inputs.get(_NO_BINARY, [])) - set(job.stack.dependencies.parsed.from_source)
-    gone = superseded.packages(job.stack, previous, job.session.site)
-    gone += [each for each in previous.sources if each.name in no_longer_built]
-    return [each for each in _files_of(previous) if each not in gone and not _is_upgraded(job, each)]
-
-
-def _shared(job: Job) -> list[Package]:
-    every = (each for sibling in job.siblings for each in (*sibling.packages, *sibling.source_inputs))
-    return [each for each in every if job.follows or not _is_upgraded(job, each)]
-
-
-def _shared_versions(job: Job) -> dict[str, str]:
-    public = (each for each in reversed(_shared(job)) if each.index == PUBLIC)
-    return {each.name: each.version for each in public if each.name not in job.stack.dependencies.pins}
-
-
-def _shared_sources(job: Job) -> list[Package]:
-    """So that a branch means one commit."""
-    return [each for each in _shared(job) if each.commit]
-
-
-def _files_of(target: Target) -> list[Package]:
-    return [*target.tools, *target.packages, *target.source_inputs]
-
-
-def _is_upgraded(job: Job, package: Package) -> bool:
-    """What a source's build takes by URL moves with that source."""
-    name = package.owner if package.url and package.owner else package.name
-    return any(canonicalize_name(each) == name for each in job.upgraded)
 
 
 def _met_by_folders(stack: Stack) -> list[str]:
     """So that a wheel put there later takes over from the public one."""
     files = (path.name for folder in stack.dependencies.wheels for path in Path(folder).glob("*.whl"))
     if present := {canonicalize_name(file.partition("-")[0]) for file in files}:
-        lines = (line for layer in stack.dependencies.requirements.values() for line in layer)
-        return sorted(present & {canonicalize_name(Requirement(line).name) for line in lines})
+        return sorted(present & {canonicalize_name(Requirement(line).name) for line in stack.dependencies.lines})
     return []
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from kiln.engine.session import Session
 from kiln.formats.lockfile import Lock, Target
 from kiln.inputs import debs, kinds
@@ -47,7 +45,7 @@ def following(lock: Lock, stack: Stack, before: Target, after: Target, session: 
                 if moved != sibling:
                     progress.say(f"{name_of(theirs)} follows:")
                     upgrades.report((), sibling, moved)
-                    lock = lock.with_target(replace(moved, os=moved.os and replace(moved.os, date=debs.today())))
+                    lock = lock.with_target(debs.dated(moved, sibling))
         except KilnError as error:
             option = f" --vendor {sibling.vendor}" if sibling.vendor else ""
             fix = f"Where it can be locked, run `kiln lock --upgrade{option}`."
@@ -81,13 +79,8 @@ def _obstacle(stack: Stack, target: Target, name: str, release: str) -> str | No
         return f"{stack.vendor.name} {'pins it' if name in stack.dependencies.pins else 'has it in its base'}"
     if name not in target.versions or " " in release:
         return None
-    asked = {
-        f"the stack for {stack.vendor.name}": [
-            *stack.dependencies.lines,
-            *stack.dependencies.constraints,
-            *stack.undeclared,
-        ]
-    }
+    own = [*stack.dependencies.lines, *stack.dependencies.constraints, *stack.undeclared]
+    asked = {f"the stack for {stack.vendor.name}": own}
     for each in target.packages:
         if each.is_wheel and (path := layout.path_of(each.sha256, each.file)).exists():
             asked[f"{each.name} {each.version}"] = wheels.requirements_of(path)

@@ -28,6 +28,10 @@ class LockOptions:
     with_debs: bool = True
     shipped_as: Path | None = None  # a lock to publish. It keeps no debs, since archives drop them in time
 
+    @property
+    def is_upgrade(self) -> bool:
+        return self.upgrade or bool(self.upgraded)
+
 
 def update(stack: Stack, session: Session, options: LockOptions) -> Target:
     rules.require_valid(stack)
@@ -41,16 +45,16 @@ def update(stack: Stack, session: Session, options: LockOptions) -> Target:
         elif changes:
             progress.say(f"the lock no longer matches the stack ({', '.join(changes)} changed); refreshing it")
 
-        if current and (current.os or not options.with_debs) and not (changes or options.upgrade or options.upgraded):
-            target = current
-        else:
-            target = _resolve(stack, current, session, options, () if options.upgrade else siblings.of(stack, lock))
+        target = current
+        if target is None or changes or options.is_upgrade or (options.with_debs and not target.os):
+            target = _resolve(stack, lock, session, options)
         progress.report(*rules.require_valid(stack, target.versions))
 
-        # A bundle's OS stage is in this engine alone.
-        stored = replace(target, os=None) if options.shipped_as or (target.os and target.os.stage) else target
-        if stored != current and (stack.identity.shipped or not options.locked):
-            if current and (options.upgrade or options.upgraded):
+        is_from_bundle = target.os and target.os.stage  # that OS stage is in this engine alone
+        stored = replace(target, os=None) if options.shipped_as or is_from_bundle else target
+        may_write = stack.identity.shipped or not options.locked  # a shipped stack's debs go to KILN_HOME
+        if stored != current and may_write:
+            if current and options.is_upgrade:
                 lock = siblings.following(lock, stack, current, stored, session)
             lockfile.write(path, lock.with_target(stored))
             progress.say(f"wrote {path}")
@@ -75,8 +79,9 @@ def _read(path: Path, upgrade: bool) -> lockfile.Lock:
 def _changes(stack: Stack, current: Target, session: Session, options: LockOptions) -> list[str]:
     if options.locked and current.base.kind == "registry" and current.base.digest is None:
         raise Refused("lock.base", f"the lock has no digest for {stack.base.image}", "Run `kiln lock`.")
-    changes = kinds.changes(stack, current, session.site)
-    return changes or ["base"] * base.is_replaced(stack, current.base, session, may_switch=not options.locked)
+    if changes := kinds.changes(stack, current, session.site):
+        return changes
+    return ["base"] if base.is_replaced(stack, current.base, session, may_switch=not options.locked) else []
 
 
 def _require_current(stack: Stack, current: Target | None, changes: list[str], options: LockOptions) -> None:
@@ -92,9 +97,8 @@ def _require_current(stack: Stack, current: Target | None, changes: list[str], o
     raise Refused(rule, f"the lock of {stack.id} for {stack.platform} {problem}", fix)
 
 
-def _resolve(
-    stack: Stack, current: Target | None, session: Session, options: LockOptions, others: tuple[Target, ...]
-) -> Target:
+def _resolve(stack: Stack, lock: lockfile.Lock, session: Session, options: LockOptions) -> Target:
+    current = location.target_in(lock, stack)
     previous = None if options.upgrade else current or location.inherited_target(stack)
     upgrades.require_movable(stack, options.upgraded, previous)
     job = Job(
@@ -106,22 +110,13 @@ def _resolve(
         upgraded=frozenset(options.upgraded),
         locked=options.locked,
         with_debs=options.with_debs,
-        siblings=others,
+        siblings=() if options.upgrade else siblings.of(stack, lock),
     )
     wheels.require_indexes(job)  # before a base of many gigabytes is pulled
     chip, vendor = location.chip_key(stack), location.vendor_key(stack)
     target = Target(stack.platform.name, kinds.requests(stack), base.resolve(job), chip, vendor=vendor)
     for kind in kinds.KINDS:
         target = kind.resolve(job, target)
-    if options.upgrade or options.upgraded:
+    if options.is_upgrade:
         upgrades.report(options.upgraded, current or previous, target)
-    return _dated(target, current)
-
-
-def _dated(target: Target, current: Target | None) -> Target:
-    """The date moves only with something else."""
-    if target.os is None or target.os.stage:
-        return target
-    if current and current.os and replace(target, os=replace(target.os, date=current.os.date)) == current:
-        return current
-    return replace(target, os=replace(target.os, date=debs.today()))
+    return debs.dated(target, current)

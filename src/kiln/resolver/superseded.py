@@ -41,7 +41,7 @@ def projects(stack: Stack, target: Target, site: Site | None) -> Iterator[str]:
 
 def direct_specifiers(stack: Stack) -> dict[str, SpecifierSet]:
     allowed: dict[str, SpecifierSet] = {}
-    for requirement in stack.asks_for(line for layer in stack.dependencies.requirements.values() for line in layer):
+    for requirement in stack.asks_for(stack.dependencies.lines):
         allowed[requirement.name] = allowed.get(requirement.name, SpecifierSet()) & requirement.specifier
     return allowed
 

@@ -61,7 +61,7 @@ def lines_within(stack: Stack, bounds: list[Requirement]) -> list[str]:
                 message = f"{entry.name}{entry.specifier} is ignored: this stack needs {bound.name}{bound.specifier}"
                 progress.report(Finding("note", "stack.their-lock", message))
                 replaced[line] = entry.name
-    every = (replaced.get(line, line) for layer in stack.dependencies.requirements.values() for line in layer)
+    every = (replaced.get(line, line) for line in stack.dependencies.lines)
     return [line for line in every if line]
 
 

@@ -1,4 +1,4 @@
-"""Files by hash: where they are looked for, how they arrive, and what is checked inside them."""
+"""Where a file lies in the store: in a folder that is named for its hash."""
 
 from pathlib import Path
 

@@ -46,7 +46,7 @@ class Entry:
         chosen = {mine.name: mine if mine.release == other.release else other for mine, other in pairs}
         moved_models = dict(zip(map(str, before.models), after.models, strict=True))
         target = replace(self.old, models=[moved_models.get(str(each), each) for each in self.old.models])
-        return _dated(self.with_wheels(target, chosen, after.packages), self.old)
+        return debs.dated(self.with_wheels(target, chosen, after.packages), self.old)
 
     def can_move(self, package: Package) -> bool:
         return bool(package.commit) or (package.index == PUBLIC and package.name not in self.stack.dependencies.pins)
@@ -120,7 +120,7 @@ class Mixes:
                 return None
             target = replace(target, models=[taken.get(each.name, each) for each in old.models])
             target = lead.with_wheels(target, staying | self._chosen(_names(mix, "wheel")), self.newest.packages)
-            return [_dated(target, old), *(each.following(old, target) for each in self.entries[1:])]
+            return [debs.dated(target, old), *(each.following(old, target) for each in self.entries[1:])]
         except Refused:
             return None
 
@@ -195,7 +195,3 @@ class Mixes:
 
 def _names(mix: Mix, kind: str) -> set[str]:
     return {move[1] for move in mix if move[0] == kind}
-
-
-def _dated(target: Target, old: Target) -> Target:
-    return replace(target, os=replace(target.os, date=debs.today())) if target.os and target != old else target

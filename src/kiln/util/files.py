@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -84,10 +84,10 @@ def short_hash(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-def tree(root: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, Path]:
+def tree(root: Path) -> dict[str, Path]:
     """The files of one of kiln's own folders, by relative name. A user's go through `selection.select_files`."""
     paths = (path for path in sorted(root.rglob("*")) if path.parent.name != "__pycache__" and path.is_file())
-    return {str(path.relative_to(root)): path for path in paths if not skip(path)}
+    return {str(path.relative_to(root)): path for path in paths}
 
 
 def human_size(size: float) -> str:
