@@ -1,6 +1,5 @@
 """kiln export"""
 
-import json
 import re
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -11,21 +10,14 @@ from pathlib import Path
 from kiln.build import remote
 from kiln.cli import device_options, image_names, stack_options
 from kiln.cli.result import Result, table
-from kiln.dockerfile import context
-from kiln.engine.base import Engine
-from kiln.engine.connect import would_install
-from kiln.engine.session import Session, open_session
-from kiln.export import bake, compose, configuration, kubernetes, models, workloads
+from kiln.engine.session import open_session
+from kiln.export import bake, compose, configuration, kubernetes, models, this_host, workloads
 from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
-from kiln.host import allocate, probe
 from kiln.release import resolve
-from kiln.selftest import manifests, payload
 from kiln.site.config import Site
-from kiln.util import home, platforms
-from kiln.util.digests import fingerprint
-from kiln.util.errors import BadInput, Unavailable
-from kiln.util.files import Files, write_atomically
+from kiln.util.errors import BadInput
+from kiln.util.files import write_atomically
 
 # The options that belong to one format.
 _ONLY_FOR = {
@@ -49,23 +41,11 @@ _ONLY_FOR = {
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("format", choices=("compose", "k8s", "bake", "models"), help="what to write")
-    add(
-        "stack",
-        metavar="IMAGE-or-STACK",
-        nargs="?",
-        help="an image or its stack; for bake and models, a stack",
-    )
+    add("stack", metavar="IMAGE-or-STACK", nargs="?", help="an image or its stack; for bake and models, a stack")
     add("-o", "--output", type=Path, metavar="PATH", help="default: stdout; the folder kiln-bake, or models")
     group = parser.add_argument_group("compose and k8s")
     add = group.add_argument
-    add(
-        "-e",
-        "--env",
-        action="append",
-        default=[],
-        metavar="NAME[=VALUE]",
-        help="set a variable, or pass one on",
-    )
+    add("-e", "--env", action="append", default=[], metavar="NAME[=VALUE]", help="set a variable, or pass one on")
     add("--env-file", type=Path, action="append", default=[], metavar="FILE", help="for Compose to read as it starts")
     add("-v", "--volume", action="append", default=[], metavar="SOURCE:TARGET[:ro]", help="a path, a volume or a claim")
     device_options.add_limits(group)
@@ -124,11 +104,14 @@ def _of_image(args: Namespace) -> Result:
     is_k8s = args.format == "k8s"
     given = configuration.parse(args.env, args.env_file, args.secret or [], args.volume, for_cluster=is_k8s)
     with open_session() as session:
-        workload, engine = _workload(session, args.stack)
+        workload, engine = workloads.find(session, image_names.of(args.stack, session))
         workload = replace(workload, runtime=workload.runtime.with_limits(args.cpus, args.memory))
         if (args.cpus or args.memory) and not is_k8s and not workload.runtime.server.command:
             raise BadInput("usage", f"{workload.image} declares no server to limit", "Leave out --cpus and --memory.")
-        result = _manifests(workload, given, args) if is_k8s else _services(workload, given, engine, session)
+        if is_k8s:
+            result = _manifests(workload, given, args)
+        else:
+            result = Result(text=this_host.compose_file(workload, given, engine, session.site))
     is_job = is_k8s and not args.deployment
     present = [*workload.env, *(workload.runtime.server.test_env if is_job else ())]
     result.findings.extend(configuration.remarks(given, workload.runtime, present, for_cluster=is_k8s))
@@ -154,41 +137,6 @@ def _models(args: Namespace, folder: Path) -> Result:
         written = models.export(stack_options.stacks(args, session)[0], session, folder)
     mounts = {str(folder / each.in_volume): each.location for each in written}
     return Result({"folder": str(folder), "mounts": mounts}, table([("MOUNT", "AT"), *mounts.items()]))
-
-
-def _workload(session: Session, name: str) -> tuple[Workload, Engine | None]:
-    """From the image if the engine has it, else from its name."""
-    name = image_names.of(name, session)
-    named = workloads.of_name(name)
-    if named and would_install(session.site):
-        return named, None
-    try:
-        engine = session.engine()
-    except Unavailable:
-        if named is None:
-            raise
-        return named, None
-    if named and engine.image(name) is None:
-        return workloads.as_pushed(engine, name) or named, engine
-    return workloads.of_image(engine, engine.require_image(name), name), engine
-
-
-def _services(workload: Workload, given: Configuration, engine: Engine | None, session: Session) -> Result:
-    host = probe.of_engine(engine) if engine else probe.local()
-    allocation = allocate.decide(host, workload.needs, allocate.DeviceRequest(), workload.env, given.env)
-    folder = _write_kit(workload) if workload.python else None
-    registry = session.site.mirrored(compose.REGISTRY_IMAGE)
-    return Result(text=compose.of_image(workload, allocation if allocation.cards else None, folder, registry, given))
-
-
-def _write_kit(workload: Workload) -> Path:
-    files: Files = {
-        **payload.files(platforms.parse(workload.needs.platform or "")),
-        "manifest.json": json.dumps(manifests.of_foreign(workload.needs, None)).encode(),
-    }
-    folder = home.folder("kits", fingerprint(files)[:16])
-    context.write(files, folder)
-    return folder
 
 
 def _manifests(workload: Workload, given: Configuration, args: Namespace) -> Result:

@@ -9,6 +9,7 @@ from typing import Any
 from kiln.export import workloads
 from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
+from kiln.export.yaml_text import as_yaml
 from kiln.formats.lockfile import MODELS
 from kiln.formats.manifest import HEALTH_CHECK, PAYLOAD
 from kiln.host import allocate, run_options
@@ -87,7 +88,7 @@ def _file(comment: str, services: dict[str, Service], registry_image: str | None
     services = services | ({"registry": registry} if registry_image else {})
     mounts = [mount for service in services.values() for mount in service.get("volumes", []) if isinstance(mount, str)]
     named: dict[str, Any] = {mount.partition(":")[0]: {} for mount in mounts if not mount.startswith("/")}
-    return workloads.as_yaml(comment, {"services": services} | ({"volumes": named} if named else {}))
+    return as_yaml(comment, {"services": services} | ({"volumes": named} if named else {}))
 
 
 def _server_name(workload: Workload) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kiln.host import run_options
 from kiln.host.service_runtime import ServiceRuntime
+from kiln.stack.service import VARIABLE
 from kiln.util.errors import BadInput, Finding
 from kiln.util.secrets import is_secret
 
@@ -23,7 +24,7 @@ class Configuration:
 def parse(
     env: list[str], env_files: list[Path], secrets: list[str], volumes: list[str], *, for_cluster: bool
 ) -> Configuration:
-    passed_on = [entry for entry in env if re.fullmatch(r"[A-Za-z_]\w*", entry, re.ASCII)]
+    passed_on = [entry for entry in env if VARIABLE.fullmatch(entry)]
     if for_cluster and (passed_on or env_files):
         message = "a cluster cannot read this machine's variables or files, and kiln copies none into a manifest"
         fix = "Run `kubectl create secret generic NAME --from-env-file FILE`, and give --secret NAME."

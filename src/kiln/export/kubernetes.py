@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kiln.export import workloads
 from kiln.export.configuration import Configuration
 from kiln.export.workloads import Workload
+from kiln.export.yaml_text import as_yaml
 from kiln.formats.manifest import PAYLOAD
 from kiln.host import run_options
 from kiln.host.allocate import SHARED_MEMORY
@@ -76,7 +76,7 @@ def job(workload: Workload, cluster: Cluster, given: Configuration, kit_image: s
             }
         ]
     name = _name("selftest", workload)
-    return workloads.as_yaml(
+    return as_yaml(
         f"Written by `kiln export k8s`. Read its result with: kubectl logs job/{name}",
         _object("batch/v1", "Job", name, {"backoffLimit": 0, "template": {"spec": pod}}),
     )
@@ -105,7 +105,7 @@ def deployment(workload: Workload, cluster: Cluster, given: Configuration, repli
         spec["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
     spec |= {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
     ports = [{"name": _protocol(server), "port": server.port, "targetPort": server.port}]
-    return workloads.as_yaml(
+    return as_yaml(
         f"Written by `kiln export k8s --deployment`. Try it with: kubectl port-forward service/{name} {server.port}",
         _object("apps/v1", "Deployment", name, spec),
         _object("v1", "Service", name, {"selector": labels, "ports": ports}),

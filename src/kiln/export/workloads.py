@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import yaml
 
 from kiln.engine.base import Engine, Image
+from kiln.engine.connect import would_install
+from kiln.engine.session import Session
 from kiln.formats.names import LABEL, NAMESPACE
 from kiln.formats.references import Reference
 from kiln.host import image_needs, service_runtime
@@ -18,7 +17,7 @@ from kiln.stack import vendor as vendors
 from kiln.stack.load import load
 from kiln.stack.service import Serve
 from kiln.util import progress
-from kiln.util.errors import Finding, Refused
+from kiln.util.errors import Finding, Refused, Unavailable
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,22 @@ class Workload:
     def is_alias(self) -> bool:
         """Whether the name may come to mean another image."""
         return not re.search(r"[0-9a-f]{12}$", self.image)
+
+
+def find(session: Session, name: str) -> tuple[Workload, Engine | None]:
+    """From the image if the engine has it, else from its name."""
+    named = of_name(name)
+    if named and would_install(session.site):
+        return named, None
+    try:
+        engine = session.engine()
+    except Unavailable:
+        if named is None:
+            raise
+        return named, None
+    if named and engine.image(name) is None:
+        return as_pushed(engine, name) or named, engine
+    return of_image(engine, engine.require_image(name), name), engine
 
 
 def as_pushed(engine: Engine, name: str) -> Workload | None:
@@ -99,25 +114,3 @@ def shipped(vendor: str) -> Iterator[Workload]:
         names = stack.names
         alias = f"{names.repository}:{names.alias('verified')}"
         yield Workload(alias, Needs(vendor, stack.chip), stack.slug, ServiceRuntime(stack.service.serve or Serve()))
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
-        words_only = all(isinstance(item, str) for item in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=words_only)
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Readers differ on what is a number (1e3, 0o7), so whatever starts like one is quoted."""
-        return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if re.match(r"[-+.]?\d", data) else None)
-
-
-_Dumper.add_representer(list, _Dumper.represent_list)
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def as_yaml(comment: str, *documents: dict[str, Any]) -> str:
-    head = "".join(f"# {line}".rstrip() + "\n" for line in comment.splitlines())
-    return head + yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=1000, allow_unicode=True)

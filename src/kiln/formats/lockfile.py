@@ -186,14 +186,7 @@ class Deb(Table):
         annotations = {"archive": self.archive, "layer": self.layer}
         scope: Literal["runtime", "build"] = "build" if self.layer == "build" else "runtime"
         return Artifact(
-            "deb",
-            self.name,
-            self.version,
-            self.file,
-            self.sha256,
-            purl.to_string(),
-            scope=scope,
-            annotations=annotations,
+            "deb", self.name, self.version, self.file, self.sha256, str(purl), scope=scope, annotations=annotations
         )
 
 

@@ -118,8 +118,3 @@ def is_server(image: Image) -> bool:
 def manifest_of(engine: Engine, image: Image) -> manifest.Manifest | None:
     data = container.read_file(engine, image, MANIFEST_PATH)
     return None if data is None else manifest.parse(data, f"{MANIFEST_PATH} in {image.id}")
-
-
-def stack_of(engine: Engine, image: Image) -> manifest.StackRecord:
-    found = manifest_of(engine, image) if is_ours(image) else None
-    return found.stack if found else manifest.StackRecord()

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,14 +11,13 @@ from kiln.engine.base import Engine, Image
 from kiln.formats.lockfile import MODELS, ModelFile
 from kiln.host import image_needs, run_options
 from kiln.site.config import Site
+from kiln.stack.service import HUB_NAME
 from kiln.store import hub, layout, weights
 from kiln.store import models as stored_models
 from kiln.util import home, progress
 from kiln.util.errors import BadInput, Unavailable
 from kiln.util.files import short_hash
 from kiln.util.parallel import in_parallel
-
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
 class Model(NamedTuple):
@@ -44,7 +42,7 @@ def unbaked_binds(engine: Engine, image: Image, taken: Iterable[str] = (), *, re
 
 
 def mount(given: str, *, remote: bool) -> Model:
-    if remote or os.path.exists(given) or not _HUB_NAME.fullmatch(given):
+    if remote or os.path.exists(given) or not HUB_NAME.fullmatch(given):
         folder = run_options.host_path(given, remote=remote)
         name = os.path.basename(folder.rstrip("/")).lstrip("-") or "model"
     else:

@@ -11,6 +11,7 @@ import msgspec
 from kiln.engine import container
 from kiln.engine.base import Engine, Image
 from kiln.host import image_needs
+from kiln.stack.manifest import StackRecord
 from kiln.stack.service import Serve, only_model
 from kiln.util.errors import BadInput, Finding
 
@@ -102,7 +103,8 @@ class ServiceRuntime:
 
 def of(engine: Engine, image: Image, name: str, user: str | None = None) -> ServiceRuntime:
     """Its server has no command if the image's stack declares none."""
-    stack, manifest = image_needs.stack_of(engine, image), image_needs.manifest_of(engine, image)
+    manifest = image_needs.manifest_of(engine, image)
+    stack = manifest.stack if manifest and image_needs.is_ours(image) else StackRecord()
     unbaked = {each.location: each.in_volume for each in manifest.lock.models if not each.baked} if manifest else {}
     account = account_of(engine, image, name, user) if stack.serve else None
     return ServiceRuntime(stack.serve or Serve(), account, only_model(stack.models.values()), unbaked)

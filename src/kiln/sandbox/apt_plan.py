@@ -100,9 +100,7 @@ def _added(entries: str, uris: str, archives: dict[str, str]) -> list[tuple[Deb,
             path = unquote(url.removeprefix(f"{prefix}/")).removeprefix("./")
             source = entry.get("Source", entry["Package"])
             added.append((Deb(entry["Package"], entry["Version"], source, archives[prefix], path, sha256), entry))
-    if lost := {line.removeprefix("Package: ") for line in entries.splitlines() if line.startswith("Package: ")} - {
-        deb.name for deb, _ in added
-    }:
+    if lost := {*re.findall(r"(?m)^Package: (.*)", entries)} - {deb.name for deb, _ in added}:
         message = f"apt gives no plain address and SHA256 for {', '.join(sorted(lost))}"
         raise Refused("apt.address", message, "List their archive in the base by an http, https or file address.")
     return added

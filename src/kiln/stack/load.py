@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from packaging.markers import Marker
 
-from kiln.formats.lockfile import MODELS
-from kiln.stack import bootstrap, chain
+from kiln.stack import bootstrap, chain, conflicts
 from kiln.stack import vendor as vendors
 from kiln.stack.chain import Link
 from kiln.stack.model import BaseSystem, Checks, Dependencies, Hardware, Identity, Service, Stack
@@ -70,7 +69,7 @@ def load(
     models = {name: each for name, each in settings.models.items() if isinstance(each, Model)}
     sdk_apt, build_apt = _sdk_apt(settings, vendor), _build_apt(settings, own.path)
     _drop_unmet_markers(parsed, markers)
-    _check_service(settings, models, own.path)
+    conflicts.require_none(settings, models, own.path)
     identity = Identity(
         name=own.data.get("name", own.path.stem),
         description=own.data.get("description", ""),
@@ -215,37 +214,6 @@ def _without_other_chips(link: Link, vendor: Vendor) -> Link:
     if not (chips := _own_chips(data.pop("chips", []), vendor)):
         return replace(link, data=data)
     return replace(link, data=data | {"chips": chips})
-
-
-def _check_service(settings: Settings, models: dict[str, Model], path: Path) -> None:
-    """What only the merged files can show."""
-    serve = settings.serve
-    if serve and serve.default and settings.image.command is not None:
-        message = "`image.command` and `serve.default` both say what the image starts"
-        raise BadInput("stack.value", f"{path}: {message}", "Keep one; a server's command goes in [serve].")
-    if serve and serve.default and not serve.command:
-        raise BadInput("stack.value", f"{path}: `serve.default` is set, and there is no `serve.command`", "Add it.")
-    if serve and serve.default and "{model}" in "".join(serve.command) and len(models) != 1:
-        message = f"`serve.command` has {{model}}, and [models] has {len(models)} entries"
-        raise BadInput("stack.value", f"{path}: {message}", f"List one model, or write {MODELS}/NAME in its place.")
-    if settings.answers and not (serve and serve.default):
-        raise BadInput("stack.value", f"{path}: [answers] has no server to ask", "Set default = true in [serve].")
-    if settings.warm and not settings.warm.command and not (serve and serve.default):
-        fix = "Give `warm.command`, or set default = true in [serve]."
-        raise BadInput("stack.value", f"{path}: [warm] has nothing to run", fix)
-    owners = {target: "[files]" for target, source in settings.files.items() if source}
-    for name, model in models.items():
-        location = model.location(name)
-        # A mount would hide what lies under it, and two models in one folder would overwrite each other.
-        exclusive = [target for target, owner in owners.items() if owner != "[files]" or not model.bake]
-        inside = [target for target in exclusive if target.startswith(f"{location}/")]
-        around = [
-            target for target, owner in owners.items() if owner != "[files]" and location.startswith(f"{target}/")
-        ]
-        if clash := next(iter([*owners.keys() & {location}, *inside, *around]), None):
-            message = f"{owners[clash]} and the model {name} both go to {min(clash, location)}"
-            raise BadInput("stack.value", f"{path}: {message}", "Keep one, or give the model another `path`.")
-        owners[location] = f"the model {name}"
 
 
 def _choose_chip(

@@ -15,7 +15,8 @@ TCP = "tcp"  # for `health`
 Offer = Literal["completion", "chat", "image-chat", "transcription", "speech"]
 StopSignal = Literal["SIGTERM", "SIGINT", "SIGQUIT"]
 
-_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _LEAST_MEMORY = 6 * 2**20  # as for Docker
 _ACCOUNT = r"([a-z_][a-z0-9_-]{0,31}|\d{1,9})"
 
@@ -84,9 +85,9 @@ class Serve(Table):
             raise ValueError("`cpus` is a number of cores from 0.01 up, such as 0.5 or 4")
         if self.memory is not None and (self.memory_bytes or 0) < _LEAST_MEMORY:
             raise ValueError('`memory` is a size from 6Mi up, such as "512Mi" or "4Gi"')
-        if not all(_VARIABLE.fullmatch(name) and "\0" not in value for name, value in self.test_env.items()):
+        if not all(VARIABLE.fullmatch(name) and "\0" not in value for name, value in self.test_env.items()):
             raise ValueError("`test_env` takes names of letters, digits and _, and values without a NUL")
-        if not all(map(_VARIABLE.fullmatch, self.test_secrets)):
+        if not all(map(VARIABLE.fullmatch, self.test_secrets)):
             raise ValueError("`test_secrets` lists the names of variables, never their values")
         if both := sorted({*self.test_env} & {*self.test_secrets}):
             raise ValueError(f"{both[0]} is in both `test_env` and `test_secrets`, and can have one value")
@@ -160,7 +161,7 @@ class Step(Table):
     def __post_init__(self) -> None:
         if not "".join(self.run).strip() or "\0" in "".join(self.run):
             raise ValueError("a step's `run` must be a command")
-        if not all(map(_VARIABLE.fullmatch, self.secrets)):
+        if not all(map(VARIABLE.fullmatch, self.secrets)):
             raise ValueError("`secrets` lists the names of variables, never their values")
 
 

@@ -16,12 +16,11 @@ from kiln.formats.manifest import RESERVED
 from kiln.formats.references import Reference
 from kiln.stack import direct_urls, patches, project_locks, requirements
 from kiln.stack.schema import DTYPES, PACKAGE_CHECKS, RequirementFile, Settings
-from kiln.stack.service import Download
+from kiln.stack.service import HUB_NAME, VARIABLE, Download
 from kiln.util import resources, toml
 from kiln.util.errors import BadInput, nearest
 
 _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[A-Za-z0-9.+:~*-]+)?")
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -103,7 +102,7 @@ class _Normaliser:
         for table in ("env", "paths"):
             for name, value in data.get(table, {}).items():
                 key = f"{table}.{name}"
-                if not _VARIABLE.fullmatch(name):
+                if not VARIABLE.fullmatch(name):
                     self.refuse(key, "this is not a variable's name", "Use letters, digits and underscores.")
                 if value is True:
                     self.refuse(key, "a value is text", "Put it in quotes.")
@@ -214,9 +213,8 @@ class _Normaliser:
             return False
         table: dict[str, Any] = dict(given) if isinstance(given, dict) else {"source": given}
         if "path" in table:
-            table["path"] = self.image_path(f"{key}.path", table["path"]).rstrip("/") + "/" * table["path"].endswith(
-                "/"
-            )
+            slash = "/" if table["path"].endswith("/") else ""  # it names the folder of a lone file
+            table["path"] = self.image_path(f"{key}.path", table["path"]).rstrip("/") + slash
         source = table["source"]
         if source is not True and "://" in source:
             self.refuse_keys(key, table, "a URL", "revision", *["files"] * (not table.get("unpack")))
@@ -226,7 +224,7 @@ class _Normaliser:
             self.refuse_keys(key, table, "a folder", "revision")
             return table | {"source": self.existing(key, source, "file or folder")}
         source, _, revision = source.partition("@")
-        if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source, re.ASCII):
+        if not HUB_NAME.fullmatch(source):
             self.refuse(key, "this is neither a folder nor a model's name", 'Write "owner/name" or "./folder".')
         return table | {"source": source} | ({"revision": revision} if revision else {})
 

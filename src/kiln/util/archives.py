@@ -71,11 +71,10 @@ def contents(folder: Path) -> dict[str, Path]:
     """Its files and empty folders. A link is followed, once."""
     found = {}
     for path in sorted(folder.rglob("*")):
-        for each in (path, *(sorted(path.resolve().rglob("*")) if path.is_symlink() else ())):
+        real = path.resolve()
+        for each in (real, *(sorted(real.rglob("*")) if path.is_symlink() else ())):
             if each.is_file() or (each.is_dir() and not os.listdir(each)):
-                found[str(path.relative_to(folder) / each.relative_to(path if each is path else path.resolve()))] = (
-                    each.resolve()
-                )
+                found[str(path.relative_to(folder) / each.relative_to(real))] = each.resolve()
     return found
 
 
