@@ -18,6 +18,7 @@ from kiln.util import home, processes
 from kiln.util.errors import KilnError, Refused, Unavailable
 
 _INHERITED = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_KEYRING_PROVIDER")
+_NOISE = re.compile(r"^(DEBUG |WARN |warning: Requirements file ).*", re.MULTILINE)  # its log, and our empty lists
 _NO_SUCH_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")
 
 # uv's log is the only place that tells of a package with no wheel, once it has backed away from whatever required it.
@@ -75,7 +76,7 @@ def solve(request: ResolveInput, interpreter: Interpreter, site: Site, scratch: 
     result = processes.run(command, cwd=scratch, env=_environment(site, request.folders))
     passed_over = {str(canonicalize_name(name)) for _, name in _PASSED_OVER.findall(result.stderr)}
     if result.returncode:
-        return Attempt(_failure(re.sub(r"(?m)^(DEBUG|WARN) .*", "", result.stderr), interpreter, site), passed_over)
+        return Attempt(_failure(_NOISE.sub("", result.stderr), interpreter, site), passed_over)
     answer = _read_answer((scratch / "answer.txt").read_text())
     for name, extra in _NO_SUCH_EXTRA.findall(result.stderr):
         answer[canonicalize_name(name)].unknown_extras.append(extra)

@@ -15,6 +15,9 @@ from kiln_selftest.serve import tracebacks
 from kiln_selftest.serve.tracebacks import Frame, Traceback
 
 _READ_ONLY = "the root is read-only, so point what it writes at /tmp, or set read_only = false in [serve]"
+_NO_NETWORK = "the self-test gives it no network, so put what it downloads under [models] or [files]"
+# As glibc, Transformers and the hub's client say it.
+_WENT_ONLINE = re.compile(r"in name resolution|Network is unreachable|couldn't connect to 'http|LocalEntryNotFound")
 _NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 _NOT_OPENED = re.compile(r"(?<![\w/.+-])([\w.+-]{1,100}\.so[.\d]*): cannot open shared object file")
 _FAREWELL = re.compile(r"(?i)exit|shut(ting)? ?down|to boot|stopp|terminat|finished server")
@@ -86,6 +89,8 @@ class Diagnostician:
             return "; ".join(cures.for_libraries(libraries, [package.name if package else "it"], self._manifest))
         if os.strerror(errno.EROFS) in fatal.error and self._manifest.serve.get("default"):
             return _READ_ONLY
+        if _WENT_ONLINE.search(fatal.error) and self._manifest.serve.get("default"):
+            return _NO_NETWORK
         if package:
             return cures.for_error(fatal.error, missing, package, self._manifest) or ""
         if cure := cures.for_excluded(missing, self._manifest):
