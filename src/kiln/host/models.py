@@ -75,7 +75,7 @@ def _download(name: str) -> str:
         return str(max(earlier, key=os.path.getmtime))
 
     def fetched(file: hub.HubFile) -> ModelFile:
-        return ModelFile(file.path, hub.fetch(name, commit, file, site, as_file=ModelFile.file).parent.name, file.size)
+        return ModelFile(file.path, hub.fetch(name, commit, file, site).parent.name, file.size)
 
     with home.mutex(f"model-{short_hash(name)}", waiting_for="another kiln to fetch the same model"):
         if not (folder / commit).exists():

@@ -118,7 +118,7 @@ def _unlisted_repositories(stack: Stack, model: Model, found: lockfile.Model) ->
 
 def _from_hub(name: str, model: Model, site: Site) -> lockfile.Model:
     def fetched(file: hub.HubFile) -> ModelFile:
-        stored = hub.fetch(model.source, commit, file, site, as_file=ModelFile.file)
+        stored = hub.fetch(model.source, commit, file, site)
         return ModelFile(file.path, stored.parent.name, stored.stat().st_size)
 
     commit, listed = hub.listing(model.source, model.revision, site)

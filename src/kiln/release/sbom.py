@@ -56,9 +56,8 @@ def document(
 
 
 def _key(kind: str, name: str, version: str) -> tuple[str, str, str]:
-    return (
-        ("pypi", name, canonicalize_version(version)) if kind in ("pypi", "wheel", "source") else (kind, name, version)
-    )
+    is_python = kind in ("pypi", "wheel", "source")
+    return ("pypi", name, canonicalize_version(version)) if is_python else (kind, name, version)
 
 
 def _package(package: Installed, artifact: Artifact | None, system: str) -> _Component:
@@ -66,14 +65,10 @@ def _package(package: Installed, artifact: Artifact | None, system: str) -> _Com
     if kind in ("deb", "rpm", "apk"):
         qualifiers = {"arch": package.arch, "distro": system.replace(" ", "-")}
         purl: str | None = PackageURL(kind, system.partition(" ")[0], name, version, qualifiers).to_string()
+    elif artifact:
+        purl = artifact.purl
     else:  # a local project is not the package of that name on PyPI
-        purl = (
-            artifact.purl
-            if artifact
-            else None
-            if kind == "local"
-            else PackageURL(kind, None, name, version).to_string()
-        )
+        purl = None if kind == "local" else PackageURL(kind, None, name, version).to_string()
     return _present(type="library", name=name, version=version, purl=purl, **{"bom-ref": purl}) | _origin(artifact)
 
 

@@ -13,7 +13,6 @@ from kiln.resolver import layers, uv
 from kiln.resolver.finder import PackageFinder
 from kiln.resolver.solver import Solver
 from kiln.stack import direct_urls
-from kiln.stack.schema import Build
 from kiln.util.errors import Refused
 
 _INSTALLER = "uv>=0.9.8"
@@ -40,23 +39,15 @@ class BuildTools:
 
     def of_source(self, layer: str, name: str, declared: list[str]) -> list[Package]:
         """A source is built against the very torch and numpy that it will run with, so no tool may bring another."""
-        stack = self._stack
-        wanted = [*declared, *stack.dependencies.builds.get(name, Build()).requirements]
+        stack, pins = self._stack, self._stack.dependencies.pins
+        wanted = [*declared, *stack.dependencies.build_of(name).requirements]
         wanted = [line for line in wanted if not direct_urls.parse(line, name)]
         asked = set(layers.names_in(wanted))
         domain_libraries = [
             self._finder.pin(each, version) for each, version in self._domain_libraries.items() if each in asked
         ]
-        under_pins = [
-            covered for overlay, covered in stack.dependencies.overlays.items() if overlay in stack.dependencies.pins
-        ]
-        excluded = {
-            *stack.dependencies.pins,
-            *under_pins,
-            *stack.dependencies.provides.values(),
-            *self._domain_libraries,
-            "numpy",
-        }
+        under_pins = [covered for overlay, covered in stack.dependencies.overlays.items() if overlay in pins]
+        excluded = {*pins, *under_pins, *stack.dependencies.provides.values(), *self._domain_libraries, "numpy"}
         return self._lock(layer, wanted, sorted(excluded - {each.name for each in domain_libraries}), domain_libraries)
 
     def _lock(

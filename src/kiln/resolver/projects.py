@@ -74,5 +74,4 @@ def env_of(stack: Stack, project: Path) -> dict[str, str]:
     pyproject = project / "pyproject.toml"
     table = toml.read_toml(pyproject).get("project") if pyproject.is_file() else None
     name = table.get("name", project.name) if isinstance(table, dict) else project.name
-    build = stack.dependencies.builds.get(canonicalize_name(str(name)))
-    return build.env if build else {}
+    return stack.dependencies.build_of(canonicalize_name(str(name))).env

@@ -57,6 +57,7 @@ class _Resolver:
         self.reader = SourceReader(finder, self._build_in_image)
         self.overridden = {each.name for each in self.stack.asks_for(self.stack.dependencies.overrides)}
         self.domain_libraries = user_requirements.torch_domain_libraries(self.stack)
+        self.pinned = self.domain_libraries | self.stack.dependencies.pins
         self.tools = BuildTools(finder, self.solver, self.domain_libraries)
         self.preselected: dict[str, Package] = {}  # the packages whose file is not uv's to choose
         # How uv is told of each of those. An adopted image's are fixed, and their requirements are not ours to judge.
@@ -64,7 +65,7 @@ class _Resolver:
 
     def resolve(self) -> Target:
         stack, errors = self.stack, self.errors
-        self._refuse(guards.adopted_pins(stack, self.base))
+        self._note(guards.adopted_pins(stack, self.base))
         self._pin([name for name in stack.dependencies.pins if name not in self.fixed])
         errors.raise_any()
 
@@ -73,12 +74,12 @@ class _Resolver:
             with errors.noted():
                 local[path] = self.reader.of_project(path)
         names = [each.name for each in local.values()]
-        self._refuse(guards.replaced_by_source(stack, self.base, names))
-        self._refuse(guards.cannot_be_excluded(stack, self.base, names))
-        self._refuse(guards.pins_from_source(stack, self.base, self.domain_libraries))
+        self._note(guards.replaced_by_source(stack, self.base, names))
+        self._note(guards.cannot_be_excluded(stack, self.base, names))
+        self._note(guards.pins_from_source(stack, self.base, self.domain_libraries))
         packages = self._packages([each for each in local.values() if each.name not in self.fixed])
         errors.raise_any()
-        self._refuse(guards.idle_tables(stack, self.base, packages, names))
+        self._note(guards.idle_tables(stack, self.base, packages, names))
 
         tools, inputs = self._for_builds(local.values(), [each for each in packages if not each.is_wheel])
         errors.raise_any()
@@ -123,15 +124,8 @@ class _Resolver:
         ]
         needs = [line for wheel in pinned for line in metadata.parse(wheels.metadata_of(wheel)).requires]
         adopted = [f"{name}=={version}" for name, version in self.base.installed.items()]
-        return stack.asks_for(
-            [
-                *needs,
-                *stack.dependencies.constraints,
-                *stack.dependencies.requirements["pins"],
-                *stack.undeclared,
-                *adopted,
-            ]
-        )
+        own = [*stack.dependencies.constraints, *stack.dependencies.requirements["pins"], *stack.undeclared]
+        return stack.asks_for([*needs, *own, *adopted])
 
     def _pin_chosen_files(self, taken: set[str]) -> None:
         """A wheel in the stack's folders, never a public namesake; failing that, the sdist that --no-binary names."""
@@ -156,16 +150,15 @@ class _Resolver:
             self._read_extras(with_extras)
             extras_read.update(with_extras)
             if self.fixed == before and not with_extras:
-                self._refuse(guards.worth_excluding(self.stack, answer))
+                self._note(guards.worth_excluding(self.stack, answer))
                 return self._placed(answer)
 
     def _resolver_input(self, lines: list[str], own_lines: list[str]) -> uv.ResolveInput:
         stack = self.stack
         unasked = {name: version for name, version in self.domain_libraries.items() if name not in self.fixed}
         files = self.fixed | {name: self.solver.metadata_stub(name, version) for name, version in unasked.items()}
-        theirs = [
-            line for line in lines if line in stack.dependencies.parsed.project_lock
-        ]  # which an override would erase
+        # The user's own lock is a constraint too, since an override would erase its requirements.
+        theirs = [line for line in lines if line in stack.dependencies.parsed.project_lock]
         return uv.ResolveInput(
             requirements=[*(files[name] for name in stack.dependencies.pins), *stack.undeclared, *lines, *own_lines],
             constraints=[*stack.dependencies.constraints, *theirs, *files.values()],
@@ -181,12 +174,12 @@ class _Resolver:
                 self.solver.metadata_stub(name, self.base.installed[name], requires)
 
     def _placed(self, answer: Resolution) -> list[Package]:
-        self._refuse(guards.idle_extras(answer))
+        self._note(guards.idle_extras(answer))
         chosen = [
             *self.solver.files_for(answer),
             *(self.preselected[name] for name in answer if name in self.preselected),
         ]
-        self._refuse(guards.public_namesakes(self.stack, chosen, answer))
+        self._note(guards.public_namesakes(self.stack, chosen, answer))
         layer = layers.assign(self.stack, answer)
         # What is built needs the pins, and so cannot lie among them.
         placed = [
@@ -196,7 +189,7 @@ class _Resolver:
         return sorted(placed, key=lambda package: (layers.ORDER.index(package.layer), package.name))
 
     def _by_name(self, found: Metadata, *, is_local: bool = False) -> list[str]:
-        """Its requirements, as uv may see them: what it names by URL is fetched and handed over here."""
+        """Its requirements, as uv may see them: what it names by URL is fetched and pinned here."""
         stack, lines = self.stack, []
         asked = [each for each in stack.asks_for(stack.dependencies.lines) if each.name == found.name]
         extras = {extra for each in asked for extra in each.extras}
@@ -206,12 +199,8 @@ class _Resolver:
             requirement = Requirement(direct_url.requirement or "" if direct_url else line)
             name = canonicalize_name(requirement.name)
             applies = requirement.marker is None or any(map(requirement.marker.evaluate, contexts))
-            if (
-                is_local
-                and stack.dependencies.parsed.project_lock
-                and name in {*stack.dependencies.pins, *self.domain_libraries}
-            ):
-                requirement.specifier = SpecifierSet()  # it gives way, as the project's lock does
+            if is_local and stack.dependencies.parsed.project_lock and name in self.pinned:
+                requirement.specifier = SpecifierSet()  # the pin wins, as it does over the project's lock
             elif direct_url and applies and name not in self.fixed:
                 self._pin_direct_url(direct_url)
             lines.append(str(requirement))
@@ -222,9 +211,8 @@ class _Resolver:
         from_project_lock = direct_url.requirement in self.stack.dependencies.parsed.project_lock
         if direct_url.name in self.stack.dependencies.exclude:
             return None
-        if direct_url.name in {*self.fixed, *self.domain_libraries} and (
-            from_project_lock or direct_url.name in self.overridden
-        ):
+        is_taken = direct_url.name in {*self.fixed, *self.domain_libraries}
+        if is_taken and (from_project_lock or direct_url.name in self.overridden):
             return direct_url.name
         with self.errors.noted():
             package, found = self.reader.of_direct_url(direct_url)
@@ -241,11 +229,10 @@ class _Resolver:
 
     def _pin(self, names: list[str]) -> None:
         """uv's own binding of a name to an index can be overridden, so it is handed each pin as a file."""
-        versions = self.domain_libraries | self.stack.dependencies.pins
 
         def one(name: str) -> None:
             with self.errors.noted():
-                self._pin_to_file(self.finder.pin(name, versions[name]))
+                self._pin_to_file(self.finder.pin(name, self.pinned[name]))
 
         in_parallel(one, names)
 
@@ -272,9 +259,7 @@ class _Resolver:
         """An override silences what others ask of a pin, and never moves it."""
         requirement = Requirement(line)
         name = canonicalize_name(requirement.name)
-        fixed = (
-            self.base.installed.get(name) or self.stack.dependencies.pins.get(name) or self.domain_libraries.get(name)
-        )
+        fixed = self.base.installed.get(name) or self.pinned.get(name)
         if fixed is None or name not in files:
             return files.get(name, line) if name in self.preselected else line
         if not requirement.specifier.contains(fixed, prereleases=True):
@@ -283,7 +268,8 @@ class _Resolver:
             )
         return files[name]
 
-    def _refuse(self, findings: Iterable[Finding]) -> None:
+    def _note(self, findings: Iterable[Finding]) -> None:
+        """Errors are collected, to be raised together. The others are shown now."""
         for finding in findings:
             if finding.severity == "error":
                 self.errors.add(Refused.of([finding]))

@@ -16,7 +16,6 @@ from kiln.resolver.finder import PackageFinder, require_hash
 from kiln.resolver.metadata import Metadata
 from kiln.resolver.wheel_tags import version_of
 from kiln.stack.direct_urls import DirectUrl
-from kiln.stack.schema import Build
 from kiln.store import by_url, download, git, wheels
 from kiln.store.indexes import WHEEL_FOLDERS, sdist_of
 from kiln.util import archives, home, lfs
@@ -122,7 +121,7 @@ class SourceReader:
 
     def _read_tree(self, tree: Path, package: Package) -> Metadata:
         label = str(by_url.direct_url_of(package, self._stack)) if package.url else package.file
-        env = self._stack.dependencies.builds.get(package.name, Build()).env
+        env = self._stack.dependencies.build_of(package.name).env
         in_image = partial(self._build_in_image, package)
         return metadata.of_tree(tree / (package.subdirectory or ""), label, self._site, env, in_image)
 

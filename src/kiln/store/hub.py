@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from kiln.formats.lockfile import ModelFile
 from kiln.site.config import Site
 from kiln.store import download
 from kiln.util.errors import BadInput, KilnError, Refused, Unavailable
@@ -56,20 +57,20 @@ def _files_of(name: str, info: Any) -> list[HubFile]:
     return [HubFile(each.path, each.size, each.lfs.sha256 if each.lfs else None) for each in files]
 
 
-def fetch(name: str, commit: str, file: HubFile, site: Site, *, as_file: str) -> Path:
+def fetch(name: str, commit: str, file: HubFile, site: Site) -> Path:
     """One file, into the store. The client's cache is read where a hash can vouch for it, and is not filled."""
     import huggingface_hub
 
     cached = huggingface_hub.try_to_load_from_cache(name, file.path, revision=commit)
     if file.sha256 and isinstance(cached, str):
         with suppress(Refused):  # it was edited there, or cut short
-            return download.fetch(download.Source(as_file, Path(cached).absolute().as_uri(), file.sha256), site)
-    if not (file.sha256 and download.is_stored(file.sha256, as_file)):
+            return download.fetch(download.Source(ModelFile.file, Path(cached).absolute().as_uri(), file.sha256), site)
+    if not (file.sha256 and download.is_stored(file.sha256, ModelFile.file)):
         _require_online(name, site)
     # Not through the client, which starts a broken download anew in the next run.
     url, token = huggingface_hub.hf_hub_url(name, file.path, revision=commit), huggingface_hub.get_token()
     try:
-        return download.fetch(download.Source(as_file, url, file.sha256, token=token, label=file.path), site)
+        return download.fetch(download.Source(ModelFile.file, url, file.sha256, token=token, label=file.path), site)
     except Unavailable as error:
         if _status_of(error.__cause__) in (401, 403):
             raise _gated(name, has_token=bool(token)) from error

@@ -17,14 +17,13 @@ from kiln.util.parallel import in_parallel
 
 def fetch(model: Model, site: Site, source: str | None = None) -> None:
     """`source` is the stack's, which may have a folder or a login that the lock does not."""
+    direct_url = Download(source or model.url or "").direct_url
 
     def one(file: ModelFile) -> None:
         if model.hub_name and model.revision:
-            hub.fetch(
-                model.hub_name, model.revision, hub.HubFile(file.path, file.size, file.sha256), site, as_file=file.file
-            )
+            hub.fetch(model.hub_name, model.revision, hub.HubFile(file.path, file.size, file.sha256), site)
         elif model.url:
-            by_url.fetch_file(Download(source or model.url).direct_url, site, file.file, file.sha256)
+            by_url.fetch_file(direct_url, site, file.file, file.sha256)
         elif source:
             path = Path(source) if model.is_file else Path(source, file.path)
             download.fetch(download.Source(file.file, path.as_uri(), file.sha256, label=file.path), site)
@@ -36,10 +35,7 @@ def fetch(model: Model, site: Site, source: str | None = None) -> None:
         require_room(layout.root(), sum(file.size for file in missing), f"the model {model.name}")
         with progress.step(f"fetch {len(missing)} files of {model.name}"):
             if model.url and model.archive:
-                unpack(
-                    by_url.fetch_file(Download(source or model.url).direct_url, site, "archive", model.archive),
-                    model.url,
-                )
+                unpack(by_url.fetch_file(direct_url, site, "archive", model.archive), model.url)
             else:
                 in_parallel(one, missing)
 
