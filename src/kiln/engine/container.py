@@ -185,7 +185,9 @@ def _archive(files: Mapping[str, Path | bytes]) -> bytes:
             member = tarfile.TarInfo(name.lstrip("/"))
             member.size, member.mode = len(data), 0o755
             archive.addfile(member, io.BytesIO(data))
-    return buffer.getvalue()
+        end = buffer.tell() + 2 * tarfile.BLOCKSIZE
+    # Podman stops reading at the two empty blocks, and at times fails with a broken pipe on the padding after them.
+    return buffer.getvalue()[:end]
 
 
 def _feed(descriptor: int, channel: socket.socket) -> None:
