@@ -1,16 +1,16 @@
 #!/bin/sh
 # Records a service's answers on the CPU, and holds it to them on this machine's NVIDIA card: answers.sh RESULTS [PACKED FOLDER]
 #
-# It needs what verify.sh needs. VENDOR=cpu rehearses all that needs no card.
+# Then it edits the server under `kiln dev`. It needs what verify.sh needs. VENDOR=cpu rehearses all that needs no card.
 . "$(dirname "$0")/machine.sh"
 
 write_service() {
     write_stack "$1"
     cat <<STACK
-files."/app/server.py" = "$here/seeded_server.py"
+files."/app/server.py" = "$work/server.py"
 image.user = "app"
 env.DEVICE = "$2"
-serve = { default = true, command = ["python3", "/app/server.py", "{port}"] }
+serve = { default = true, command = ["python3", "/app/server.py", "{host}", "{port}"] }
 [answers]
 STACK
 }
@@ -32,17 +32,18 @@ PYTHON
 
 # Tests the card's image again with one variable set, and leaves $results/NAME.json.
 retest() {
-    kiln test "$(image_of on-card)" --tier=serve --env="$2" --json >"$results/$1.json" || true
+    kiln test "$(image_of on-card)" --tier=serve --env="$2" $on_card --json >"$results/$1.json" || true
 }
 
 say "record on the CPU"
 rm -f "$work"/*.answers
+cp "$here/seeded_server.py" "$work/server.py"
 write_service cpu cpu >"$work/on-cpu.toml"
 verify on-cpu
 say "float32 on the card"
 write_service "$vendor" "$vendor" >"$work/on-card.toml"
 cp "$work/on-cpu.answers" "$work/on-card.answers"
-verify on-card
+verify on-card $on_card
 expect on-card passed "as recorded|relative error"
 for dtype in float16 bfloat16; do
     say "$dtype"
@@ -52,10 +53,12 @@ done
 say "a fault on the card alone"
 retest fault "FAULT_ON=$vendor"
 expect fault failed "first place that differs is layers.3.attention "
+say "kiln dev"
+"$python" "$here/edit_loop.py" "$work/server.py" kiln dev "$work/on-card.toml" $on_card 2>"$results/dev.log"
 [ "$vendor" = cpu ] && exit
 say "a server that stays on the CPU"
 write_service "$vendor" cpu >"$work/stays.toml"
 cp "$work/on-cpu.answers" "$work/stays.answers"
-kiln build "$work/stays.toml" --offline --json >"$results/stays.json" || true
+kiln build "$work/stays.toml" $on_card --offline --json >"$results/stays.json" || true
 expect stays failed "without using the card"
 say "done; $work can be deleted"

@@ -1,4 +1,4 @@
-"""OpenAI-style embeddings from an encoder of MiniLM's shape, with seeded weights: seeded_server.py PORT.
+"""OpenAI-style embeddings from an encoder of MiniLM's shape, with seeded weights: seeded_server.py HOST PORT.
 
 $DEVICE and $DTYPE say where it runs. On the device type in $FAULT_ON, one layer's attention has the wrong scale.
 """
@@ -71,4 +71,4 @@ class Handler(BaseHTTPRequestHandler):
 
 torch.manual_seed(0)
 model = Encoder().eval().to(os.environ["DEVICE"], getattr(torch, os.environ.get("DTYPE", "float32")))
-HTTPServer(("0.0.0.0", int(sys.argv[1])), Handler).serve_forever()
+HTTPServer((sys.argv[1], int(sys.argv[2])), Handler).serve_forever()

@@ -8,13 +8,13 @@
 
 say "build and test"
 { write_stack "$vendor"; echo "files.\"/app/first_call.py\" = \"$here/first_call.py\""; } >"$work/plain.toml"
-verify plain
+verify plain $on_card
 say "warm it"
 printf 'extends = "plain.toml"\nwarm.command = ["python3", "/app/first_call.py"]\n' >"$work/warmed.toml"
-verify warmed
+verify warmed $on_card
 say "seconds of the first compiled call, each in a new container"
 for name in plain warmed plain warmed plain warmed; do
-    seconds=$(kiln run "$(image_of "$name")" -- python3 /app/first_call.py)
+    seconds=$(kiln run "$(image_of "$name")" $on_card -- python3 /app/first_call.py)
     echo "$name $seconds" | tee -a "$results/first-call.txt"
 done
 say "done; $work can be deleted"
