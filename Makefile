@@ -24,7 +24,7 @@ choose_stack = case "$$MAKE_STACK" in \
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
 .PHONY: help setup image report selftest pull rehearse docs lint test test-quick test-extended test-heavy test-torch
-.PHONY: bench-build bench-start bench-gate bench-dev bench-lock bench-upgrade bench-ops
+.PHONY: bench-build bench-start bench-gate bench-answers bench-dev bench-lock bench-upgrade bench-ops
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -89,6 +89,10 @@ bench-start: .venv/.developer ## from an empty engine to a service's first answe
 
 bench-gate: setup ## the self-test against the truth, on real packages: misses and false alarms
 	$(BIN)/python benchmarks/gate.py $(ARGS)
+
+bench-answers: .venv/.developer ## reference answers against the truth, on real models, and what they cost
+	$(BIN)/python benchmarks/answers.py $(ARGS)
+	$(BIN)/python benchmarks/answers_cost.py
 
 bench-dev: setup ## from a save to the new answer under kiln dev, against kiln build
 	$(BIN)/python benchmarks/dev.py $(ARGS)
