@@ -1,5 +1,6 @@
 """The serve tier's checks, in order. The server starts before the other tiers, and is examined after them."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ Probe = Callable[[Server], Iterable[Check]]
 START, ALIVE = "serve.start", "serve.alive"
 _LISTENS, _MEMORY, _STOP = "serve.listens", "serve.memory", "serve.stop"
 _HUNG_SECONDS = 1
+_SERVED = re.compile(r'(?m)^.* HTTP/1\.[01]" 2\d\d\b.*\n')  # an access log's line for a request that went well
 
 
 class ServeTier:
@@ -89,7 +91,8 @@ class ServeTier:
         for check in probe(running):
             if check.outcome == "failed":
                 running.log.settle()
-                said = self._diagnostician.with_words("The server, meanwhile:", running.log.text(since))
+                printed = _SERVED.sub("", running.log.text(since))
+                said = self._diagnostician.with_words("The server, meanwhile:", printed)
                 check = replace(check, detail=f"{check.detail}\n{said}") if "\n" in said else check
                 has_failures = True
             self._add(check)

@@ -77,9 +77,12 @@ def test_a_server_may_clear_the_temporary_folder_as_it_starts(service):
 
 
 def test_a_failed_test_shows_the_servers_own_frames(service):
-    detail = service(on_get="if self.path == '/': __import__('json').loads('')").test("serve").detail(ANSWER, "failed")
+    logs = "print('\"GET /fine HTTP/1.1\" 200 OK', '\"GET /lost HTTP/1.1\" 404 -', sep='\\n', flush=True)"
+    image = service(on_get=f"if self.path == '/': {logs}; __import__('json').loads('')")
+    detail = image.test("serve").detail(ANSWER, "failed")
     said = detail.partition("The server, meanwhile:")[2]
     assert "JSONDecodeError" in said and "server.py:6 in do_GET" in said and "socketserver" not in said
+    assert "/lost" in said and "/fine" not in said
 
 
 def test_the_whole_log_is_kept_without_secrets(service):
