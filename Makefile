@@ -24,7 +24,7 @@ choose_stack = case "$$MAKE_STACK" in \
 stack_and_chip = "$$stack" $${MAKE_CHIP:+--chip "$$MAKE_CHIP"}
 
 .PHONY: help setup image report selftest pull rehearse docs lint test test-quick test-extended test-heavy test-torch
-.PHONY: bench-build bench-start bench-gate bench-answers bench-dev bench-lock bench-upgrade bench-ops
+.PHONY: bench-build bench-start bench-gate bench-answers bench-dev bench-lock bench-model bench-upgrade bench-ops
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -99,6 +99,9 @@ bench-dev: setup ## from a save to the new answer under kiln dev, against kiln b
 
 bench-lock: setup ## the CPU time of locking 300 real requirements
 	$(BIN)/python benchmarks/lock.py
+
+bench-model: .venv/.developer ## the time, memory and disk to lock, build and push a model of 12 GB
+	PYTHONPATH=tests $(BIN)/python benchmarks/model.py $(ARGS)
 
 bench-upgrade: .venv/.developer ## the trials that kiln upgrade takes, and the culprits that it finds in real releases
 	PYTHONPATH=tests $(BIN)/python benchmarks/upgrade.py $(ARGS)

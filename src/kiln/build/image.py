@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from kiln.base import select
-from kiln.build import manifest, own_files, steps
+from kiln.build import manifest, own_files, room, steps
 from kiln.build.context import source_files
 from kiln.build.plan import ImagePlan, plan
 from kiln.build.service import Stage
@@ -70,6 +70,7 @@ class LocalBuilder:
             if use_cache and (unchanged := image_cache.built(engine, digest)):
                 progress.say("build: nothing has changed")
                 return unchanged
+            room.require_for(inputs.target.models, engine)
             with build_context(inputs) as folder:
                 # What was edited while this waited for the folder must not pass for what was hashed.
                 is_as_hashed, earlier = inputs.digest() == digest, dict[str, str]()

@@ -51,11 +51,11 @@ def unpack(archive: Path, label: str) -> list[ModelFile]:
     return [ModelFile(name, stored[path].parent.name, stored[path].stat().st_size) for name, path in files.items()]
 
 
-def require_room(folder: Path, size: int, subject: str) -> None:
+def require_room(folder: Path, size: int, subject: str, fix: str = "") -> None:
     present = next(each for each in (folder, *folder.parents) if each.exists())
     if (free := shutil.disk_usage(present).free) < size:
         message = f"{subject} needs {human_size(size)} under {folder}, which has {human_size(free)} free"
-        raise Unavailable("disk.full", message, "Free some space there. `kiln clean --store` may help.")
+        raise Unavailable("disk.full", message, fix or "Free some space there. `kiln clean --store` may help.")
 
 
 def folder_of(model: Model) -> Path:
