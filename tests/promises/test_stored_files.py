@@ -6,12 +6,14 @@ import tarfile
 
 import pytest
 
-from kiln.formats.lockfile import Base, Target
+from kiln.formats.lockfile import Base, Os, Target
 from kiln.inputs import kinds
 from kiln.lock import location
 from kiln.stack.load import load
 from kiln.util import platforms
 from support import registry, shipping, toys
+
+CORRECTED = {"musa/vllm-source": ["pins"]}  # its earlier pins could not be installed together; see the changelog
 
 
 @pytest.fixture
@@ -32,15 +34,17 @@ def test_a_stack_renders_the_same_command_user_and_names(kiln, service):
     lines = kiln("render", service / "speech.toml", "--platform=amd64").ok().stdout.splitlines()
     assert lines[-2:] == ["ENTRYPOINT []", 'CMD ["python"]']
     assert {line for line in lines if line.startswith("USER")} == {"USER root"}
-    assert all(any(words in line for line in lines) for words in ('.name="speech"', 'MODEL_DIR="/models"', "ffmpeg"))
+    assert all(any(words in line for line in lines) for words in ('.name="speech"', 'MODEL_DIR="/models"'))
 
 
 def test_a_lock_of_any_shipped_stack_stays_current(release):
     for variant, stored in json.loads((release / "lock-inputs.json").read_text()).items():
         name, chip, platform = variant.split()
         stack = load(name, chip=chip, platform=platforms.parse(platform))
-        target = Target(platform, stored["inputs"], Base("local", "2.36"), stored["chip"])
-        assert (kinds.changes(stack, target), location.chip_key(stack)) == ([], stored["chip"]), variant
+        debs = Os(stored["apt"], "2026-01-01") if "apt" in stored else None
+        target = Target(platform, stored["inputs"], Base("local", "2.36"), stored["chip"], os=debs)
+        expected = CORRECTED.get(name, [])
+        assert (kinds.changes(stack, target), location.chip_key(stack)) == (expected, stored["chip"]), variant
 
 
 def test_a_site_file_is_obeyed(kiln, service):

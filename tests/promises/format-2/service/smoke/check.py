@@ -1,0 +1,4 @@
+def check():
+    import soundfile
+
+    assert soundfile.available_formats()
