@@ -1,4 +1,4 @@
-# The compiled embeddings service as people write it by hand, for benchmarks/start.py to compare with.
+# The embeddings service as people write it by hand, for benchmarks/start.py to compare with.
 # It gets kiln's OS stage, wheels and model, and mounts the wheels rather than copying them.
 ARG OS
 FROM ${OS}
@@ -15,4 +15,6 @@ RUN useradd --create-home app
 COPY app /app
 WORKDIR /app
 USER app
-CMD ["uvicorn", "compiled:app", "--host", "0.0.0.0", "--port", "8000"]
+ARG APP
+ENV UVICORN_APP=${APP}:app
+CMD ["uvicorn", "--host", "0.0.0.0", "--port", "8000"]

@@ -1,7 +1,7 @@
 """The times of benchmarks/start.py as stacked bars."""
 
 PHASES = {"pull": "#0072b2", "unpack": "#56b4e9", "import": "#009e73", "load": "#f0e442", "compile": "#d55e00"}
-_LEFT, _BARS, _ROW = 170, 520, 30
+_LEFT, _BARS, _ROW = 230, 520, 30
 
 
 def svg(trials: dict[str, dict[str, float]]) -> str:

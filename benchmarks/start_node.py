@@ -6,6 +6,7 @@ It slows its loopback down, and so must be given a network namespace of its own.
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import socket
@@ -16,17 +17,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import requests
 
 from kiln.engine import transfer
 from kiln.engine.base import Engine
 from kiln.engine.session import open_session
-from kiln.util import platforms
+from kiln.util import platforms, resources
 from support import dockerd, registry
 
 URL = "http://127.0.0.1:8000"
-TEXTS = ["How do I reset my password?", "I forgot my login.", "Owls hunt at night."]
+EXAMPLE = resources.ROOT / "examples/embeddings"
+TOLERANCE = 0.01  # relative error
 POLL_SECONDS = 0.05
 
 
@@ -60,13 +63,14 @@ def serve(engine: Engine, name: str) -> dict[str, float]:
             if time.perf_counter() > started + 900:
                 sys.exit(api.logs(container, tail=40).decode())
         ready = time.perf_counter()
-        query, near, far = client.post(f"{URL}/embed", json={"texts": TEXTS}, timeout=900).json()
+        first, *others = cases()
+        require_answer(client, name, *first)
         answered = time.perf_counter()
+        for case in others:
+            require_answer(client, name, *case)
         load = int(re.search(r"import time: +(\d+) \| +\d+ \| +server$", api.logs(container).decode(), re.M)[1]) / 1e6
     finally:
         engine.remove_container(container)
-    if not (likeness(query, near) > 0.5 and likeness(query, far) < 0.2):
-        sys.exit(f"{name} gave a wrong answer")
     return {"import": ready - started - load, "load": load, "compile": answered - ready}
 
 
@@ -76,8 +80,22 @@ def listens() -> bool:
     return False
 
 
-def likeness(one: list[float], other: list[float]) -> float:
-    return sum(a * b for a, b in zip(one, other, strict=True))
+def cases() -> list[tuple[list[str], int, Any]]:
+    """The example's recorded answers, its batch first; and last a batch of a size and length that were not warmed."""
+    recorded = json.loads((EXAMPLE / "embeddings.answers").read_text())["answers"]
+    lines = map(json.loads, (EXAMPLE / "requests.jsonl").read_text().splitlines())
+    found = {
+        each["name"]: (each["json"]["texts"], *map(recorded[each["name"]].get, ("status", "reply"))) for each in lines
+    }
+    texts, status, vectors = found.pop("batch")
+    return [(texts, status, vectors), *found.values(), (texts[:2] * 7, status, vectors[:2] * 7)]
+
+
+def require_answer(client: requests.Session, name: str, texts: list[str], status: int, vectors: Any) -> None:
+    reply = client.post(f"{URL}/embed", json={"texts": texts}, timeout=900)
+    errors = [math.dist(*pair) for pair in zip(reply.json(), vectors, strict=True)] if reply.ok else [0]
+    if reply.status_code != status or not all(error < TOLERANCE for error in errors):  # they are unit vectors
+        sys.exit(f"{name} gave a wrong answer to {texts}")
 
 
 def main(kind: str, podman: str, storage: str, name: str) -> None:
