@@ -7,8 +7,10 @@ of its own, since within one call either wheel may win.
 from __future__ import annotations
 
 import argparse
+import base64
 import csv
 import fnmatch
+import hashlib
 import os
 import re
 import subprocess
@@ -21,6 +23,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import bytecode
+import symbols
 from reproducible import normalized_mtimes
 
 UV = Path(__file__).with_name("uv")
@@ -61,7 +64,8 @@ def install(folder: Path, target: str | None) -> None:
             *call,
         )
     if target is None:
-        _leave_out(wheels, _matcher(folder / "leave-out.txt"))
+        for wheel in wheels:
+            _slim(_names_in(wheel), _matcher(folder / "leave-out.txt"), _matcher(folder / "strip.txt"))
         is_skipped = _matcher(folder / "skip-bytecode.txt")
         modules = {
             name for wheel in wheels for name in _names_in(wheel) if name.endswith(".py") and not is_skipped(name)
@@ -77,19 +81,31 @@ def restore(folder: Path) -> None:
             archive.extractall(SITE_PACKAGES, [name for name in archive.namelist() if is_left_out(name)])
 
 
-def _leave_out(wheels: list[Path], is_left_out: Callable[[str], bool]) -> None:
-    """Each package's RECORD stays true."""
-    for names in map(_names_in, wheels):
-        if not (gone := set(filter(is_left_out, (name for name in names if ".dist-info/" not in name)))):
-            continue
-        for path in (SITE_PACKAGES / name for name in gone if not name.endswith("/")):
-            path.unlink(missing_ok=True)
-        for folder in sorted({parent for name in gone for parent in Path(name).parents[:-1]}, reverse=True):
-            with suppress(OSError):  # it holds something else too
-                (SITE_PACKAGES / folder).rmdir()
+def _slim(names: list[str], is_left_out: Callable[[str], bool], is_stripped: Callable[[str], bool]) -> None:
+    """The package's RECORD stays true."""
+    gone = set(filter(is_left_out, (name for name in names if ".dist-info/" not in name)))
+    for path in (SITE_PACKAGES / name for name in gone if not name.endswith("/")):
+        path.unlink(missing_ok=True)
+    for folder in sorted({parent for name in gone for parent in Path(name).parents[:-1]}, reverse=True):
+        with suppress(OSError):  # it holds something else too
+            (SITE_PACKAGES / folder).rmdir()
+    libraries = (name for name in names if is_stripped(name) and (SITE_PACKAGES / name).is_file())
+    stripped = {name: _row(name) for name in libraries if symbols.strip(SITE_PACKAGES / name)}
+    if gone or stripped:
         record = SITE_PACKAGES / next(name for name in names if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
-        lines = record.read_text(encoding="utf-8").splitlines(keepends=True)
-        record.write_text("".join(line for line in lines if next(csv.reader([line]))[0] not in gone), encoding="utf-8")
+        rows = list(csv.reader(record.read_text(encoding="utf-8").splitlines()))
+        with record.open("w", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(
+                stripped.get(row[0], row) for row in rows if row[0] not in gone
+            )
+
+
+def _row(name: str) -> list[str]:
+    digest, path = hashlib.sha256(), SITE_PACKAGES / name
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return [name, f"sha256={base64.urlsafe_b64encode(digest.digest()).rstrip(b'=').decode()}", str(path.stat().st_size)]
 
 
 def _names_in(wheel: Path) -> list[str]:

@@ -61,6 +61,7 @@ def record(stack: Stack, plan: ImagePlan, own: OwnFiles) -> StackRecord:
         exclude=dependencies.exclude,
         skip_bytecode=dependencies.skip_bytecode,
         leave_out=dependencies.leave_out,
+        strip=dependencies.strip,
         gpu_ops=dependencies.ops.gpu,
         patches={
             name: {Path(file).name: sha256_file(Path(file)) for file in listed}

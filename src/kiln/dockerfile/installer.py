@@ -21,6 +21,7 @@ def script_files(stack: Stack, target: Target, layers: Iterable[str]) -> Files:
     lists = {
         "skip-bytecode.txt": asked.skip_bytecode,
         "leave-out.txt": [*([] if stack.service.image.compiler else _HEADERS), *asked.leave_out],
+        "strip.txt": asked.strip,
     }
     return {
         **{f"installer/{name}": path for name, path in tree(resources.SCRIPTS).items()},

@@ -61,6 +61,8 @@ def _packages(engine: Engine, image: Image, name: str, manifest: Manifest | None
     }
     firm = {package: needs[package][: sum("extra" not in line for line in listed[package][2])] for package in listed}
     asked = [*manifest.stack.pins, *(manifest.selftest.asked_for or [])] if manifest else []
+    beside_pins = {each.name for each in manifest.lock.packages if each.layer == "pins"} if manifest else set()
+    asked += sorted(beside_pins.difference(*firm.values()))  # numpy and pip, which every stack asks for
     chains = _chains(asked, needs) | _chains(asked, firm)
     for package, (version, size, _) in listed.items():
         is_locked = manifest and package not in manifest.base.installed

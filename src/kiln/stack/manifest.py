@@ -37,6 +37,7 @@ class StackRecord(Struct, frozen=True):
     exclude: list[str] = []
     skip_bytecode: list[str] = []
     leave_out: list[str] = []
+    strip: list[str] = []
     gpu_ops: str = "off"
     patches: dict[str, dict[str, str]] = {}  # by package and file, a hash
     files: dict[str, str] = {}  # a hash of each entry of [files]

@@ -76,6 +76,7 @@ class Dependencies:
     patches: dict[str, list[str]]
     skip_bytecode: list[str]
     leave_out: list[str]
+    strip: list[str]
     ops: Ops
 
     @property

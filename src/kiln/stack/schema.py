@@ -95,6 +95,7 @@ class Settings(Table):
     kernels: Annotated[Lines, key("Triton kernels to plan for the chip.", path="file or folder")] = []
     skip_bytecode: Annotated[Lines, key("Patterns of modules that get no bytecode; !pattern takes some back.")] = []
     leave_out: Annotated[Lines, key("Patterns of wheels' files that are not installed; !pattern takes some back.")] = []
+    strip: Annotated[Lines, key("Patterns of libraries that lose their debugging symbols; !pattern keeps some.")] = []
     pins: Annotated[Entries, key("Exact versions that nothing can displace.", packages=True)] = {}
     pin_index: Annotated[Entries, key("The logical index of each pin. Default: public.", packages=True)] = {}
     provides: Annotated[Entries, key('a = "b": a stands in for b, which is left out.', packages=True)] = {}

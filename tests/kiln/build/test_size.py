@@ -1,7 +1,12 @@
-"""Smaller images: `leave_out`, `compiler = false` and `kiln size`."""
+"""Smaller images: `leave_out`, `strip`, `compiler = false` and `kiln size`."""
+
+import ctypes
+import runpy
+import subprocess
 
 import pytest
 
+from kiln.util import resources
 from support import toys
 from support.fixtures.toy_stack import write_stack
 
@@ -50,6 +55,19 @@ def test_size_says_what_required_each_part(lab, built):
     assert parts["deb", "python3.11"]["required_by"] == ["the stack", "python3"]
     assert parts["deb", "dpkg"]["required_by"] == ["the base"]
     assert answer["bytes"] == built["bytes"] > parts["package", "inner"]["bytes"]
+
+
+def test_a_stripped_library_loads_and_links_and_any_other_layout_is_left_alone(tmp_path):
+    strip = runpy.run_path(resources.SCRIPTS / "symbols.py")["strip"]
+    source = toys.write(tmp_path / "a.c", "static int hidden(void) { return 7; } int shown(void) { return hidden(); }")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library := tmp_path / "liba.so"], check=True)
+    longer = toys.write(tmp_path / "longer.so", library.read_bytes() + b"more")
+    assert b"hidden" in library.read_bytes() and strip(library) and b"hidden" not in library.read_bytes()
+    assert ctypes.CDLL(library).shown() == 7
+    caller = toys.write(tmp_path / "b.c", "int shown(void); int main(void) { return shown(); }")
+    subprocess.run(["cc", caller, library, "-o", tmp_path / "b"], check=True)
+    assert subprocess.run([tmp_path / "b"]).returncode == 7
+    assert not any(map(strip, (library, longer, source)))
 
 
 @pytest.mark.heavy

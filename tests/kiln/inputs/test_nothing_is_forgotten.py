@@ -46,6 +46,7 @@ CHANGES = {
     "kernels": 'kernels = ["<a|b>/test_it.py"]',
     "skip_bytecode": 'skip_bytecode = ["<a|b>"]',
     "leave_out": 'leave_out = ["<a|b>"]',
+    "strip": 'strip = ["<a|b>"]',
     "compiler_apt": 'image.compiler = false\ncompiler_apt = ["<g++|python3-dev>"]',
     "image.compiler": "image.compiler = <true|false>",
     "pins": 'pins.a = "<1|2>"',
