@@ -1,6 +1,7 @@
 """Programs written against a release keep working."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -33,12 +34,17 @@ def test_a_key_that_goes_is_noticed():
     assert lost({"load": before}, {"load": after}) == {"load": {".images[].verdict"}}
 
 
-def test_every_command_keeps_its_status_and_json_keys(lab, cpu_image, release, interface, tmp_path):
-    with engine_of(lab) as engine, registry.serve(tmp_path / "registry") as served:
-        images, kiln = shipping.Images(lab, engine), shipping.at_site(lab, served, tmp_path / "kiln.toml")
-        answers = tour.answers(kiln, images, tmp_path, release / "service/speech.toml")
+@pytest.fixture(scope="module")
+def answers(lab, cpu_image, tmp_path_factory):
+    """With the newest stored lock, since --locked refuses one that names no debs."""
+    folder, stack = tmp_path_factory.mktemp("tour"), max(Path(__file__).parent.glob("format-*/service/speech.toml"))
+    with engine_of(lab) as engine, registry.serve(folder / "registry") as served:
+        images, kiln = shipping.Images(lab, engine), shipping.at_site(lab, served, folder / "kiln.toml")
+        yield tour.answers(kiln, images, folder, stack)
         images.remove(engine)
 
+
+def test_every_command_keeps_its_status_and_json_keys(answers, interface):
     def part(runs, key):
         return {name: runs[name][key] for name in interface["answers"]}
 

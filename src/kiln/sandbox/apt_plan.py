@@ -21,7 +21,7 @@ from kiln.site.urls import split_credentials
 from kiln.stack.model import Stack
 from kiln.store import layout
 from kiln.util import home, resources
-from kiln.util.errors import Refused
+from kiln.util.errors import Refused, Unavailable
 from kiln.util.files import MIB, Files
 
 # A source as large as a compiler gets a layer under the rest, which a fix to the rest leaves alone.
@@ -61,7 +61,7 @@ def run(files: Files, stack: Stack, base: Base, image: Image, engine: Engine, ke
             network=not engine.site.offline,
             use_cache=False,
         )
-        said = _output_of(engine_build.build(engine, build, "ask apt"), engine, Path(scratch))
+        said = _output_of(_built(engine, build), engine, Path(scratch))
     listed = (line.partition(" ") for line in said["archives"].splitlines())
     archives = {_at_site(engine, url): _name_of(url, suite, base) for url, _, suite in listed}
     added = _added(said["added"], said["uris"], archives)
@@ -69,6 +69,17 @@ def run(files: Files, stack: Stack, base: Base, image: Image, engine: Engine, ke
     gone = {*said["removed"].split(), *(deb.name for deb, _ in added)}
     every = [deb for deb in kept if deb.name not in gone] + _layered(added, kept, installed)
     return AptPlan(sorted(every, key=lambda deb: deb.name), installed)
+
+
+def _built(engine: Engine, build: BuildRequest) -> Image:
+    """Offline, apt can still read an archive that lies in the base."""
+    try:
+        return engine_build.build(engine, build, "ask apt")
+    except Unavailable as error:
+        if engine.site.offline and error.rule == "apt.unreachable":
+            message = "the debs must be locked from apt's archives, and --offline was given"
+            raise Unavailable("offline", message, "Run `kiln lock` once without it.") from error
+        raise
 
 
 def _output_of(image: Image, engine: Engine, folder: Path) -> dict[str, str]:

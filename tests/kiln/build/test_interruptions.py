@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import toys
-from support.engines import copy_image, engine_of, fetch_wheels
+from support.engines import copy_image, engine_of
 from support.fixtures.toy_stack import on_base
 from support.index import Index
 
@@ -70,7 +70,6 @@ def test_an_apt_mirror_that_hangs_is_interrupted_and_one_that_fails_is_named(lab
         interrupt(mirrored_at(f"127.0.0.1:{silent.getsockname()[1]}"), stack, "reading the apt archives")
     with Index(tmp_path / "empty") as empty:
         kiln = mirrored_at(empty.address)
-        fetch_wheels(kiln, stack)  # or --offline would miss them first
         run, offline = kiln.json("build", stack), kiln.json("build", stack, "--offline")
     assert (run.status, run.rules) == (3, ["apt.unreachable"])
     assert (offline.status, offline.rules) == (3, ["offline"])

@@ -23,7 +23,7 @@ SERVICE = """
 files."/app/config.yaml" = "config.yaml"
 models.toy = "model"
 image = { user = "app", workdir = "/srv/app" }
-"""
+""" + "".join(f'files."/etc/toy/{number}" = "config.yaml"\n' for number in range(16))  # so many that some share a layer
 FILES = {"config.yaml": "a: 1", "model/weights.bin": "1"}
 
 

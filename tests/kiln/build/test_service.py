@@ -140,7 +140,7 @@ def test_an_edit_leaves_the_model_alone_even_offline(service):
     edited = service.build("--offline", "--locked").json["tags"][0]
     difference = service.kiln.json("diff", service.name, edited).ok().json
     assert 0 < difference["pull_bytes"] < 1_000_000
-    assert [change["name"] for change in difference["changes"]["files"]] == ["/app"]
+    assert [change["name"] for change in difference["changes"]["files"]] == ["/app", "/app/server.py"]
     assert service.hub.downloads == downloads
 
 

@@ -137,10 +137,10 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
         images.made.append(built.id)
         shipping.Toy(engine.config_digest(built), "cpu", "").store_report(pusher, "verified")
         save.save(engine, [built.id], tmp_path / "bundle.tar", with_inputs=True)
-    next(tmp_path.glob("dist/*.whl")).unlink()
 
     assert node.json("load", tmp_path / "bundle.tar").ok().json["inputs"]
     node("clean", "--store").ok()
+    assert list(node.home.glob(f"store/*/*/{images.name}-1.0-*.whl"))
     asked = plain.requests()
     with session_of(node.using(PATH=path)) as session:
         session.site.offline = True

@@ -169,7 +169,7 @@ def test_a_project_that_is_none_or_leaves_its_folder_or_takes_a_pins_name_is_ref
 
     with tarfile.open(world.folder / "bad-1.0.tar.gz", "w:gz") as archive:
         archive.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
-    assert "leaves its folder" in world.lock('projects = ["bad-1.0.tar.gz"]').stderr
+    assert "outside the destination" in world.lock('projects = ["bad-1.0.tar.gz"]').stderr
 
     toys.write(
         world.folder / "url/pyproject.toml",

@@ -35,7 +35,7 @@ def mirror(tmp_path):
 
 @pytest.fixture
 def advise(shelf, mirror, tmp_path, monkeypatch):
-    monkeypatch.setattr("kiln.site.apt._HOST_SOURCES", tmp_path)
+    monkeypatch.setattr("kiln.site.apt.HOST_SOURCES", tmp_path)
     monkeypatch.setattr(progress, "reported", [])
     archives = {name: f"http://{mirror.address}/{name}" for name in ("ubuntu", "ubuntu-ports")}
     sources = "".join(f"deb {url}/ noble main\n" for url in archives.values())

@@ -47,14 +47,14 @@ RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
 FROM pins AS packages
 # The models, under all that changes more often.
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=models/embedder/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /models/embedder
+    --mount=type=bind,source=models/embedder/0,target=/mnt/kiln/files \
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files /models/embedder
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=models/embedder/1,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /models/embedder
+    --mount=type=bind,source=models/embedder/1,target=/mnt/kiln/files \
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files /models/embedder
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=models/voice/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /app
+    --mount=type=bind,source=models/voice/0,target=/mnt/kiln/files \
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files /app
 # The stack's own requirements.
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,source=wheels/user,target=/mnt/kiln/wheels \
@@ -90,15 +90,15 @@ RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
     --mount=type=bind,from=project-0,source=/built,target=/mnt/kiln/wheels \
     /opt/kiln/venv/bin/python /mnt/kiln/installer/install.py /mnt/kiln/wheels
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=downloads/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0/entry /usr/share/words
+    --mount=type=bind,source=downloads/0,target=/mnt/kiln/files \
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/entry /usr/share/words
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=files/0,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0/entry /app/config.yaml
+    --mount=type=bind,source=files/0,target=/mnt/kiln/files \
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/entry /app/config.yaml
 WORKDIR "/app"
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=constraints,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /opt/kiln
+    --mount=type=bind,source=constraints,target=/mnt/kiln/files \
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files /opt/kiln
 ENV PIP_CONSTRAINT="/opt/kiln/constraints.txt" \
     HF_HUB_CACHE="/opt/kiln/hub"
 RUN ["/bin/sh", "-ec", "app-prepare"]
@@ -108,8 +108,8 @@ FROM ${IMAGE} AS steps-1
 RUN --mount=type=secret,id=step-INDEX_TOKEN --mount=type=secret,id=kiln-ca ["/bin/sh", "-ec", "INDEX_TOKEN=\"$(cat /run/secrets/step-INDEX_TOKEN && echo .)\"; export INDEX_TOKEN=\"${INDEX_TOKEN%.}\"\nexport SSL_CERT_FILE=/run/secrets/kiln-ca REQUESTS_CA_BUNDLE=/run/secrets/kiln-ca CURL_CA_BUNDLE=/run/secrets/kiln-ca GIT_SSL_CAINFO=/run/secrets/kiln-ca PIP_CERT=/run/secrets/kiln-ca\napp-fetch"]
 # The manifest, the pins as pip constraints, and the stack's own tests.
 RUN --mount=type=bind,source=installer,target=/mnt/kiln/installer \
-    --mount=type=bind,source=record,target=/mnt/kiln/files/0 \
-    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files/0 /opt/kiln
+    --mount=type=bind,source=record,target=/mnt/kiln/files \
+    /opt/kiln/venv/bin/python -IS /mnt/kiln/installer/reproducible.py /mnt/kiln/files /opt/kiln
 ENV HF_HUB_CACHE="/opt/kiln/hub" \
     HF_HUB_OFFLINE="1" \
     KILN_MOUNTED_MODELS="/models/large" \
