@@ -21,7 +21,8 @@ _NOT_IN_DEBIAN = {"python3": "", "python3-dev": "python3", "libjpeg-turbo8": "li
 def debian(kiln):
     stack = load("cpu")
     with engine_of(kiln) as engine:
-        image = bootstrap.make(stack.base.bootstrap, stack.platform, engine)
+        debs = bootstrap.lock(stack.base.bootstrap, stack.platform, engine.site)
+        image = bootstrap.make(stack.base.bootstrap.suite, stack.platform, engine, debs)
         engine.tag(image.id, tag := "localhost/kiln-stand-in:debian")
         return tag, image
 

@@ -114,9 +114,7 @@ def test_mistakes_are_found_before_anything_is_built(kiln, tmp_path, words, rule
 def test_the_matrix_is_every_stack_on_every_chip():
     assert {stack.id for stack in matrix.stacks(None, None, AMD64)} == set(vendors.all_stacks())
     assert "musa" not in {stack.vendor.name for stack in matrix.stacks(None, None, platforms.parse("arm64"))}
-    assert [stack.chip for stack in matrix.stacks("cuda/torch", None, AMD64)] == list(
-        vendors.load("cuda").hardware.chips
-    )
+    assert [stack.chip for stack in matrix.stacks("cuda/torch", None, AMD64)] == list(vendors.load("cuda").chips)
     assert {(stack.vendor.name, stack.chip) for stack in matrix.stacks(None, "H100", AMD64)} == {("cuda", "sm90")}
     with pytest.raises(BadInput, match="none of those"):
         matrix.stacks("cpu", "sm90", AMD64)
