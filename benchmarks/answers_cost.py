@@ -42,7 +42,7 @@ def main() -> int:
         shipped, images = stack.read_text(), []
         for text in (shipped.partition("[answers]")[0], shipped):
             stack.write_text(text)
-            images.append(kiln("build", stack, "--locked")["image"])
+            images.append(kiln("build", stack)["image"])
     pairs = [[self_test_seconds(image) for image in images] for _ in range(args.pairs)]
     without, with_answers = map(statistics.median, zip(*pairs, strict=True))
     board.add("time added to the self-test", with_answers - without, "s", 0.3, without)

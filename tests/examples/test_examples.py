@@ -66,8 +66,9 @@ def passes_its_tests_under_plain_run(runner, image):
 def test_it_is_verified_and_answers_and_an_edit_is_small(request, tmp_path, engine, name):
     runner, folder = request.getfixturevalue(engine), shutil.copytree(EXAMPLES / name, tmp_path / name)
     stack = folder / f"{name}.toml"
-    built = runner.json("build", stack, "--locked").ok().json
+    built = runner.json("build", stack).ok().json  # which adds the debs to the lock
     assert built["verdict"] == "verified"
+    assert (folder / f"{name}.answers").read_bytes() == (EXAMPLES / name / f"{name}.answers").read_bytes()
     passes_its_tests_under_plain_run(runner, built["tags"][0])
 
     code = next(path for path in (folder / "server.py", folder / "test_answers.py") if path.exists())
