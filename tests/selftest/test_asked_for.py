@@ -6,7 +6,7 @@ import pytest
 
 from support.toy_image import PUBLIC_PYTHON, TOY_TORCH
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("asked_for")]
 
 IMPORTS = "host.import or host.script"
 RAISES = "raise RuntimeError('this was imported')"

@@ -86,6 +86,7 @@ def test_each_canary_has_a_planted_fault():
 
 
 @pytest.mark.parametrize("faults", PLANTED, ids=["first", "second"])
+@pytest.mark.extended
 def test_planted_faults_fail_safe_forms_and_warn_of_fragile_ones(tmp_path, monkeypatch, faults):
     package = shutil.copytree(payload.PACKAGE, tmp_path / "kiln_selftest")
     monkeypatch.setattr(payload, "PACKAGE", package)
@@ -110,6 +111,7 @@ def test_on_triton_ascend_descriptors_import_but_do_not_run(tmp_path):
     assert found == {canary.name: "passed" for canary in CANARIES} | {"tensor-descriptors": "warned"}
 
 
+@pytest.mark.extended
 def test_liger_passes_the_same_cases(tmp_path):
     found = outcomes(interpret(tmp_path, "liger", PYTHONPATH=unpacked("liger-kernel==0.8.7")))
     assert found.pop("tvd-compiled") == "skipped"

@@ -81,6 +81,7 @@ def test_a_warm_cache_does_not_hide_a_broken_compiler(tmp_path, monkeypatch):
     assert run_suite(tmp_path, "host/test_inductor.py", keyword="compile")["host.compile"].outcome == "failed"
 
 
+@pytest.mark.extended
 def test_a_library_that_loads_but_registers_under_the_wrong_key(tmp_path):
     """Dispatch keys are renumbered between releases, so this is what a library for another torch does."""
     ops = shutil.copytree(builds.ops(), tmp_path / "ops")

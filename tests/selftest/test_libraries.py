@@ -5,7 +5,7 @@ import pytest
 from kiln_selftest.inspection import variants
 from support.toy_image import TOY_TORCH
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("libraries")]
 
 TRY_EACH = """
 import ctypes, glob

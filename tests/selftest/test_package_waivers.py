@@ -31,6 +31,7 @@ def install_with_every_fault(image, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", PACKAGE_CHECKS)
+@pytest.mark.extended
 def test_another_packages_fault_still_fails(image, tmp_path, check):
     install_with_every_fault(image, "Video-Codec")
     assert image.test("image", check)[check]["outcome"] == "failed"

@@ -15,7 +15,7 @@ from support import signals
 from support.processes import is_running
 from support.toy_image import run_suite
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("supervisor")]
 
 UNRULY = """
 import ctypes, json, os, signal, subprocess, sys, threading, time, pytest

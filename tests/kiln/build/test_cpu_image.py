@@ -61,6 +61,7 @@ def test_our_own_binaries_never_use_avx512(lab, cpu_image):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.extended
 def test_an_installed_kiln_builds_the_same_image_and_writes_nothing_beside_itself(lab, cpu_image, tmp_path, source):
     def uv(*words):
         subprocess.run([find_uv_bin(), "--quiet", *map(str, words)], check=True, cwd=tmp_path)

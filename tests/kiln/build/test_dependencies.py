@@ -60,6 +60,7 @@ def python(lab, image, code):
     return lab("run", image, "--", "python3", "-c", code).ok().stdout.strip()
 
 
+@pytest.mark.extended
 def test_sources_are_built_once_on_the_images_torch_and_leave_only_their_wheels(lab, toy_stack, host, tmp_path):
     headers, kernels = Repository(tmp_path / "headers"), Repository(tmp_path / "kernels")
     headers.commit({"offset.h": "#define OFFSET 1\n"})
@@ -84,6 +85,7 @@ build.fast = {{ env.ANSWER = "41", inputs.third_party = "{headers.url}" }}
     assert "kernels speed.patch" in changes
 
 
+@pytest.mark.extended
 def test_a_patch_to_c_is_compiled_and_a_failing_build_names_the_package_and_leaves_the_lock(lab, toy_stack, host):
     sdist = sources.sdist(host.folder, "fast", files=EXTENSION)
     text = f'requirements = ["fast @ http://{host.address}/{sdist.name}"]\nbuild.fast.env.ANSWER = "41"\n'
@@ -121,6 +123,7 @@ def test_a_patch_to_a_real_wheel_keeps_its_records_true_and_a_stale_one_names_it
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_package_of_an_adopted_base_is_patched(lab, toy_stack):
     text = 'requirements = ["six==1.16.0"]\n'
     base = lab.json("build", toy_stack(text)).ok().json["tags"][0]
@@ -132,6 +135,7 @@ def test_a_package_of_an_adopted_base_is_patched(lab, toy_stack):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_another_python_runs_on_the_systems_cxx_library(lab, toy_stack):
     built = lab.json("build", toy_stack('python = "3.12"')).ok().json
     code = """

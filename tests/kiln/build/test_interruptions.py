@@ -54,6 +54,7 @@ def interrupt(kiln, stack, step):
             assert "Traceback" not in run.stderr
 
 
+@pytest.mark.extended
 def test_a_build_is_interrupted_in_a_layer_and_in_the_self_test_and_the_next_succeeds(lab, slow_stack):
     interrupt(lab, slow_stack, "kiln: building slow")
     interrupt(lab, slow_stack, "image.pins")
@@ -75,6 +76,7 @@ def test_an_apt_mirror_that_hangs_is_interrupted_and_one_that_fails_is_named(lab
     assert (offline.status, offline.rules) == (3, ["offline"])
 
 
+@pytest.mark.extended
 def test_ctrl_c_leaves_nothing_in_the_embedded_engine(lab, lone_podman, slim_base, slow_stack):
     copy_image(slim_base, lab, lone_podman)
     with lone_podman.popen("build", slow_stack, "--verbose") as process:

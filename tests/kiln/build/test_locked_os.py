@@ -141,6 +141,7 @@ def test_a_lock_with_no_debs_gains_them_and_nothing_else_moves(site, tmp_path):
     assert replace(location.locked_target(load(str(stack))), os=None) == before
 
 
+@pytest.mark.extended
 def test_podman_too_gives_one_image_twice(lab, embedded_lab, slim_base, toy_stack):
     if lab is not embedded_lab:
         copy_image(slim_base, lab, embedded_lab)

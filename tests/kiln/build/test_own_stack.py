@@ -127,6 +127,7 @@ def test_docker_builds_it(on_docker):
     assert on_docker.ok().json["verdict"] == "verified"
 
 
+@pytest.mark.extended
 def test_the_embedded_engine_builds_it_and_says_how_to_reach_it(on_podman, embedded_lab, site):
     built = on_podman.ok().json
     assert (built["verdict"], built["tags"][1]) == ("verified", "kiln/cpu:my-speech-v2-generic")

@@ -35,30 +35,49 @@ def test_a_tag_that_was_removed_is_put_back(lab, stack, built):
         assert engine.image(built["tags"][0]).id == built["image"]
 
 
-def test_four_builds_at_once_and_a_refused_tag(lab, stack, built, toy_stack):
-    waived = "host.user.test_known.py::test_it"
-    good = toy_stack(f'tests = ["test_known.py"]\nwaive."{waived}" = "known"', {"test_known.py": "def test_it(): 1/0"})
-    # It would take the built stack's alias, if it passed.
+WAIVED = "host.user.test_known.py::test_it"
+
+
+@pytest.fixture(scope="module")
+def at_once(lab, stack, built, toy_parent, tmp_path_factory):
+    """Four builds side by side: one stack twice, one that fails and has the built stack's name, and the built stack."""
+    folder = tmp_path_factory.mktemp("at-once")
+    keys, known = f'tests = ["test_known.py"]\nwaive."{WAIVED}" = "known"', {"test_known.py": "def test_it(): 1/0"}
+    good = write_stack(folder, toy_parent, keys, known)
     crashing = "import os\ndef test_crash(): os.abort()\ndef test_fine(): assert os.sep"
-    bad = toy_stack('tests = ["test_mine.py"]', {"test_mine.py": crashing}, name=stack.stem)
+    bad = write_stack(folder, toy_parent, 'tests = ["test_mine.py"]', {"test_mine.py": crashing}, name=stack.stem)
     builds = [lab.popen("build", each, "--json") for each in (good, good, bad, stack)]
-    first, second, refused, unchanged = (lab.finish(process) for process in builds)
+    return dict(zip(("first", "second", "refused", "unchanged"), map(lab.finish, builds), strict=True))
 
-    assert first.ok().json["tags"] == second.ok().json["tags"] != []
-    assert [check["id"] for check in first.json["report"]["checks"] if check["outcome"] == "warned"] == [waived]
+
+def test_of_two_builds_at_once_one_builds(at_once, built):
+    first, second = at_once["first"].ok(), at_once["second"].ok()
+    assert first.json["tags"] == second.json["tags"] != []
     assert ["nothing has changed" in run.stderr for run in (first, second)].count(True) == 1
-    assert unchanged.ok().json["image"] == built["image"]
+    assert at_once["unchanged"].ok().json["image"] == built["image"]
 
-    assert (refused.status, refused.json["verdict"], refused.json["tags"]) == (1, "failed", [])
-    mine = {check["id"].rpartition("::test_")[2]: check for check in refused.json["report"]["checks"]}
+
+def test_a_waived_failure_warns(at_once):
+    checks = at_once["first"].json["report"]["checks"]
+    assert [check["id"] for check in checks if check["outcome"] == "warned"] == [WAIVED]
+
+
+def test_a_crash_fails_its_own_test_alone(at_once):
+    mine = {check["id"].rpartition("::test_")[2]: check for check in at_once["refused"].json["report"]["checks"]}
     assert (mine["crash"]["outcome"], mine["fine"]["outcome"]) == ("failed", "passed")
     assert "SIGABRT" in mine["crash"]["detail"]
+
+
+def test_a_failed_image_takes_no_alias_and_can_still_be_run(lab, at_once, built):
+    refused = at_once["refused"]
+    assert (refused.status, refused.json["verdict"], refused.json["tags"]) == (1, "failed", [])
     with engine_of(lab) as engine:
         assert engine.image(built["tags"][1]).id == built["image"]
     assert lab("run", refused.json["image"], "--", "ls", "/opt/kiln/tests").ok().stdout == "0-test_mine.py\n"
 
-    diff = lab.json("diff", built["tags"][1], first.json["tags"][0]).ok()
-    assert diff.json["pull_bytes"] < 1_000_000  # every layer but the manifest is shared
+
+def test_stacks_that_differ_in_their_tests_share_every_other_layer(lab, at_once, built):
+    assert lab.json("diff", built["tags"][1], at_once["first"].json["tags"][0]).ok().json["pull_bytes"] < 1_000_000
 
 
 def test_an_edit_during_a_build_is_not_taken_for_what_was_hashed(lab, toy_stack, tmp_path, monkeypatch):

@@ -144,6 +144,7 @@ def test_an_edit_leaves_the_model_alone_even_offline(service):
     assert service.hub.downloads == downloads
 
 
+@pytest.mark.extended
 def test_its_repository_works_through_a_registry_and_a_bundle(service, node, tmp_path):
     pushed = service.kiln.json("push", service.name).ok().json
     assert pushed["tags"] == service.first.json["tags"]
@@ -166,6 +167,7 @@ def test_its_repository_works_through_a_registry_and_a_bundle(service, node, tmp
     assert moved["tags"][1] == pushed["tags"][1].replace("/team/", "/mirror/")
 
 
+@pytest.mark.extended
 def test_only_a_step_that_asks_for_the_network_has_one(lab, toy_stack):
     count = "tail -n +2 /proc/net/route | wc -l >> /routes"
     steps = "".join(f'[[steps]]\nrun = "{count} # {n}"\nnetwork = {json.dumps(n == 1)}\n' for n in range(3))

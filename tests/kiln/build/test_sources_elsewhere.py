@@ -40,6 +40,7 @@ patches.made = ["a.patch"]
     return toy_stack(on_base(base) + text, {"a.patch": patch})
 
 
+@pytest.mark.extended
 def test_on_a_builder_and_from_a_bundle(stack, pusher, far_builder, lone_podman, plain, tmp_path, monkeypatch):
     user = pusher.using(PATH=shipping.path_with("oras", "docker-buildx"), **far_builder)
     built = user.json("build", stack, "--builder=far", f"--registry={plain.host}/kiln").ok().json

@@ -127,6 +127,7 @@ def test_nothing_is_saved_without_a_report_or_without_its_inputs(lab, images, tm
     assert path.read_text() == "an earlier bundle"
 
 
+@pytest.mark.extended
 def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
     pusher, node, images, plain, small_stack, tmp_path, monkeypatch
 ):
@@ -140,7 +141,7 @@ def test_inputs_carry_a_registry_base_the_os_stage_and_the_wheels(
 
     assert node.json("load", tmp_path / "bundle.tar").ok().json["inputs"]
     node("clean", "--store").ok()
-    assert list(node.home.glob(f"store/*/*/{images.name}-1.0-*.whl"))
+    assert list(node.home.glob(f"store/*/{images.name}-1.0-*.whl"))
     asked = plain.requests()
     with session_of(node.using(PATH=path)) as session:
         session.site.offline = True

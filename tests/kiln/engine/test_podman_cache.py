@@ -45,6 +45,7 @@ def test_a_cache_key_follows_its_mounts_and_the_stages_that_it_mounts(tmp_path, 
 
 
 @pytest.mark.parametrize("kind", ["embedded", "podman"])
+@pytest.mark.extended
 def test_podman_takes_a_layer_from_its_cache_only_for_the_same_mounts(embedded_lab, tmp_path, kind):
     if kind == "podman" and not shutil.which("podman"):
         pytest.skip("this host has no Podman of its own")

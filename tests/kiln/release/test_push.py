@@ -25,6 +25,7 @@ def writes(served):
     return [path for method, path in served.requests() if method in ("PUT", "POST", "PATCH")]
 
 
+@pytest.mark.extended
 def test_a_signed_image_reaches_a_podman_node_with_its_evidence(lab, embedded_lab, images, secure, keys, tmp_path):
     toy = images.make(None)
     builder = shipping.at_site(lab, secure, tmp_path / "site.toml", signing_key=keys[0])
@@ -92,6 +93,7 @@ def test_pushing_again_writes_nothing_and_an_immutable_tag_never_moves(pusher, i
     assert plain.digest("kiln/cpu", other.tag) == plain.digest("kiln/cpu", toy.alias)
 
 
+@pytest.mark.extended
 def test_platforms_join_one_index_and_move_apart(lab, puller, images, plain, keys, tmp_path):
     pusher = shipping.at_site(lab, plain, tmp_path / "site.toml", signing_key=keys[0])
     native, foreign, newer = images.make(), images.make(arch=OTHER_ARCH), images.make()
@@ -115,6 +117,7 @@ def test_platforms_join_one_index_and_move_apart(lab, puller, images, plain, key
     assert plain.digest("kiln/cpu", native.alias) == first_index
 
 
+@pytest.mark.extended
 def test_a_push_killed_after_any_write_leaves_the_alias_whole(pusher, puller, images, plain, tmp_path):
     old, new = images.make(), images.make()
     before = pusher.json("push", old.id).ok().json["digest"]

@@ -119,6 +119,7 @@ def test_an_old_python_or_none_is_said_and_does_not_stop_the_others(lab, shelf, 
     assert [line.split()[-1] for line in run.stdout.splitlines()] == ["VERDICT", "failed", "partial"]
 
 
+@pytest.mark.extended
 def test_the_overlay_brings_this_checkouts_compat(lab, shelf, cpu_image):
     ours, venv = cpu_image["image"], "/opt/kiln/venv/lib/python3.11/site-packages"
     foreign = shelf.layered(ours, f"rm -r {venv}/kiln_compat*", "LABEL io.torchkiln.vendor=")

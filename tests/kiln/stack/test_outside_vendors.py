@@ -50,6 +50,7 @@ def test_it_lists_checks_and_renders_with_or_without_a_partial(kiln, site, tmp_p
     assert 'ACME_CHIP="a1"' in kiln("render", "acme").ok().stdout
 
 
+@pytest.mark.extended
 def test_it_builds_and_its_own_facts_reach_the_self_test(lab, toy_parent, site, tmp_path):
     toys.write(tmp_path / "vendors/acme/torch.toml", STACK + toy_wheels(toy_parent.with_name("wheels")))
     built = lab.json("build", "acme", env=site).ok()
