@@ -68,7 +68,7 @@ def fetch(name: str, commit: str, file: HubFile, site: Site) -> Path:
     if not (file.sha256 and download.is_stored(file.sha256, ModelFile.file)):
         _require_online(name, site)
     # Not through the client, which starts a broken download anew in the next run.
-    url, token = huggingface_hub.hf_hub_url(name, file.path, revision=commit), huggingface_hub.get_token()
+    url, token = huggingface_hub.hf_hub_url(name, file.path, revision=commit), _token()
     try:
         return download.fetch(download.Source(ModelFile.file, url, file.sha256, token=token, label=file.path), site)
     except Unavailable as error:
@@ -78,17 +78,24 @@ def fetch(name: str, commit: str, file: HubFile, site: Site) -> Path:
 
 
 def failure(name: str, error: Exception) -> KilnError:
-    from huggingface_hub import errors, get_token
+    from huggingface_hub import errors
 
     if isinstance(error, errors.RevisionNotFoundError):
         return BadInput("model.unknown", f"{name} has no such revision", "Check it, or run `kiln lock --upgrade`.")
     if isinstance(error, errors.GatedRepoError):
-        return _gated(name, has_token=bool(get_token()))
+        return _gated(name, has_token=bool(_token()))
     if isinstance(error, errors.RepositoryNotFoundError) or _status_of(error) in (401, 403, 404):
         message = f"{name} is neither a folder here nor a model that the hub will give"
         return BadInput("model.unknown", message, "Check the name. A private model needs HF_TOKEN.")
     message = f"cannot fetch the model {name}: {' '.join(str(error).split())[:300]}"
     return Unavailable("model.fetch", message, "Set HF_ENDPOINT to a mirror, or give a folder.")
+
+
+def _token() -> str | None:
+    """The one that the client would send."""
+    from huggingface_hub import constants, get_token
+
+    return None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
 
 
 def _gated(name: str, *, has_token: bool) -> KilnError:

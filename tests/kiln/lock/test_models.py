@@ -99,3 +99,13 @@ def test_a_folder_with_more_files_than_a_lock_can_list_is_refused(world):
         toys.write(world.folder.joinpath("weights", *["d" * 250] * 13, str(number)), "")
     assert world.lock('models.m = "weights"').rules == ["lock.too-large"]
     assert not (world.folder / "toy.lock").exists()
+
+
+def test_a_download_sends_no_token_that_the_hubs_client_would_withhold(world, hub):
+    world.lock('models.m = { source = "team/toy", bake = false }').ok()
+    for stored in world.kiln.home.glob("store/*/model-file"):
+        stored.unlink()
+    export = ("export", "models", world.folder / "toy.toml", "-o", world.folder / "models")
+    # This hub serves only those who have its token.
+    assert world.kiln.json(*export, env={"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}).rules == ["model.fetch"]
+    world.kiln(*export).ok()
