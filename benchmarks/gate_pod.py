@@ -67,8 +67,10 @@ def fault_of(engine: Engine, image: Image, request: str, after_seconds: float) -
             if client("inspect", "--format={{.State.Running}}", pause).stdout.strip() != "true":
                 raise RuntimeError(f"the pod got no address: {client('logs', pause).stderr}")
             if client("inspect", "--format={{.State.Running}}", container).stdout.strip() != "true":
-                logs = client("logs", "--tail=1", container)
-                return f"it ended: {(logs.stdout + logs.stderr).strip()}"
+                return (
+                    "it ended with status "
+                    + client("inspect", "--format={{.State.ExitCode}}", container).stdout.strip()
+                )
             if time.monotonic() > deadline:
                 return "it never got ready"
         time.sleep(after_seconds)

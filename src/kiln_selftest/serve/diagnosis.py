@@ -20,12 +20,14 @@ _NO_NETWORK = "the self-test gives it no network, so put what it downloads under
 _WENT_ONLINE = re.compile(r"in name resolution|Network is unreachable|couldn't connect to 'http|LocalEntryNotFound")
 _NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 _NOT_OPENED = re.compile(r"(?<![\w/.+-])([\w.+-]{1,100}\.so[.\d]*): cannot open shared object file")
+_NUMBERS = re.compile(r"\[[\d :+-]+\]|pid[:=] ?\d+")
+_CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _FAREWELL = re.compile(r"(?i)exit|shut(ting)? ?down|to boot|stopp|terminat|finished server")
 # What gunicorn and LitServe say once a worker has died. The worker's own exception comes earlier.
 _AFTERMATH = re.compile(r"Worker failed to boot|One or more workers failed")
 # Functions in which a library logs an exception that costs the service nothing. From LitServe's server.py.
 _HARMLESS = {("litserve/server.py", "generate_client_file")}
-_IDLE = ("/selectors.py", "/resource_tracker.py", "/gunicorn/workers/sync.py")
+_IDLE = ("/selectors.py", "/resource_tracker.py", "/workers/sync.py", "/http/unreader.py", "/gunicorn/arbiter.py")
 _SHELLS = ("sh", "bash", "dash")
 _MOST_ERRORS, _MOST_FRAMES, _MOST_LINES, _WIDTH = 3, 5, 15, 400
 
@@ -46,7 +48,9 @@ class Diagnostician:
         found = tracebacks.parse(lines)
         within = {number for each in found for number in range(each.start, each.end + 1)}
         others = [line for n, line in enumerate(lines) if n not in within and not tracebacks.is_of_a_dump(line)]
-        last = [line[:_WIDTH] for line in dict.fromkeys(reversed(others)) if line.strip()][:_MOST_LINES][::-1]
+        # Each worker says the same, at its own time and under its own number.
+        said = (line[:_WIDTH] for line in reversed(others) if line.strip() and not _CHAIN.search(line))
+        last = list({_NUMBERS.sub("", line): line for line in said}.values())[:_MOST_LINES][::-1]
         parts = {
             "It raised:": self.exceptions(found),
             "It was at:": self._places(lines) if "Fatal Python error" in log else [],
@@ -64,7 +68,9 @@ class Diagnostician:
         for each in found:
             if not is_harmless(each):
                 distinct.setdefault(each.error[:_WIDTH] or tracebacks.HEADER, each)
-        errors = list(distinct)
+        # Workers that write at once leave a header with nothing under it.
+        telling = [error for error in distinct if error != tracebacks.HEADER and not _AFTERMATH.search(error)]
+        errors = telling or list(distinct)
         shown = errors[:1] + errors[1:][1 - _MOST_ERRORS :]
         return ["\n".join([error, *self._shown(distinct[error].frames)]) for error in shown]
 
@@ -91,6 +97,11 @@ class Diagnostician:
             return _READ_ONLY
         if _WENT_ONLINE.search(fatal.error) and self._manifest.serve.get("default"):
             return _NO_NETWORK
+        if fatal.error.startswith("KeyError: ") and any(map(_reads_environment, fatal.frames[-1:])):
+            name = fatal.error.removeprefix("KeyError: ").strip("'")
+            return (
+                f"set {name} under [env], or if the deployment supplies it, in `test_env` or `test_secrets` of [serve]"
+            )
         if package:
             return cures.for_error(fatal.error, missing, package, self._manifest) or ""
         if cure := cures.for_excluded(missing, self._manifest):
@@ -164,6 +175,10 @@ def _fatal(lines: list[str]) -> Traceback | None:
         if lines[number].strip() and not _FAREWELL.search(lines[number]):
             return Traceback(number, number, error=lines[number][:2000])
     return None
+
+
+def _reads_environment(frame: Frame) -> bool:
+    return frame.function == "__getitem__" and frame.file.endswith(("<frozen os>", "/os.py"))
 
 
 def _section(title: str, items: list[str]) -> str:

@@ -1,6 +1,8 @@
 """What is read from a server's log, and which fix is given."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -77,6 +79,7 @@ def test_what_is_no_sign(text, monkeypatch):
     [
         IN_ROUTE,
         f"ERROR:    {IN_ROUTE}",
+        f"{tracebacks.HEADER}:\n{IN_ROUTE}",
         "".join(f"(Worker pid=7) {line}\n" for line in IN_ROUTE.splitlines()) * 2,
         "".join(f"    | {line}\n" for line in IN_ROUTE.splitlines()),
         json.dumps({"exc_info": IN_ROUTE}),
@@ -89,6 +92,20 @@ def test_a_traceback_is_cut_down_to_its_innermost_frame_and_the_users(text):
 
 def test_an_exception_is_shown_however_much_follows_it():
     assert "/app/main.py:7 in predict" in death(IN_ROUTE + "".join(f"line {n}\n" for n in range(500))).detail
+
+
+def test_what_every_worker_says_is_shown_once_and_its_parents_exception_is_not():
+    workers = "".join(f"[2026-01-01 00:00:0{n} +0000] [{n}] Booting worker with pid: {n}\n{IN_ROUTE}" for n in range(3))
+    halt = traceback("gunicorn.errors.HaltServer: <HaltServer 'Worker failed to boot.' 3>", f"{SITE}/arbiter.py reap")
+    detail = death(f"{workers}During handling of the above exception, another exception occurred:\n{halt}").detail
+    assert [detail.count(words) for words in ("Booting", "rope", "HaltServer", "During")] == [1, 1, 0, 0]
+    assert "HaltServer" in death(halt).detail
+
+
+@pytest.mark.parametrize(("read", "is_variable"), [("os.environ", True), ("{}", False)])
+def test_a_variable_that_is_not_set_gets_its_fix(read, is_variable):
+    said = subprocess.run([sys.executable, "-c", f"import os; {read}['NOT_SET']"], capture_output=True, text=True)
+    assert death(said.stderr).fix.startswith("set NOT_SET under [env]") == is_variable
 
 
 @pytest.mark.timeout(120)  # a quadratic pattern needs hours
