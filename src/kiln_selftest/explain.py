@@ -13,10 +13,10 @@ _OPTIONAL_FLAGS = {
     "aarch64": "atomics asimdhp asimddp bf16 i8mm sve sve2",
 }
 _HARNESS = re.compile(
-    r"/(_pytest|pluggy)/|/kiln_selftest/(runner/worker|runner/imports/importer|__main__)\.py"
+    r"/(_pytest|pluggy)/|/kiln_selftest/(runner/(worker|lost_failures|imports/importer)|__main__)\.py"
     r"|<frozen (importlib|runpy)|<string>"
 )
-
+_STANDARD_LIBRARY = re.compile(r"/lib/python3\.\d+/(?!\w+-packages/)")
 _RAISED_AT = re.compile(r"(.*?\n  at [^\n]*)", re.DOTALL)
 _DIED_AT = re.compile(r"([^\n]*\n).*?\n *(?:Current thread|Stack) [^\n]*\n([^\n]*)", re.DOTALL)
 
@@ -25,8 +25,10 @@ def exception(error: BaseException) -> str:
     """The innermost error first, as plugins like to hide it behind advice of their own."""
     innermost = chain_of(error)[-1]
     frames = [f for f in traceback.extract_tb(innermost.__traceback__) if not _HARNESS.search(f.filename)]
+    frames = [*(f for f in frames[:-1] if not _STANDARD_LIBRARY.search(f.filename)), *frames[-1:]]
+    del frames[1:-5]  # the outermost is the test's own line
     lines = [_describe(innermost)]
-    lines += [f"  at {frame.filename}:{frame.lineno} in {frame.name}" for frame in reversed(frames[-6:])]
+    lines += [f"  at {frame.filename}:{frame.lineno} in {frame.name}" for frame in reversed(frames)]
     if innermost is not error:
         lines.append(f"It surfaced as {_describe(error)}")
     return "\n".join(lines)

@@ -85,6 +85,11 @@ def test_a_failed_test_shows_the_servers_own_frames(service):
     assert "/lost" in said and "/fine" not in said
 
 
+def test_a_failed_request_shows_the_tests_line_and_not_urllibs_frames(service):
+    detail = service(on_get="if self.path == '/': return self.send_error(500)").test("serve").detail(ANSWER, "failed")
+    assert "test_it.py:5 in test_answer" in detail and detail.count("  at ") == 2
+
+
 def test_the_whole_log_is_kept_without_secrets(service):
     prelude = "print('first', os.environ['LICENCE'], os.environ['HF_TOKEN'], *range(999), sep='\\n')"
     image = service(prelude=f"{prelude}; sys.exit(repr(os.environ))", test_secrets=["LICENCE"])
