@@ -41,6 +41,15 @@ def app(environ, start):
 
 make_server(sys.argv[1], int(sys.argv[2]), app).serve_forever()
 """
+CALENDAR_APP = """
+from datetime import datetime
+from zoneinfo import ZoneInfo
+from flask import Flask
+
+app = Flask(__name__)
+app.get("/health", endpoint="health")(lambda: "ok")
+app.get("/answer")(lambda: {"at": datetime(2027, 1, 15, 9, tzinfo=ZoneInfo("America/Edmonton")).isoformat()})
+"""
 
 
 class Service(NamedTuple):
@@ -49,6 +58,7 @@ class Service(NamedTuple):
     command: list[str]
     culprits: dict[str, str]
     keys: str = ""
+    debs: tuple[str, ...] = ()  # at old versions that the archive still has
 
 
 SERVICES = {
@@ -68,11 +78,20 @@ SERVICES = {
         {"numpy": "changes the ABI that h5py was built for", "pygments": "answers otherwise, with no error"},
         'answers.requests = "requests.jsonl"',
     ),
+    "calendar": Service(
+        ["flask", "waitress"],
+        CALENDAR_APP,
+        ["waitress-serve", "--listen={host}:{port}", "app:app"],
+        {"tzdata": "is a deb, and moves a time zone with no error"},
+        'answers.requests = "requests.jsonl"',
+        ("tzdata=2026b-0+deb12u1",),
+    ),
 }
 STACK = """
 extends = "cpu"
 requirements = {service.requirements}
 constraints = {constraints}
+apt = {apt}
 files."/app/app.py" = "app.py"
 image.workdir = "/app"
 serve = {{ default = true, command = {service.command} }}
@@ -103,11 +122,13 @@ def finds_culprits(name: str, service: Service, folder: Path) -> bool:
     toys.wheel(folder / "wheels", "torch", "2.13.0+cpu", toy_stack.TORCH)
     toys.wheel(folder / "wheels", "cmake", "99", toy_stack.CMAKE)
     toys.write(folder / "app.py", service.app)
-    toys.write(folder / "requests.jsonl", json.dumps({"path": "/highlight"}))
+    toys.write(folder / "requests.jsonl", json.dumps({"path": "/answer"}))
     kiln, stack = [sys.executable, "-m", "kiln.cli"], folder / f"history-{name}.toml"
     # The lock keeps these releases once the constraints are gone.
-    for constraints in (releases_of(service.requirements, LOCKED_ON), []):
-        toys.write(stack, toy_stack.toy_wheels("wheels") + STACK.format(service=service, constraints=constraints))
+    old, names = releases_of(service.requirements, LOCKED_ON), [line.partition("=")[0] for line in service.debs]
+    for constraints, apt in ((old, [*service.debs]), ([], names)):
+        text = STACK.format(service=service, constraints=constraints, apt=apt)
+        toys.write(stack, toy_stack.toy_wheels("wheels") + text)
         subprocess.run([*kiln, "lock", stack], check=True)
     if service.keys:
         subprocess.run([*kiln, "record", stack], check=True)
