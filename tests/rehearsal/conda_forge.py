@@ -91,6 +91,7 @@ def _libraries(prefix, scratch):
         shutil.copyfile(prefix / "lib" / name, scratch / name)
     for name in _BLAS:
         parts.library(scratch / name, needs=[scratch / "libopenblas.so.0", "-Wl,-rpath,$ORIGIN"])
-    # Inductor's kernels call SLEEF, which PyTorch's own build exports from libtorch_cpu. torch loads this one globally.
-    parts.library(scratch / "libtorch_global_deps.so", needs=[scratch / "libsleef.so.3", "-Wl,-rpath,$ORIGIN"])
+    # torch loads this one globally. MKL takes OpenMP from it, and Inductor's kernels SLEEF, as from PyTorch's build.
+    shared = [scratch / "libsleef.so.3", scratch / "libomp.so"]
+    parts.library(scratch / "libtorch_global_deps.so", needs=[*shared, "-Wl,-rpath,$ORIGIN"])
     return list(scratch.iterdir())

@@ -18,6 +18,9 @@ _LINES_SHOWN = 25
 _NEWS = re.compile(r"(?:#\d+ [\d.]+ )?kiln: (.*)")
 _UNPATCHED = re.compile("kiln: cannot patch: (.*)")
 _UNREACHABLE = "kiln: cannot reach"
+_NO_SUCH_DEB = re.compile(
+    r"E: (Version '.*' for '.*' was not found|Unable to locate package .*|Package .* has no inst.*)"
+)
 _UNSIGNED = re.compile(r"(?:GPG error|OpenPGP signature verification failed): (\S+)")  # by apt 2 and 3
 
 
@@ -92,5 +95,7 @@ def failure(request: BuildRequest, tail: list[str]) -> KilnError:
             fix = "It may be in the middle of an update: try later, or name a mirror under [apt] in kiln.toml."
             return Unavailable("apt.signature", f"apt rejects the signature of {unsigned[1]}, so {message}", fix)
         return Unavailable("apt.unreachable", message, "Name a mirror under [apt] in kiln.toml.")
+    if unknown := next(filter(None, map(_NO_SUCH_DEB.search, tail)), None):
+        return Refused("apt.unknown", f"apt says: {unknown[1]}", "Check that line of `apt` against the base's archive.")
     kept = shutil.copyfile(request.context / "Dockerfile", request.log.with_suffix(".Dockerfile"))
     return Refused("build.failed", message, f"The Dockerfile is {kept}.")  # the context may be a temporary folder

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +35,7 @@ class Solver:
         self._offered = scratch / "sdists"
         self._offered.mkdir()
         self._asked: set[str] = set()
+        self._shown: dict[str, Path] = {}  # the folder in the store of each locked wheel that uv overlooked
         self._unread: dict[tuple[str, Version], Source | Package] = {
             (each.name, Version(each.version)): each
             for each in finder.kept
@@ -53,7 +55,8 @@ class Solver:
         """An sdist stands in with no requirements until it is chosen. Then it is read, and all is solved again."""
         while True:
             attempt = self._ask_uv(request)
-            if not isinstance(attempt.outcome, Unavailable) and self._offer_sdists(attempt.passed_over):
+            could_ask = not isinstance(attempt.outcome, Unavailable)
+            if could_ask and (self._show_kept(attempt.passed_over) or self._offer_sdists(attempt.passed_over)):
                 continue
             answer = attempt.answer()
             chosen = {(name, Version(each.version)) for name, each in answer.items() if each.version}
@@ -106,8 +109,17 @@ class Solver:
         if finder.site.offline:
             stored = (layout.path_of(package.sha256, package.file) for package in finder.kept if package.is_wheel)
             folders += [path.parent for path in stored if path.exists()]
-        request = replace(request, preferred=preferred, folders=[*folders, self._offered])
+        request = replace(request, preferred=preferred, folders=[*folders, *self._shown.values(), self._offered])
         return uv.solve(request, finder.interpreter, finder.site, self._scratch)
+
+    def _show_kept(self, names: set[str]) -> bool:
+        """uv seeks a preferred release on the first index that lists it, even with no wheel for this Python."""
+        finder, before = self._finder, len(self._shown)
+        for each in finder.kept if finder.site.python.merge_indexes and finder.site.python.extras else ():
+            if each.name in names - self._shown.keys() and each.index == PUBLIC and each.is_wheel:
+                with suppress(Unavailable):  # it is gone, so another release is wanted
+                    self._shown[each.name] = finder.path_of(each).parent
+        return len(self._shown) > before
 
     def _offer_sdists(self, names: set[str]) -> bool:
         """Whether there are new ones to try."""

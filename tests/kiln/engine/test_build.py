@@ -62,6 +62,12 @@ def test_an_engine_with_a_full_disk_is_explained_and_the_next_run_goes_on(own_do
     assert build_os_stage(kiln, stack)
 
 
+@pytest.mark.parametrize("said", ["Version '1' for 'tzdata' was not found", "Unable to locate package fmpeg"])
+def test_a_deb_that_no_archive_has_is_named(tmp_path, said):
+    error = build.failure(BuildRequest(tmp_path, platforms.native(), tmp_path / "log"), [f"#6 36.20 E: {said}"])
+    assert (error.rule, str(error)) == ("apt.unknown", f"apt says: {said}")
+
+
 @pytest.mark.parametrize(
     ("line", "rule", "status"),
     [

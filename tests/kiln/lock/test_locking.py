@@ -1,5 +1,6 @@
 import hashlib
 import io
+import shutil
 import tarfile
 
 import pytest
@@ -256,3 +257,17 @@ def test_a_lock_from_a_later_release_or_with_a_path_in_it_is_refused_and_kept(wo
     run = world.lock()
     assert (run.status, run.rules) == (2, [rule])
     assert path.read_text() == edited
+
+
+def test_a_locked_release_stays_though_an_extra_index_has_it_for_another_python_alone(world, tmp_path):
+    world.configure(public=None)
+    with Index(tmp_path / "extra") as extra:
+        other = toys.wheel(extra.folder, "lib", "1.0")
+        other.rename(other.with_name("lib-1.0-cp39-cp39-manylinux_2_17_x86_64.whl"))
+        env = {"PIP_INDEX_URL": world.public.url, "PIP_EXTRA_INDEX_URL": extra.url}
+        toys.wheel(world.public.folder, "lib", "1.0")
+        world.lock('requirements = ["lib"]', env=env).ok()
+        toys.wheel(world.public.folder, "lib", "2.0")
+        shutil.rmtree(world.kiln.home / "cache")
+        world.lock('requirements = ["lib", "filelock"]', env=env).ok()
+    assert world.locked["lib"].version == "1.0"
