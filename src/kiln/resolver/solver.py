@@ -56,7 +56,7 @@ class Solver:
         while True:
             attempt = self._ask_uv(request)
             could_ask = not isinstance(attempt.outcome, Unavailable)
-            if could_ask and (self._show_kept(attempt.passed_over) or self._offer_sdists(attempt.passed_over)):
+            if could_ask and (self._show_kept(attempt.stepped_over) or self._offer_sdists(attempt.passed_over)):
                 continue
             answer = attempt.answer()
             chosen = {(name, Version(each.version)) for name, each in answer.items() if each.version}

@@ -25,6 +25,7 @@ _NO_SUCH_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extr
 _PASSED_OVER = re.compile(
     r"(Searching for a compatible version of ([\w.-]+)(?: \(|[\[{])).*\n(?!DEBUG (?:Selecting|\1))"
 )
+_STEPPED_OVER = re.compile(r"Searching for a compatible version of ([\w.-]+).*\n(?!DEBUG Selecting)")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Resolved:
 class Attempt(NamedTuple):
     outcome: dict[str, Resolved] | KilnError
     passed_over: set[str]  # the packages for which it found no wheel in some range that was asked for
+    stepped_over: set[str]  # those, and the ones of which only some release had none
 
     def answer(self) -> dict[str, Resolved]:
         if isinstance(self.outcome, KilnError):
@@ -75,12 +77,13 @@ def solve(request: ResolveInput, interpreter: Interpreter, site: Site, scratch: 
     ]
     result = processes.run(command, cwd=scratch, env=_environment(site, request.folders))
     passed_over = {str(canonicalize_name(name)) for _, name in _PASSED_OVER.findall(result.stderr)}
+    stepped_over = {str(canonicalize_name(name)) for name in _STEPPED_OVER.findall(result.stderr)}
     if result.returncode:
-        return Attempt(_failure(_NOISE.sub("", result.stderr), interpreter, site), passed_over)
+        return Attempt(_failure(_NOISE.sub("", result.stderr), interpreter, site), passed_over, stepped_over)
     answer = _read_answer((scratch / "answer.txt").read_text())
     for name, extra in _NO_SUCH_EXTRA.findall(result.stderr):
         answer[canonicalize_name(name)].unknown_extras.append(extra)
-    return Attempt(answer, passed_over)
+    return Attempt(answer, passed_over, stepped_over)
 
 
 def _environment(site: Site, folders: Sequence[Path]) -> dict[str, str]:
