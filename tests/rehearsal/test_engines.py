@@ -58,7 +58,7 @@ def test_what_vllm_requires_can_be_locked_beside_musas_pins(stage, os_stage, tmp
     """Only vLLM's source and the public packages are real. The plugin needs mcc, so nothing is built."""
     shipped = load("musa/vllm-source")
     for name, version in shipped.dependencies.pins.items():
-        if shipped.index_of(name) == "musa":
+        if shipped.dependencies.index_of(name) == "musa":
             toys.wheel(tmp_path / "index", name, version)
     with session_of(stage.kiln) as session:
         offers = Indexes(shipped, session.site).on_index("public", "vllm", sdists=True)

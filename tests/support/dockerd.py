@@ -76,7 +76,7 @@ def start(folder, inside=()):
             *(
                 f"--data-root={folder}/data",
                 f"--exec-root={folder}/exec",
-                f"--containerd-namespace={folder.parent.name}",
+                f"--containerd-namespace=kiln-{folder.parent.name.encode().hex()[-16:]}",  # it allows few characters
             ),
             *("--iptables=false", "--ip-forward=false", "--bridge=none"),
         ]
