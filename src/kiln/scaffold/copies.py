@@ -18,6 +18,7 @@ _PACKAGES = re.compile(r"env\b|-packages|/\.local|/install|wheel|/dist\b|/usr/lo
 _SECRET_FILE = re.compile(
     r"\.env(\..*)?|\.(netrc|pypirc|git-credentials|ssh|aws)|id_(rsa|ecdsa|ed25519)|pip\.conf|kiln\.toml"
 )
+_DEBIAN_PROGRAMS = {"ffmpeg": "ffmpeg", "ffprobe": "ffmpeg"}  # which Dockerfiles often take from a static build
 _FLAG_ADVICE = {
     "chown": "Files belong to root, and all can read them. A server writes only to /tmp.",
     "chmod": "A file is executable in the image if it is here.",
@@ -58,7 +59,10 @@ def _from_stage(draft: Draft, other: Draft | None, source: str) -> list[Path]:
     if other and other.installs and ((path and path.is_dir()) or _PACKAGES.search(source.rstrip("/"))):
         draft.installs.add(other.installs)
         draft.remarks += other.remarks
-    elif not path and posixpath.basename(source) not in ("uv", "uvx"):
+    elif not path and (package := _DEBIAN_PROGRAMS.get(name := posixpath.basename(source))):
+        draft.apt.append(package)
+        draft.remark(f"another image's {name}", "Debian's takes its place, under `apt`.")
+    elif not path and name not in ("uv", "uvx"):
         ways = "A program goes in `apt`, a model in [models] with this `path`, and a download in [files]"
         raise Missing(f"Another image makes it. {ways}.")
     return [path] if path else []

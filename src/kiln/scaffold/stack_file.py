@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from kiln.scaffold import copies, instructions, parent, start_command, text
+from kiln.scaffold import copies, instructions, models, parent, start_command, text
 from kiln.scaffold.draft import Draft, Missing, Remark
 from kiln.scaffold.project import LOCKS, UNREAD, Project
 from kiln.stack import requirements
@@ -22,10 +22,6 @@ from kiln.util.files import read_text
 
 # As NAME.toml or NAME.lock, these are other tools' files.
 _TAKEN = re.compile(r"kiln|pyproject|pylock(\..*)?|\.?ruff|uv|poetry|pdm|pixi|hatch|pipfile|cargo|yarn|flake|", re.I)
-_LOADS = re.compile(
-    r"\b(from_pretrained|SentenceTransformer|CrossEncoder|\w+_download|(whisper|spacy|hub)\.load\w*)\("
-    r"|from transformers import .*\bpipeline\b"
-)
 _ENV_EXAMPLES = (".env.example", ".env.sample", ".env.template")
 
 
@@ -91,9 +87,6 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
     serve = start_command.server(draft, project)
     if not serve and (draft.health or project.routes.health):
         draft.remark("the server", Missing("Its command or port is not known. Give them in [serve]."))
-    if serve and (loader := next((name for name, code in project.modules.items() if _LOADS.search(code)), None)):
-        advice = "The self-test has no network. Unless the model is among your files, name it in [models]."
-        draft.remark(f"the model that {loader} loads", Missing(advice))
     ports = [port for port in dict.fromkeys(draft.ports) if port != serve.get("port")]
     image = {"user": draft.user, "workdir": draft.workdir, "ports": ports}
     return {
@@ -113,6 +106,7 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
         "ignore_file": draft.ignore_file and relative(draft.ignore_file),
         "env": draft.env,
         "paths": draft.paths,
+        "models": models.table(draft, project) if serve else {},
         "files": {target: relative(source) for target, source in copies.needed(draft)},
         "image": image | ({} if serve else start_command.keys(draft)),
         "image.labels": draft.labels,

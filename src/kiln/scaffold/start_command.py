@@ -17,6 +17,11 @@ _WRAPPERS = re.compile(
     r"|\S*(?:env|conda|\.local)\S*/bin/|/usr(?:/local)?/bin/(?=python|\w*corn\b))+"
 )
 _OLD_ENVIRONMENT = re.compile(r"(?m)^[^#\n]*?\b((?:uv|poetry|pdm|pipenv|conda) run|bin/activate|conda activate)\b")
+# In a start script: a program that is called through the old image's environment.
+_WRAPPED = re.compile(
+    r"(?m)(?:^[ \t]*|\bexec |[;&] )(?P<call>(?:(?:uv|poetry|pdm|pipenv) run(?: --(?:no-sync|no-dev|frozen|locked))* "
+    r"|[\w./-]*env[\w.-]*/bin/)(?P<program>\w[\w./-]*))"
+)
 _PORT = r"([1-9]\d{1,3}|[1-5]\d{4})\b"
 # How a module makes its app, directly or through a factory, and what serves it.
 _FRAMEWORKS = {
@@ -49,13 +54,14 @@ def server(draft: Draft, project: Project) -> dict[str, Any]:
     scripts = {word: path for word in " ".join(words).split() if word.endswith(".sh") and (path := draft.on_host(word))}
     texts = {name: path.read_text("utf-8", "replace") for name, path in scripts.items() if path.is_file()}
     for name, text in texts.items():
-        if found := _OLD_ENVIRONMENT.search(text):
-            draft.remark(f"`{found[1]}` in {name}", Missing("The image's one environment is on PATH, so remove that."))
+        _unwrap(draft, name, text)
     if not words or words[0].startswith("-") or os.path.basename(words[-1]) in ("--help", "sh", "bash"):
         return {}
-    health = draft.health or project.routes.health
-    if not (port := draft.health_port or _port(draft, [" ".join(words), *texts.values()], project if health else None)):
+    health, said = draft.health or project.routes.health, "\n".join([" ".join(words), *texts.values()])
+    if not (port := draft.health_port or _port(draft, said, project if health else None)):
         return {}
+    if re.search(rf"tcp://[\d.]*:{port}\b", said):  # so the routes are those of another port
+        health = draft.health
     command = [re.sub(rf"^0\.0\.0\.0:{port}$", "{host}:{port}", word) for word in words]
     for flag, value, blank in (("--host", "0.0.0.0", "{host}"), ("--port", str(port), "{port}")):
         command = [
@@ -65,9 +71,21 @@ def server(draft: Draft, project: Project) -> dict[str, Any]:
     return {"default": True, "command": command, "port": port, "health": health or "tcp"}
 
 
-def _port(draft: Draft, scripts: list[str], app: Project | None) -> int | None:
+def _unwrap(draft: Draft, name: str, script: str) -> None:
+    """A step corrects the image's copy of a start script, so that the project's own still suits its Dockerfile."""
+    programs = {each["call"]: each["program"] for each in _WRAPPED.finditer(script)}
+    for call in sorted(programs, key=len, reverse=True):  # one may be the end of another
+        plain = "python " * (call.startswith("uv ") and call.endswith(".py")) + programs[call]
+        draft.steps.append(["sed", "-i", f"s|{call}|{plain}|g", draft.absolute(name)])
+        draft.remark(f"`{call}` in {name}", f"The image's one environment is on PATH, so a step makes it `{plain}`.")
+        script = script.replace(call, plain)
+    if found := _OLD_ENVIRONMENT.search(script):
+        draft.remark(f"`{found[1]}` in {name}", Missing("The image's one environment is on PATH, so remove that."))
+
+
+def _port(draft: Draft, said: str, app: Project | None) -> int | None:
     """From the command or its script, else the one that is exposed, else the one that the app's code names."""
-    for word in re.findall(r"(?:--port[ =]|0\.0\.0\.0:)([^\s\"']+)", "\n".join(scripts)):
+    for word in re.findall(r"(?:--port[ =]|0\.0\.0\.0:)([^\s\"']+)", said):
         with suppress(NotCarried):
             if re.fullmatch(_PORT, number := "".join(shell.words(word, draft.env))):
                 return int(number)

@@ -12,6 +12,7 @@ _WIDTH = 116
 _COMMENTS = {
     "extends": "For another vendor's cards, build with --vendor. `kiln list` shows the stacks.",
     "overrides": "The project asks for other versions of these than the vendor's, which stay.",
+    "models": "The code loads these. Each is locked and baked in, and loads by its name with no network.",
     "files": "A folder goes in without .env, .git and what .dockerignore names.",
     "serve": "The image starts this server. So does the self-test, with no network, before the image gets a tag.",
     "answers": "A first request, guessed from the app's routes. The first build records its answer. Add your own.",
@@ -46,7 +47,7 @@ def document(data: dict[str, Any], remarks: list[Remark]) -> str:
         ),
         *(["[[steps]]", *_keys(step)] for step in data["steps"]),
         [] if "answers" in data else [_HOW_TO_ASK if data["serve"] else _HOW_TO_SERVE],
-        [_HOW_TO_ADD_MODELS],
+        [] if data["models"] else [_HOW_TO_ADD_MODELS],
         _list("Not carried over:", [each for each in remarks if not each.stops]),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 import tomli
@@ -216,18 +217,47 @@ def test_a_command_whose_port_can_be_told_is_a_server(init, lines, command, heal
     assert written.left == []
 
 
-@pytest.mark.parametrize("code", ["model = AutoModel.from_pretrained(NAME)", "from transformers import pipeline"])
-def test_what_may_stop_the_stack_is_said_first(kiln, tmp_path, code):
-    write(tmp_path / "demo/start.sh", "# not uv run\nexec poetry run gunicorn -b 0.0.0.0:80 main:app")
-    write(tmp_path / "demo/main.py", code)
+def test_what_may_stop_the_stack_is_said_first(kiln, tmp_path):
+    write(tmp_path / "demo/start.sh", "# not uv run\n. venv/bin/activate\nexec gunicorn -b 0.0.0.0:80 main:app")
+    write(tmp_path / "demo/main.py", "model = AutoModel.from_pretrained(NAME)")
     write(tmp_path / "demo/Dockerfile", f"{FROM}VOLUME /a\nCOPY . .\nCOPY --from=o/i /m /m\nCMD ./start.sh")
     run = kiln("init", "demo").ok()
-    subjects = ["COPY --from=o/i /m", "`poetry run` in ./start.sh", "the model that main loads", "VOLUME"]
+    subjects = ["COPY --from=o/i /m", "`bin/activate` in ./start.sh", "the model loaded in main", "VOLUME"]
     stack = (tmp_path / "demo/demo.toml").read_text()
     for text in (run.stderr, stack):
         assert sorted(subjects, key=text.index) == subjects
     assert stack.index(subjects[2]) < stack.index("extends") < stack.index("VOLUME")
     assert run.stderr.count("may not work") == 3 and "first  fix" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "plain"),
+    [
+        ('exec poetry run gunicorn -b "0.0.0.0:$PORT"', 'exec gunicorn -b "0.0.0.0:$PORT"'),
+        ("  uv run --no-sync api/main.py && /app/.venv/bin/tool", "  python api/main.py && tool"),
+        (".venv/bin/python3 a\n/app/.venv/bin/python3 b", "python3 a\npython3 b"),
+        ("ls .venv/bin/tool", "ls .venv/bin/tool"),
+    ],
+)
+def test_steps_take_the_old_environment_out_of_a_start_script(init, tmp_path, line, plain):
+    written = init({"start.sh": line}, f"{FROM}WORKDIR /app\nCOPY . .\nEXPOSE 80\nCMD sh start.sh")
+    script = tmp_path / "demo/start.sh"
+    assert (script.read_text(), written.stops) == (line, [])
+    for *command, path in (step["run"] for step in written.keys.get("steps", [])):
+        assert path == "/app/start.sh"
+        subprocess.run([*command, script], check=True)
+    assert script.read_text() == plain
+
+
+@pytest.mark.parametrize(("scheme", "health"), [("tcp", "tcp"), ("http", "/health")])
+def test_a_port_that_speaks_no_http_is_not_asked_for_a_route(init, scheme, health):
+    files = {"admin.py": '@app.get("/health")\ndef up(): ...'}
+    assert init(files, f"{FROM}CMD serve --uri {scheme}://0.0.0.0:10200").keys["serve"]["health"] == health
+
+
+def test_another_images_ffmpeg_becomes_debians(init):
+    written = init(dockerfile=f"{FROM}COPY --from=static/ffmpeg /ffmpeg /ffprobe /usr/local/bin/")
+    assert (written.keys["apt"], written.stops) == (["ffmpeg"], [])
 
 
 def test_a_locale_that_the_base_lacks_becomes_one_that_it_has(init):

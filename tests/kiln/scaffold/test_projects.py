@@ -107,6 +107,28 @@ def test_a_file_of_requests_that_is_there_is_left_alone(init, tmp_path):
     assert "answers" not in written.keys and (tmp_path / "demo/requests.jsonl").read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    ("code", "models", "stops"),
+    [
+        ('A.from_pretrained("team/Net_v1.5")\nB.from_pretrained(\n"team/Net_v1.5")', {"net-v1-5": "team/Net_v1.5"}, 0),
+        ('NAME = "team/net"  # ours\nSentenceTransformer(NAME)', {"net": "team/net"}, 0),
+        ('transformers.pipeline("ner", model="team/net")', {"net": "team/net"}, 0),
+        ('from transformers import pipeline\npipeline("ner")', None, 1),
+        ("redis.pipeline()", None, 0),
+        ('A.from_pretrained("saved/net")', None, 0),
+        ('A.from_pretrained("models/net")', None, 1),
+        ('A.from_pretrained("team/net", revision="v2")', None, 1),
+        ('A.from_pretrained("team/net")\nA.from_pretrained("other/net")', None, 1),
+        ('A.from_pretrained("team/net")\nA.from_pretrained(os.environ["OTHER"])', None, 1),
+        ('name = "team/small"\nif big:\n    name = "team/big"\nCrossEncoder(name)', None, 1),
+        ('whisper.load_model("tiny")', None, 1),
+    ],
+)
+def test_the_hub_models_that_the_code_names_are_baked_in(init, code, models, stops):
+    written = init({"main.py": API + code, "saved/net/config.json": ""})
+    assert (written.keys.get("models"), written.stops) == (models, ["the model loaded in main"] * stops)
+
+
 def test_two_apps_are_not_guessed_between(init):
     assert "serve" not in init({"a.py": API, "b.py": API}).keys
 
