@@ -20,7 +20,9 @@ def source_of(direct_url: DirectUrl, site: Site, sha256: str | None = None) -> d
     file = direct_url.file if re.fullmatch(r"\w[\w.+!-]*", direct_url.file) else "archive"
     url = site.redirected(direct_url.url)
     url = site.location(direct_url.written) if url == direct_url.url else f"{url}?{direct_url.query}".removesuffix("?")
-    return download.Source(file, url, sha256 or direct_url.sha256)
+    relock = "run `kiln lock -P NAME`, with its name or its path in [files]"
+    to_accept = "correct the sha256 that you wrote for it" if direct_url.sha256 else relock
+    return download.Source(file, url, sha256 or direct_url.sha256, to_accept=to_accept)
 
 
 def fetch_file(direct_url: DirectUrl, site: Site, as_file: str, sha256: str | None = None) -> Path:

@@ -34,6 +34,7 @@ class Source:
     uploaded: datetime.datetime | None = None
     token: str | None = field(default=None, repr=False)  # requests drops it on a redirect to another host
     label: str = ""  # what progress calls it, where `file` says nothing
+    to_accept: str = "run `kiln lock --upgrade`"  # how a user takes other bytes than `sha256`
 
 
 class Absent(Unavailable):
@@ -93,7 +94,7 @@ def fetch(source: Source, site: Site) -> Path:
             raise Refused(
                 "fetch.hash",
                 f"{source.url} has sha256 {actual}, and {source.sha256} was expected",
-                "That source serves other bytes. Use another; if the change is meant, run `kiln lock --upgrade`.",
+                f"That source serves other bytes. Use another; if the change is meant, {source.to_accept}.",
             )
         return keep(partial, source.file, actual)
 

@@ -3,12 +3,16 @@
 import hashlib
 import io
 import re
+import shutil
 import tarfile
 
 import pytest
 
-from kiln.util import archives
-from kiln.util.errors import BadInput
+from kiln.engine.session import open_session
+from kiln.inputs import downloads, models
+from kiln.stack.load import load
+from kiln.util import archives, home
+from kiln.util.errors import BadInput, Refused
 from support import sources, toys
 from support.index import Index
 from support.toys import zipped
@@ -51,11 +55,31 @@ def test_a_url_is_locked_by_hash_and_stays_until_it_is_upgraded(world, served):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("kind", "key", "name"), [(downloads, "files", "/a"), (models, "models", "m")])
+def test_a_host_that_lacks_the_locked_bytes_takes_no_others(in_process, served, kind, key, name):
+    top = f'{key}."{name}" = "{served.put("a.txt", "one")}"'
+    in_process.lock(top).ok()
+
+    def fetch_into_an_empty_store():
+        shutil.rmtree(home.folder("store"))
+        with open_session() as session:
+            kind.fetch(load(str(in_process.stack(top))), in_process.target, session)
+
+    served.put("a.txt", "two")
+    with pytest.raises(Refused, match=hashlib.sha256(b"one").hexdigest()) as refused:
+        fetch_into_an_empty_store()
+    assert "`kiln lock -P NAME`" in refused.value.findings[0].fix
+    in_process.lock(top, "", "-P", name).ok()
+    fetch_into_an_empty_store()
+
+
+@pytest.mark.slow
 def test_the_site_redirects_a_url_and_its_hash_still_holds(world, served):
     toys.write(world.folder / "mirror/a.txt", "one")
     world.configure('sources."https://files.invalid/" = "mirror/"')
     entry = 'files."/a" = {{ url = "https://files.invalid/a.txt", sha256 = "{}" }}'
-    assert world.lock(entry.format("0" * 64)).rules == ["fetch.hash"]
+    refused = world.lock(entry.format("0" * 64))
+    assert refused.rules == ["fetch.hash"] and "correct the sha256" in refused.stderr
     world.lock(entry.format(hashlib.sha256(b"one").hexdigest().upper())).ok()
     assert world.target.downloads[0].url == "https://files.invalid/a.txt"
 
