@@ -125,7 +125,7 @@ class _Resolver:
         needs = [line for wheel in pinned for line in metadata.parse(wheels.metadata_of(wheel)).requires]
         adopted = [f"{name}=={version}" for name, version in self.base.installed.items()]
         own = [*stack.dependencies.constraints, *stack.dependencies.requirements["pins"], *stack.undeclared]
-        return stack.asks_for([*needs, *own, *adopted])
+        return stack.asks_for([*needs, *own, *stack.dependencies.overrides, *adopted])
 
     def _pin_chosen_files(self, taken: set[str]) -> None:
         """A wheel in the stack's folders, never a public namesake; failing that, the sdist that --no-binary names."""

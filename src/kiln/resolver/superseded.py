@@ -13,6 +13,7 @@ from kiln.site.urls import local_path
 from kiln.stack.model import Stack
 from kiln.stack.ruleset import RuleSet
 from kiln.stack.schema import PUBLIC
+from kiln.stack.user_requirements import torch_domain_libraries
 from kiln.store import by_url
 from kiln.store.indexes import WHEEL_FOLDERS, Indexes
 from kiln.util.digests import sha256_of
@@ -62,11 +63,9 @@ def _replaced_by_folders(stack: Stack, target: Target) -> Iterator[Package]:
     from kiln.resolver.wheel_tags import Interpreter  # slow to import
 
     interpreter, direct = Interpreter(stack.base.python, stack.platform, target.base.glibc), direct_specifiers(stack)
-    indexes = Indexes(stack, Site(offline=True))
+    indexes, pinned = Indexes(stack, Site(offline=True)), {*stack.dependencies.pins, *torch_domain_libraries(stack)}
     for package in (each for each in (*target.packages, *target.tools) if each.index in (PUBLIC, WHEEL_FOLDERS)):
-        is_direct = (
-            package.name in direct and package.name not in stack.dependencies.pins and package in target.packages
-        )
+        is_direct = package.name in direct and package.name not in pinned and package in target.packages
         offers, exactly = indexes.in_stack_folders(package.name), SpecifierSet(f"=={package.version}")
         best = interpreter.best(offers, direct[package.name] if is_direct else exactly)
         is_other = best and (best.file, sha256_of(local_path(best.url) or Path())) != (package.file, package.sha256)

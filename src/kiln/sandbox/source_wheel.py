@@ -88,6 +88,8 @@ def _compile(stack: Stack, target: Target, source: Package, engine: Engine, out:
             if error.rule != "build.failed":
                 raise
             fix = f"Give it the tools or variables that it lacks under [build.{source.name}], and headers under `apt`."
+            if not source.url and source.name not in stack.dependencies.parsed.from_source:
+                fix += f' If another release has a wheel, add "{source.name}!={source.version}" to `overrides`.'
             raise Refused("source.build", f"{source.name} {source.release}: {error}", fix) from error
     try:
         container.copy_out(engine, image, "/built", out)

@@ -120,6 +120,22 @@ def test_their_lock_gives_versions_and_hashes_and_its_torch_gives_way(world, fil
     assert world.lock(top, "", "--upgrade").rules[-1] == "lock.hash"
 
 
+@pytest.mark.parametrize(("override", "version"), [("six!=1.0", "2.0"), ("six>=1", "1.0")])
+@pytest.mark.usefixtures("their_project")
+def test_an_override_moves_a_version_of_their_lock_only_if_it_rules_that_out(world, override, version):
+    run = world.lock(f'requirement_files = ["mine/uv.lock"]\noverrides = ["{override}"]').ok()
+    assert (world.locked["six"].version, "six==1.0 is ignored" in run.stderr) == (version, version == "2.0")
+
+
+def test_a_lock_whose_torchaudio_gave_way_to_one_in_a_folder_is_not_stale(world):
+    toys.wheel(world.folder / "dist", "torchaudio", "2.11.0")
+    top = 'wheels = ["dist"]\npin_index.torchaudio = "public"\n'
+    top += 'requirements = ["torchaudio==2.7.1"]\noverrides = ["torchaudio"]'
+    world.lock(top).ok()
+    assert world.locked["torchaudio"].version == "2.11.0"
+    world.lock(top, "", "--locked").ok()
+
+
 @pytest.mark.usefixtures("their_project")
 def test_a_projects_lock_that_the_stack_does_not_name_gets_a_notice(world):
     run = world.kiln.json("check", world.stack('projects = ["mine"]')).ok()
