@@ -232,6 +232,13 @@ def test_another_uid_imports_them_before_root_has_made_their_caches(image):
     assert fault.startswith("beside does not import as UID") and "PermissionError" in fault
     assert '"host.arbitrary-uid[beside]"' in result.detail("host.arbitrary-uid", "failed")
 
+    assert "/root" not in result["host.arbitrary-uid"]["fix"]
+    image.stack["models"] = {"voice": "/root/.cache/voice.pt"}
+    (image.site / "beside.py.cache").rmdir()
+    assert (
+        "only root can read /root/.cache/voice.pt" in image.test("host", "arbitrary-uid")["host.arbitrary-uid"]["fix"]
+    )
+
     image.selftest["waive"] = {"host.arbitrary-uid[beside]": "we run as root"}
     (image.site / "beside.py.cache").rmdir()
     image.test("host", "arbitrary-uid").detail("host.arbitrary-uid", "warned")

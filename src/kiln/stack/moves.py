@@ -1,8 +1,10 @@
 """Where a project asks for another version than the stack pins, and `overrides` or its lock file lets that pass."""
 
+import re
 from collections.abc import Iterator
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from kiln.stack.model import Stack
@@ -15,12 +17,17 @@ def as_suspects(stack: Stack) -> Iterator[Finding]:
     asked = {each.name: each for each in stack.asks_for(dependencies.requirements["user"]) if each.specifier}
     overridden = [each.name for each in stack.asks_for(dependencies.overrides) if dependencies.projects]
     for name, pin in dependencies.pins.items():
-        if name in asked and not asked[name].specifier.contains(pin, prereleases=True):
+        if name in asked and not _allows_release(asked[name], pin):
             message = f"the project asks for {name}{asked[name].specifier} and got {pin}, which may be the cause"
             yield Finding("note", "stack.moved", message, way_back(stack, asked[name]))
         elif name in overridden and name not in asked:
             message = f"`overrides` gives the project {name} {pin}, whatever it asks for, which may be the cause"
             yield Finding("note", "stack.moved", message, f"To keep its own, write that as pins.{name}.")
+
+
+def _allows_release(asked: Requirement, pin: str) -> bool:
+    """Another build of the same release, such as +cpu for +cu126, is no move."""
+    return SpecifierSet(re.sub(r"\+[\w.]+", "", str(asked.specifier))).contains(pin, prereleases=True)
 
 
 def way_back(stack: Stack, asked: Requirement) -> str:

@@ -12,6 +12,7 @@ from support.toys import write
         ('extends = "cuda"\nrequirements = ["torch==2.8.0"]', '"2.8.0", and pin the triton that goes with it.'),
         ('extends = "cpu"\nprojects = ["."]', "write that as pins.torch."),
         ('extends = "cpu"\nrequirements = ["torch>=2.8"]', None),
+        ('extends = "cpu"\nrequirements = ["torch==2.13.0+cu126"]', None),
     ],
 )
 def test_a_failure_can_name_the_torch_that_was_set_aside(tmp_path, keys, fix):

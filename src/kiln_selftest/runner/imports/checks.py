@@ -234,14 +234,19 @@ class ImportChecks:
             if step in trial.failures and step in self._alone(subject).sound
         }
         if faults:
-            fix = (
-                "only /tmp is writable, and HOME is put there: point the package's cache or log there too, under [env]"
-            )
+            fix = _for_any_uid(self._manifest)
             return Check(_ANY_UID, "failed", list_faults(list(faults), fix), faults=faults, fix=fix)
         if trial.has_passwd_entry:
             reason = f"only UID {trial.uid} could be tried, and it has a passwd entry; run the self-test as root"
             return Check(_ANY_UID, "skipped", reason)
         return Check(_ANY_UID, "passed", f"UID {trial.uid}")
+
+
+def _for_any_uid(manifest: Manifest) -> str:
+    fix = "only /tmp is writable, and HOME is put there: point the package's cache or log there too, under [env]"
+    if private := [path for path in (*manifest.models.values(), *manifest.files) if path.startswith("/root/")]:
+        return f"only root can read {private[0]}: move it out of /root, and tell the code where it is. Also, {fix}"
+    return fix
 
 
 def _check_of(subject: Subject, tier: str, found: Diagnosis) -> Check:
