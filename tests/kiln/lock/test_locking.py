@@ -123,6 +123,17 @@ def test_a_stale_lock_is_refreshed_keeping_what_it_can_unless_locked(world):
     assert world.locked["numpy"].version == "9.0"
 
 
+@pytest.mark.parametrize("flags", [["--upgrade"], ["-P", "app"]])
+def test_an_upgrade_says_what_moved_came_and_went(world, flags):
+    for name in ("old", "new"):
+        toys.wheel(world.public.folder, name, "1.0")
+    toys.wheel(world.public.folder, "app", "1.0", requires=["old"])
+    world.lock('requirements = ["app"]').ok()
+    toys.wheel(world.public.folder, "app", "2.0", requires=["new"])
+    said = world.lock('requirements = ["app"]', "", *flags).ok().stderr.splitlines()
+    assert [line for line in said if "->" in line] == ["app: 1.0 -> 2.0", "new: absent -> 1.0", "old: 1.0 -> absent"]
+
+
 def test_the_stacks_own_wheel_beats_a_newer_public_namesake_and_a_rebuild_is_noticed(world):
     toys.wheel(world.public.folder, "my-model", "9.0")
     world.lock('requirements = ["my_model"]').ok()
