@@ -87,7 +87,7 @@ bench-build: setup ## kiln against a hand-written Dockerfile, on one engine
 bench-start: .venv/.developer ## from an empty engine to a service's first answer, against a hand-written image
 	PYTHONPATH=tests $(BIN)/python benchmarks/start.py $(ARGS)
 
-bench-gate: setup ## the self-test against the truth, on real packages: misses and false alarms
+bench-gate: setup ## the self-test against the truth, on real packages and servers: misses and false alarms
 	$(BIN)/python benchmarks/gate.py $(ARGS)
 
 bench-answers: .venv/.developer ## reference answers against the truth, on real models, and what they cost
