@@ -60,7 +60,7 @@ def musa(stage):
     parts.torch_musa(wheels, stage.folder, pins["torch-musa"])
     toys.wheel(wheels, "torchvision", pins["torchvision"], requires=["torch"])
     context = musa_context(stage.folder / "musa", (archives / "ubuntu2204.gpg").read_bytes())
-    stage.publish(context, "musa", OS=ubuntu.image(stage.kiln, stage.folder / "ubuntu"))
+    stage.publish(context, "musa", OS=ubuntu.image(stage.kiln, stage.folder / "ubuntu-for-musa"))
 
 
 def ascend(stage):
@@ -74,7 +74,7 @@ def ascend(stage):
     context = cann_context(stage.folder / "cann", torch, torch_npu)
     python = conda_forge.python(stack.base.python, "/usr/local/python3.12.13")
     shutil.copytree(python, context / "python", symlinks=True, dirs_exist_ok=True)
-    stage.publish(context, "ascend", OS=ubuntu.image(stage.kiln, stage.folder / "ubuntu", "g++"))
+    stage.publish(context, "ascend", OS=ubuntu.image(stage.kiln, stage.folder / "ubuntu-for-cann", "g++"))
 
 
 def ascend_on_debian(stage, os_stage):

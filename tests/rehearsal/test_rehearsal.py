@@ -136,12 +136,13 @@ class TestMusa(EachVendor):
             again = builder.json("build", "musa", "--locked").ok()
         assert "came from a snapshot" in again.stderr and again.json["image"] == shipped.image
 
-    def test_a_bad_signature_on_the_vendors_archive_is_named(self, stage, builder, shipped, tmp_path):
+    def test_a_bad_signature_on_the_vendors_archive_is_named(self, stage, builder, tmp_path):
         signed = (stage.index.folder / "ubuntu2204/dists/jammy/InRelease").read_text()
         toys.write(stage.index.folder / "changed/dists/jammy/InRelease", signed.replace("Date:", "Label: x\nDate:"))
         site = Path(builder.env["KILN_CONFIG"]).read_text().replace('/ubuntu2204"', '/changed"')
         stack = toys.write(tmp_path / "mine.toml", 'extends = "musa"')
-        refused = builder.json("lock", stack, env={"KILN_CONFIG": toys.write(tmp_path / "site.toml", site)})
+        changed = builder.using(KILN_CONFIG=toys.write(tmp_path / "site.toml", site))
+        refused = changed.json("lock", stack, "--upgrade")
         assert (refused.status, refused.rules) == (3, ["apt.signature"])
         assert f"signature of http://{stage.index.address}/changed" in refused.stderr
 
