@@ -56,7 +56,9 @@ class Trial:
         return bool(self.failures and re.search(pattern, self.failures[0]))
 
     def __str__(self) -> str:
-        errors = [float(each) for text in self.failures + self.passes for each in re.findall(r"error ([\d.e-]+)", text)]
+        errors = list(
+            map(float, re.findall(r"(?:error|moved by) (\d[\d.e-]*)", "\n".join(self.failures + self.passes)))
+        )
         if self.place:
             said = "MISSED" if not self.failures else "refused, named" if self.is_named else "refused, MISNAMED"
         else:
