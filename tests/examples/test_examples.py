@@ -5,10 +5,13 @@ import time
 
 import pytest
 
+from kiln.answers import files
 from kiln.formats.manifest import PAYLOAD, ROOT
 from kiln.lock import location
 from kiln.stack import vendor as vendors
 from kiln.stack.load import load
+from kiln_selftest.answers import standard
+from kiln_selftest.answers.reference import Reference
 from support.engines import engine_of
 from support.runner import CHECKOUT
 
@@ -21,6 +24,17 @@ def test_its_lock_is_current_and_holds_no_address(kiln, name):
     stack = EXAMPLES / name / f"{name}.toml"
     kiln("lock", stack, "--locked", "--platform=amd64").ok()
     assert "://" not in location.beside(stack).read_text()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_reference_is_small_and_of_its_requests(name):
+    stack = load(str(EXAMPLES / name / f"{name}.toml"))
+    reference = files.read_reference(stack).encode()
+    assert len(reference) < 200_000
+    own = {each.fingerprint for each in files.read_requests(stack)}
+    built_in = {form.fingerprint for forms in standard.of_kind("chat", "", None) for form in forms}
+    recorded = {each.fingerprint for each in Reference.parse(reference).answers.values()}
+    assert recorded == own if own else set() < recorded <= built_in
 
 
 @pytest.mark.parametrize("vendor", vendors.names())
