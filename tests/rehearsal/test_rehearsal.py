@@ -31,32 +31,36 @@ class EachVendor:
     kernels: list  # that the service compiles in a cold container
 
     @pytest.fixture(scope="class")
-    def root(self, tmp_path_factory):
-        return getattr(card_host, self.vendor)(tmp_path_factory.mktemp("host"))
+    @classmethod
+    def root(cls, tmp_path_factory):
+        return getattr(card_host, cls.vendor)(tmp_path_factory.mktemp("host"))
 
     @pytest.fixture(scope="class")
-    def builder(self, stage, root, run_folder):
+    @classmethod
+    def builder(cls, stage, root, run_folder):
         """A runner on an engine that has seen nothing. It finds the host's card only once it is told of `root`."""
-        getattr(rehearsals, self.vendor)(stage)
+        getattr(rehearsals, cls.vendor)(stage)
         if not dockerd.possible():
             yield stage.kiln
             return
-        with card_host.engine_on(root, run_folder / self.vendor) as runner:
+        with card_host.engine_on(root, run_folder / cls.vendor) as runner:
             yield runner.using(KILN_CONFIG=stage.kiln.env["KILN_CONFIG"], KILN_BASE=None)
 
     @pytest.fixture(scope="class")
-    def shipped(self, builder):
+    @classmethod
+    def shipped(cls, builder):
         make = ("make", "-s", "-C", CHECKOUT, "-o", "setup", f"BIN={Path(sys.executable).parent}")
         runner = Kiln(builder.using(MAKEFLAGS=None, MAKELEVEL=None).env, builder.cwd, make)
-        return Built(builder, runner("image", f"VENDOR={self.vendor}", "ARGS=--json"))
+        return Built(builder, runner("image", f"VENDOR={cls.vendor}", "ARGS=--json"))
 
     @pytest.fixture(scope="class")
-    def service(self, builder, shipped, root, tmp_path_factory):
+    @classmethod
+    def service(cls, builder, shipped, root, tmp_path_factory):
         if not dockerd.possible():
             pytest.skip("device nodes need root")
         folder = shutil.copytree(parts.STANDINS / "service", tmp_path_factory.mktemp("service") / "service")
         runner = builder.using(KILN_HOST_ROOT=root)
-        return Built(runner, runner.json("build", folder / "service.toml", f"--vendor={self.vendor}"))
+        return Built(runner, runner.json("build", folder / "service.toml", f"--vendor={cls.vendor}"))
 
     def deployed(self, **changes):
         """As a pod has it."""
