@@ -67,7 +67,7 @@ class Score:
 
 
 @contextmanager
-def built(session: Session, folder: Path, name: str, gate: runner.Options, **settings: object) -> Iterator[Built]:
+def built(session: Session, folder: Path, name: str, gate: runner.Options, /, **settings: object) -> Iterator[Built]:
     """The image goes when the block ends. Stacks of one name share their versions, and in one folder their lock."""
     versions = json.loads(VERSIONS.read_text())
     stack = folder / f"bench-gate-{name}.toml"
