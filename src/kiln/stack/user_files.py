@@ -1,6 +1,7 @@
 """Which of the host's files go with a [files] entry, a project, a tests folder and a model folder."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from fnmatch import fnmatch
 from pathlib import Path
@@ -18,6 +19,7 @@ _READ_BY_BUILDS = {".gitignore", ".gitattributes", ".gitmodules", ".git_archival
 _BESIDE_A_STACK = (".lock", ".answers")  # a build writes them
 # Ignore files often list these, and a backend stops without them.
 _DESCRIPTIONS = ("README*", "LICEN[CS]E*")
+_SETUPTOOLS_SECTION = re.compile(rb"\[(metadata|options|build|bdist|egg_info|install)")
 
 
 def of_entry(stack: Stack, target: str) -> dict[str, Path]:
@@ -48,6 +50,8 @@ def of_project(stack: Stack, project: Path) -> dict[str, Path]:
 
     found = select_files(project, Policy(ignores, skip, _named_targets(stack), _chain(stack)))
     for path in (project / name for name in BUILD_SETTINGS if name not in found and (project / name).exists()):
+        if path.name == "setup.cfg" and not _SETUPTOOLS_SECTION.search(path.read_bytes()):
+            continue  # it holds only linters' settings
         if any(each.excludes(path) for each in ignores):
             cause, fix = ".dockerignore leaves it out", "Take it and the project's code back, with ! lines."
         else:

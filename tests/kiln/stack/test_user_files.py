@@ -150,3 +150,12 @@ def test_a_build_names_a_bad_link_before_it_locks_or_needs_an_engine(kiln, folde
     (folder / "link").symlink_to("absent")
     stack = write(folder.parent / "stack.toml", 'extends = "cpu"\nfiles."/app" = "app"')
     assert kiln.json("build", stack).rules == ["files.link"]
+
+
+def test_an_ignored_setup_cfg_is_missed_only_if_the_build_reads_it(folder):
+    write(folder / ".dockerignore", "*\n!main.py")
+    write(folder / "setup.cfg", "[flake8]\nmax-line-length = 88")
+    assert list(select("project", folder)) == ["main.py"]
+    write(folder / "setup.cfg", "[options]\ninstall_requires = soxr")
+    with pytest.raises(BadInput, match="is needed to build"):
+        select("project", folder)
