@@ -18,6 +18,7 @@ _READ_ONLY = "the root is read-only, so point what it writes at /tmp, or set rea
 _NO_NETWORK = "the self-test gives it no network, so put what it downloads under [models] or [files]"
 # As glibc, Transformers and the hub's client say it.
 _WENT_ONLINE = re.compile(r"in name resolution|Network is unreachable|couldn't connect to 'http|LocalEntryNotFound")
+_DENIED = "the server's user may not open that. A step runs as root: if one made it, add `chmod -R a+rX` on its folder"
 _NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 _NOT_OPENED = re.compile(r"(?<![\w/.+-])([\w.+-]{1,100}\.so[.\d]*): cannot open shared object file")
 _NUMBERS = re.compile(r"\[[\d :+-]+\]|pid[:=] ?\d+")
@@ -95,6 +96,8 @@ class Diagnostician:
             return "; ".join(cures.for_libraries(libraries, [package.name if package else "it"], self._manifest))
         if os.strerror(errno.EROFS) in fatal.error and self._manifest.serve.get("default"):
             return _READ_ONLY
+        if f"{os.strerror(errno.EACCES)}: '" in fatal.error and not package:
+            return _DENIED
         if _WENT_ONLINE.search(fatal.error) and self._manifest.serve.get("default"):
             return _NO_NETWORK
         if fatal.error.startswith("KeyError: ") and any(map(_reads_environment, fatal.frames[-1:])):

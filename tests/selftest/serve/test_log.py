@@ -123,6 +123,7 @@ def test_long_lines_take_linear_time(piece):
         (traceback(READ_ONLY, "/app/main.py <module>") + OF_GUNICORN, "the root is read-only"),
         ("mkdir: cannot create directory '/data': Read-only file system", "the root is read-only"),
         (traceback("OSError: We couldn't connect to 'https://hub.example'", "/app/main.py <module>"), "no network"),
+        (traceback("PermissionError: [Errno 13] Permission denied: '/opt/m'", "/app/main.py <module>"), "chmod"),
         (traceback("ImportError: libGL.so.1: cannot open shared object file", "/app/main.py <module>"), "`apt`"),
     ],
 )
