@@ -32,6 +32,8 @@ def pytest_configure(config):
         os.environ[_RUN_FOLDER] = tempfile.mkdtemp(prefix="kiln-test-", dir="/tmp")
         # Or each of the many Pythons that the tests start would compile kiln and torch again.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        for name in ("MAKEFLAGS", "MAKELEVEL", "ARGS"):  # of `make test ARGS=...`, which a test's own make would take
+            os.environ.pop(name, None)
 
 
 def pytest_unconfigure(config):

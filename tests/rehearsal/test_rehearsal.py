@@ -50,7 +50,7 @@ class EachVendor:
     @classmethod
     def shipped(cls, builder):
         make = ("make", "-s", "-C", CHECKOUT, "-o", "setup", f"BIN={Path(sys.executable).parent}")
-        runner = Kiln(builder.using(MAKEFLAGS=None, MAKELEVEL=None).env, builder.cwd, make)
+        runner = Kiln(builder.env, builder.cwd, make)
         return Built(builder, runner("image", f"VENDOR={cls.vendor}", "ARGS=--json"))
 
     @pytest.fixture(scope="class")
