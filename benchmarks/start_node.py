@@ -68,7 +68,9 @@ def serve(engine: Engine, name: str) -> dict[str, float]:
         answered = time.perf_counter()
         for case in others:
             require_answer(client, name, *case)
-        load = int(re.search(r"import time: +(\d+) \| +\d+ \| +server$", api.logs(container).decode(), re.M)[1]) / 1e6
+        # The log has no line for the module that uvicorn itself imports, so an eager service's load counts as import.
+        loads = re.findall(r"import time: +(\d+) \| +\d+ \| +server$", api.logs(container).decode(), re.M)
+        load = sum(map(int, loads)) / 1e6
     finally:
         engine.remove_container(container)
     return {"import": ready - started - load, "load": load, "compile": answered - ready}
