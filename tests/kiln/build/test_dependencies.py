@@ -93,7 +93,7 @@ def test_a_patch_to_c_is_compiled_and_a_failing_build_names_the_package_and_leav
     before = stack.with_suffix(".lock").read_text()
     run = lab.json("build", stack)
     assert (run.status, run.rules, run.json["tags"]) == (1, ["source.build"], [])
-    assert "third_party/offset.h: No such file" in run.stderr
+    assert "third_party/offset.h: No such file" in run.stderr and "`overrides`" not in run.stderr
     assert stack.with_suffix(".lock").read_text() == before
 
     patch = {"a.patch": diff("fast.c", '#include "third_party/offset.h"', "#define OFFSET 2", 2)}

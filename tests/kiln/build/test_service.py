@@ -194,6 +194,8 @@ def test_the_self_test_has_started_the_server(service):
 
 def test_a_server_that_cannot_start_as_it_is_deployed_gets_no_tag(lab, toy_stack, slim_base):
     text = f"""{on_base(slim_base)}files."/server.py" = "server.py"
+requirements = ["torch==2.8.0"]
+overrides = ["torch"]
 [serve]
 default = true
 command = ["python", "/server.py", "", "{{host}}", "{{port}}"]
@@ -202,6 +204,7 @@ command = ["python", "/server.py", "", "{{host}}", "{{port}}"]
     stack = toy_stack(text, {"server.py": server})
     run = lab.json("build", stack)
     assert (run.status, run.json["verdict"], run.json["tags"]) == (1, "failed", [])
-    assert "read_only = false" in run.stdout
+    assert "read_only = false" in run.stdout and 'pins.torch = "2.8.0+cpu"' in run.stderr
     stack.write_text(f"{stack.read_text()}read_only = false\n")
-    assert lab.json("build", stack).ok().json["verdict"] == "verified"
+    run = lab.json("build", stack).ok()
+    assert run.json["verdict"] == "verified" and "stack.moved" not in run.stderr
