@@ -86,10 +86,10 @@ def start(*words: str | Path) -> subprocess.Popen[bytes]:
 
 def measure(board: Scoreboard, *words: str | Path) -> None:
     """The memory is the most that kiln or any of its helpers held. The engine is not among them."""
-    started, before = time.perf_counter(), shutil.disk_usage(home.folder()).free
+    started, before = time.perf_counter(), shutil.disk_usage(home.root()).free
     least, process = before, start(*words)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        least = min(least, shutil.disk_usage(home.folder()).free)
+        least = min(least, shutil.disk_usage(home.root()).free)
         time.sleep(0.5)
     if ended[1]:
         sys.exit(f"kiln {words[0]} failed")
