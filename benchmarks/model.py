@@ -122,7 +122,7 @@ def main() -> int:
         board.add("  sent in both runs, against the model", Hub.sent / 1e9, "GB", 1.02, size / 1e9)
         measure(board, "build", stack)
         measure(board, "push", stack, f"--registry={served.host}")
-        layers = served.manifest("cpu", "large-generic")["layers"]
+        layers = served.manifest("kiln/cpu", "large-generic")["layers"]
         board.add("  largest layer", max(each["size"] for each in layers) / 1e9, "GB", 10)
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[1]:.1f}\n{table(board.rows)}")
     return board.status
