@@ -17,6 +17,7 @@ EXACT_FROM = 1e9  # so large a number is a time or an id
 
 _MEDIA_FACTOR = 3
 _SCORE = re.compile(r"(?i)score|prob|confidence|logit|similarity|distance")
+_LABEL = re.compile(r"(?i)(label|class|pred)[^.]*$")
 # What changes with the text, once two generations have parted at a near tie.
 _FOLLOWS_TEXT = {"finish_reason", "stop_reason", "completion_tokens", "output_tokens", "total_tokens"}
 
@@ -77,7 +78,7 @@ class Comparison:
                 self._differ(place, f"it has {len(new)} items, not {len(old)}")
             elif _are_measures(old, new, place):
                 self._numbers(old, new, place)
-            elif not self._as_ranking(old, new, place):
+            elif _is_batch(old, new) or not self._as_ranking(old, new, place):
                 for number, pair in enumerate(zip(old, new, strict=True)):
                     self._walk(*pair, f"{place}[{number}]")
         elif _are_measures([old], [new], place):
@@ -87,7 +88,7 @@ class Comparison:
         elif isinstance(old, str) and isinstance(new, str):
             self._texts(old, new, place)
         else:
-            is_label = type(old) is type(new) and bool(re.search(r"(?i)(label|class|pred)[^.]*$", place))
+            is_label = type(old) is type(new) and bool(_LABEL.search(place))
             self._differ(place, f"it is {_brief(new)}, not {_brief(old)}", is_wording=is_label)
 
     def _objects(self, old: dict[str, Any], new: dict[str, Any], place: str) -> None:
@@ -120,6 +121,8 @@ class Comparison:
             labels = {name for name in changed if _are_labels([old[name]], [new[name]], 1)}
             if len(before) == 1:  # of two classes, the other has the rest
                 return labels if all(0 <= each - 0.5 <= self.tolerance for each in before + after) else set()
+            if lists and _LABEL.search(lists[0]) and _are_winners(before):
+                return set()
             if lists and _is_sorted(before):
                 ranked = (list(map(list, zip(each[lists[0]], _scores(each[key]), strict=True))) for each in (old, new))
                 return {key, *lists} if self._as_ranking(next(ranked), next(ranked), f"{place}.{key}") else set()
@@ -228,6 +231,23 @@ def _scores(value: Any) -> list[float]:
 
 def _is_sorted(scores: list[float]) -> bool:
     return scores in (sorted(scores), sorted(scores, reverse=True))
+
+
+def _are_winners(scores: list[Any]) -> bool:
+    """A label with over half the odds has no rival. Several are a batch's, even if their scores are in order."""
+    return bool(scores) and all(isinstance(each, float) and 0.5 < each <= 1 for each in scores)
+
+
+def _is_batch(old: list[Any], new: list[Any]) -> bool:
+    """Not if more than labels and scores has changed at some place, as when two search results or detections swap."""
+    if not all(isinstance(item, dict) and any(map(_LABEL.search, item)) for item in old + new):
+        return False
+    rests = [
+        [{key: each for key, each in item.items() if not (_LABEL.search(key) or _SCORE.search(key))} for item in items]
+        for items in (old, new)
+    ]
+    scores = [each for item in old for key, each in item.items() if _SCORE.search(key)]
+    return rests[0] == rests[1] and _are_winners(scores)
 
 
 def _ranking(items: list[Any]) -> dict[str, tuple[float, Any]]:

@@ -38,6 +38,14 @@ def ranking(**scores):
     return {"results": [{"document": name, "relevance_score": score} for name, score in scores.items()]}
 
 
+def labelled(**scores):
+    return [{"label": name, "score": score} for name, score in scores.items()]
+
+
+def detected(**scores):
+    return [each | {"box": [ord(each["label"][0]), 0, 200, 200]} for each in labelled(**scores)]
+
+
 def choice(*steps):
     """Each step is the logprobs of its top choices, the chosen one first."""
     content = [
@@ -90,6 +98,9 @@ NOISE = {
     "a tiny probability": ({"score": 2e-5}, {"score": 2.3e-5}),
     "a near tie in a ranking": (ranking(a=0.9, b=0.501, c=0.5), ranking(a=0.9, c=0.502, b=0.5)),
     "a near tie at its cut": (ranking(a=0.9, b=0.501), ranking(a=0.9, c=0.502)),
+    "a near tie among the top labels": (labelled(cat=0.401, dog=0.4), labelled(dog=0.402, cat=0.399)),
+    "a near tie among detections": (detected(cat=0.998, dog=0.997), detected(dog=0.998, cat=0.997)),
+    "a near tie among relevant documents": (ranking(a=0.99, b=0.989), ranking(b=0.99, a=0.988)),
     "labels beside their scores": (
         {"labels": ["a", "b", "c"], "scores": [0.401, 0.4, 0.199]},
         {"labels": ["b", "a", "c"], "scores": [0.402, 0.399, 0.199]},
@@ -116,6 +127,13 @@ FAULTS = {
     "a ranking upside down": (ranking(a=0.9, b=0.5), ranking(b=0.5, a=0.9), "not in the order of its scores"),
     "a ranking's best item": (ranking(a=0.9, b=0.5), ranking(c=0.9, b=0.5), '"a" has left it'),
     "a sure label": ({"label": "yes", "score": 0.9}, {"label": "no", "score": 0.9}, 'it is "no", not "yes"'),
+    "a batch's labels, swapped": (labelled(yes=0.99, no=0.98), labelled(no=0.99, yes=0.98), '[0].label: it is "no"'),
+    "its last label": (labelled(yes=0.99, no=0.9), labelled(yes=0.99, maybe=0.9), '[1].label: it is "maybe"'),
+    "its labels beside their scores": (
+        {"labels": ["yes", "no"], "scores": [0.99, 0.98]},
+        {"labels": ["no", "yes"], "scores": [0.99, 0.98]},
+        'labels[0]: it is "no"',
+    ),
     "a sure token": (chat(SURE, SURE), chat(SURE, WRONG), "token 2 is 'B', not 'A', and their logprobs are 2.9 apart"),
     "in a stream": (stream([SURE], [SURE]), stream([SURE], [ELSE]), "not among each other's top"),
     "after a sure part of a character": (chat({"\ufffd": -0.1}, SURE), chat({"\ufffd": -0.1}, ELSE), "token 2"),
