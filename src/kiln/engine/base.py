@@ -131,6 +131,10 @@ class Engine(ABC):
     def prune_build_cache(self) -> None:
         """Free the build steps of kiln's that no image shares."""
 
+    def whole_config(self, image: Image) -> dict[str, Any]:
+        """With what the engine leaves out of its description of the image."""
+        return image.config
+
     def container_defaults(self) -> dict[str, Any]:
         return {}
 

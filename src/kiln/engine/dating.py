@@ -36,7 +36,8 @@ def set_created(engine: Engine, image: Image, date: str) -> Image:
     created, steps = f"{date}T00:00:00Z", engine.history(image)
     marks = steps_with_layers(steps, len(image.layers)) or []
     # Podman hands on the label by which a home knows its intermediate images.
-    settings = image.config | {"Labels": {name: value for name, value in image.labels.items() if name != HOME_LABEL}}
+    labels = {name: value for name, value in image.labels.items() if name != HOME_LABEL}
+    settings = engine.whole_config(image) | {"Labels": labels}
     config: dict[str, Any] = {
         "architecture": image.details["Architecture"],
         "os": "linux",

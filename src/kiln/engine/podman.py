@@ -61,6 +61,12 @@ class Podman(Engine):
     def config_digest(self, image: Image) -> str:
         return image.id
 
+    def whole_config(self, image: Image) -> dict[str, Any]:
+        """Only Podman's own API shows a HEALTHCHECK."""
+        response = self.api.get(f"{self.api.base_url}/v4.0.0/libpod/images/{image.id}/json")
+        response.raise_for_status()
+        return image.config | {"Healthcheck": response.json().get("Healthcheck")}
+
     @contextmanager
     def building(self, request: BuildRequest, scratch: Path) -> Iterator[BuildCommand]:
         (scratch / "Dockerfile").write_text(mount_cache_keys.add(request.context, self.release))
@@ -129,7 +135,9 @@ def served(kind: type[Podman], program: str, site: Site, way_out: str = WAY_OUT)
     with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as folder, open(f"{folder}/log", "w") as log:
         path = f"{folder}/podman.sock"
         command = [program, "system", "service", "--time=0", f"unix://{path}"]
-        with processes.child(command, stdout=log, stderr=log) as service:
+        # Or each HEALTHCHECK gets a timer from systemd, and no container starts for a user who has no session there.
+        environment = {**os.environ, "DISABLE_HC_SYSTEMD": "true"}
+        with processes.child(command, env=environment, stdout=log, stderr=log) as service:
             if not _listens(path, service):
                 said = Path(log.name).read_text(errors="replace").strip().splitlines() or ["it did not answer"]
                 raise Unavailable("engine.missing", f"Podman cannot start here: {said[-1][:300]}", way_out)
