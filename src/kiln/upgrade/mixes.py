@@ -32,7 +32,7 @@ class Entry:
     def __init__(self, stack: Stack, old: Target, session: Session, cooldown: Cooldown) -> None:
         self.stack, self.old, self.session, self.cooldown = stack, old, session, cooldown
         self.indexes = Indexes(stack, session.site)
-        self._allowed = {each.sha256 for each in old.packages}
+        self._allowed: set[str] = set()  # the files that the cooldown has let through
 
     def __str__(self) -> str:
         return siblings.name_of(self.stack)
@@ -71,12 +71,16 @@ class Entry:
             asked = dataclasses.replace(asked, constraints=[*asked.constraints, *constraints])
             job = Job(dataclasses.replace(self.stack, dependencies=asked), self.session, previous)
             found = wheels.resolve(job, target)
-            new = [each for each in found.packages if each.sha256 not in self._allowed and self.can_move(each)]
+            new = [each for each in found.packages if self._is_new(each) and self.can_move(each)]
             young = [each for each in new if not (each.url or self.cooldown.allows_package(each, self.indexes))]
             self._allowed |= {each.sha256 for each in new if each not in young}
             if not young:
                 return found
             constraints = [*constraints, *(f"{each.name}!={each.version}" for each in young)]
+
+    def _is_new(self, package: Package) -> bool:
+        """Not a file that a locked release has gained since: the lock keeps its own file of that release."""
+        return package.sha256 not in self._allowed and self.old.versions.get(package.name) != package.version
 
 
 class Mixes:

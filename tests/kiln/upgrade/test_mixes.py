@@ -73,6 +73,21 @@ def test_the_cooldown(world, publish, mixes):
     assert moves(mixes(Cooldown(0, []))) == {"ripe": "3", "young": "2", "undated": "2", "vulnerable": "4", "needy": "2"}
 
 
+def test_a_young_file_of_the_locked_release_moves_nothing_back(world, publish, mixes):
+    for name, version in [("lib", "1"), ("lib", "2"), ("other", "1")]:
+        publish(name, version)
+    world.lock('requirements = ["lib", "other"]').ok()
+    locked = world.locked["lib"]
+    late = toys.wheel(world.folder, "lib", "2", {"lib.py": "rebuilt = True"})
+    late = late.rename(world.public.folder / "lib-2-1-py3-none-any.whl")
+    world.public.uploaded[late.name] = f"{day(-1)}T00:00:00Z"
+    publish("other", "2")
+
+    found = mixes(cooldown := Cooldown(7, []))
+    assert (moves(found), cooldown.waiting) == ({"other": "2"}, {})
+    assert locked in found.targets(found.moves)[0].packages
+
+
 def test_a_mix_moves_its_own_names_alone_or_is_unknown(world, publish, mixes):
     for name in ("app", "core", "alone", "gone", "cmake"):
         publish(name, "5", requires=["core", "gone"] * (name == "app"))
