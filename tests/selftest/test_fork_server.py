@@ -17,6 +17,7 @@ LIBRARIES = {
     "threaded": "import os, threading; PID = os.getpid(); threading.Timer(600, print).start()",
     "nosy": "import os; PID, TEXT = os.getpid(), open('config').read()",
     "device": "import os; PID, FILE = os.getpid(), open('/dev/full')",
+    "curious": "import os; PID, GIVEN = os.getpid(), os.getenv('GIVEN')",
     "gevent": "import os; PID = os.getpid()",
     "unused": "raise SystemExit(open('was-imported', 'w'))",
 }
@@ -32,7 +33,7 @@ def serve(tmp_path, run_folder, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(run_folder))
     monkeypatch.chdir(tmp_path)
     live = [str(write(tmp_path / name, "")) for name in ("server.py", "config")]
-    command, env = [sys.executable, "-m", "server"], {"PYTHONDONTWRITEBYTECODE": "1"}
+    command, env = [sys.executable, "-m", "server"], {"PYTHONDONTWRITEBYTECODE": "1", "GIVEN": "1"}
     spawner = spawning.Spawner(command, env, live)
 
     def run(code):
@@ -67,6 +68,11 @@ def test_a_variable_that_the_code_sets_before_an_import_is_never_stale(serve):
 
     settings = [None, "a", "a", "b", None]
     assert list(map(having, settings)) == ["None False", "a False", "a True", "b False", "None False"]
+
+
+def test_a_variable_that_the_code_removes_is_absent_and_not_empty(serve):
+    code = "del os.environ['GIVEN']\nimport curious; print(curious.GIVEN, curious.PID != os.getpid())"
+    assert [serve(code) for _ in range(2)] == ["None False", "None True"]
 
 
 def test_only_this_python_is_forked(tmp_path):

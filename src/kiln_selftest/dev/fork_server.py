@@ -18,7 +18,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-Entry = list[str]  # [MODULE] or [VARIABLE, VALUE]
+Entry = list[Any]  # [MODULE], or [VARIABLE, VALUE] with None for one that is removed
 
 _LIBRARIES = (*(f"{folder}/" for folder in site.getsitepackages()), f"{sysconfig.get_path('stdlib')}/", "<frozen ")
 _PATCH_BEFORE_IMPORTS = {"gevent", "eventlet"}
@@ -48,7 +48,7 @@ class Journal:
         while frame and "importlib._bootstrap" not in (file := frame.f_code.co_filename) and file != __file__:
             if file in self._live or not file.startswith(_LIBRARIES):
                 name, *value = map(os.fsdecode, arguments)
-                self._write([name, "".join(value)])
+                self._write([name, value[0] if value else None])
                 break
             frame = frame.f_back
 
@@ -146,7 +146,7 @@ class Parent:
     def _replay(self, entries: list[Entry]) -> None:
         for entry in entries:
             if len(entry) == 2:
-                os.environ[entry[0]] = entry[1]
+                _set_variable(*entry)
             elif entry[0] not in sys.modules:
                 loaded = len(sys.modules)
                 with suppress(Exception, SystemExit):  # the server will meet the same
@@ -157,8 +157,7 @@ class Parent:
                     self._start_over([*self._done, *settings], is_final=True)
             self._done.append(entry)
         for name, _ in (entry for entry in entries if len(entry) == 2):  # each server sets them for itself
-            os.environ.pop(name, None)
-            os.environ.update({name: self._first_env[name]} if name in self._first_env else {})
+            _set_variable(name, self._first_env.get(name))
 
     def _obstacle(self) -> str | None:
         if self._has_read_live_file:
@@ -177,6 +176,13 @@ class Parent:
         with open(self._path, "w") as file:
             json.dump({**self._state, "entries": entries, "is_final": is_final, "server": self._server}, file)
         os.execve(sys.executable, [sys.executable, __file__, self._path], self._first_env)
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
 
 
 def _open_files() -> list[str]:
