@@ -102,7 +102,8 @@ def _name_of(url: str, suite: str, base: Base) -> str:
 
 
 def _added(entries: str, uris: str, archives: dict[str, str]) -> list[tuple[Deb, Packages]]:
-    by_hash = {entry["SHA256"]: entry for entry in Packages.iter_paragraphs(entries.splitlines(), use_apt_pkg=False)}
+    listed = Packages.iter_paragraphs(entries.splitlines(), use_apt_pkg=False)
+    by_hash = {entry["SHA256"]: entry for entry in listed if "SHA256" in entry}
     added = []
     for quoted, sha256 in re.findall(r"(?m)^'(.*)' \S+ \d+ SHA256:(\w+)", uris):
         url, entry = split_credentials(quoted)[0], by_hash.pop(sha256)
