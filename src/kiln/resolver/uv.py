@@ -22,10 +22,11 @@ _NOISE = re.compile(r"^(DEBUG |WARN |warning: Requirements file ).*", re.MULTILI
 _NO_SUCH_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")
 
 # uv's log is the only place that tells of a package with no wheel, once it has backed away from whatever required it.
-_PASSED_OVER = re.compile(
-    r"(Searching for a compatible version of ([\w.-]+)(?: \(|[\[{])).*\n(?!DEBUG (?:Selecting|\1))"
+# A search that selects nothing is repeated at once if other releases are left. One for a file has ` @ ` after the name.
+_FRUITLESS_SEARCH = re.compile(
+    r"(?P<search>Searching for a compatible version of (?P<name>[\w.-]+)(?: \(|[\[{])).*\n"
+    r"(?!DEBUG Selecting)(?=(?P<again>DEBUG (?P=search))?)"
 )
-_STEPPED_OVER = re.compile(r"Searching for a compatible version of ([\w.-]+).*\n(?!DEBUG Selecting)")
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,9 @@ def solve(request: ResolveInput, interpreter: Interpreter, site: Site, scratch: 
         *(["--no-index"] if site.python.no_index or site.offline else []),
     ]
     result = processes.run(command, cwd=scratch, env=_environment(site, request.folders))
-    passed_over = {str(canonicalize_name(name)) for _, name in _PASSED_OVER.findall(result.stderr)}
-    stepped_over = {str(canonicalize_name(name)) for name in _STEPPED_OVER.findall(result.stderr)}
+    searches = list(_FRUITLESS_SEARCH.finditer(result.stderr))  # uv logs names in their canonical form
+    stepped_over = {each["name"] for each in searches}
+    passed_over = {each["name"] for each in searches if not each["again"]}
     if result.returncode:
         return Attempt(_failure(_NOISE.sub("", result.stderr), interpreter, site), passed_over, stepped_over)
     answer = _read_answer((scratch / "answer.txt").read_text())
