@@ -27,7 +27,7 @@ from kiln.formats.reports import Report
 from kiln.host import image_needs
 from kiln.inputs import kinds
 from kiln.lock import location
-from kiln.release import attestations, contents, provenance, published, resolve, sbom
+from kiln.release import attestations, provenance, published, resolve, sbom
 from kiln.release.published import Published
 from kiln.selftest import report_store
 from kiln.stack.load import load
@@ -58,8 +58,9 @@ def _of_target(name: str, target: Target, stack: Mapping[str, str | None] = {}, 
     python = next((f"{each.version}, added" for each in target.python if each.name == "python"), python)
     known = {"platform": target.platform, "python": python, "base": its_base, "glibc": base.glibc, **stack}
     sections |= {"stack": {key: value or "none" for key, value in known.items()}}
+    projects = {each.name: each.version for each in target.projects}
     sections |= {
-        "packages": contents.python_packages(target) | {each.name: each.release for each in target.packages},
+        "packages": target.versions | projects | {each.name: each.release for each in target.packages},
         "models": {each.name: str(each) for each in target.models},
         "build": described.of_lock(target),
     }

@@ -42,7 +42,3 @@ def read(engine: Engine, image: Image, inventory: Inventory | None = None) -> Co
         manifest,
         inventory or filesystem.inventory_of(engine, image, manifest.lock),
     )
-
-
-def python_packages(target: Target) -> dict[str, str]:
-    return target.versions | {project.name: project.version for project in target.projects}
