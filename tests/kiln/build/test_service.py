@@ -89,7 +89,7 @@ def service(lab, toy_parent, slim_base, tmp_path_factory):
 def test_plain_docker_run_is_the_deployment(service):
     assert service.first.json["tags"][1] == f"{service.repository}:cpu-{service.stack.stem}-generic"
     with engine_of(service.kiln) as engine:
-        api, config = engine.api, engine.require_image(service.name).config
+        api, config = engine.api, engine.whole_config(engine.require_image(service.name))
         assert (config["User"], list(config["ExposedPorts"]), config["Labels"]["team"]) == (
             "app",
             ["8123/tcp"],
