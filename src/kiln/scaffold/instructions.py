@@ -16,9 +16,10 @@ from kiln.util import platforms, secrets
 from kiln.util.errors import BadInput, nearest
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
-_OF_THE_BASE = re.compile(r"(/usr(/local)?)?/s?bin|.*(env|conda|/\.local|/\.cargo|poetry|cuda|nvidia)(\b.*)?")
+_OF_THE_BASE = re.compile(
+    r"(/usr(/local)?)?/s?bin|.*(conda|/\.local|/\.cargo|poetry|cuda|nvidia)(\b.*)?|.*env\b.*/(bin|lib|shims)\b.*"
+)
 _OF_INSTALLERS = re.compile(r"(PIP|UV|POETRY|PDM|PIPENV|CONDA)_\w+|VIRTUAL_ENV|DEBIAN_FRONTEND|PYTHONHOME")
-_OF_THE_SITE = re.compile(r"(PIP|UV)_\w*(INDEX|FIND_LINKS)\w*|(HTTPS?|ALL|NO)_PROXY", re.IGNORECASE)
 
 
 def draft_of(path: Path, context: Path, target: str | None, build_args: dict[str, str]) -> Draft:
@@ -114,7 +115,7 @@ def _env(draft: Draft, instruction: Instruction) -> None:
         if name in _SEARCH_PATHS:
             folders = dict.fromkeys(filter(None, value.split(":")))
             draft.paths[name] = [each for each in folders if not _OF_THE_BASE.fullmatch(each)]
-        elif _OF_THE_SITE.fullmatch(name):
+        elif run_commands.OF_THE_SITE.fullmatch(name):
             draft.installs.indexes.append(value)
             draft.remark(f"ENV {name}", run_commands.INDEX_ADVICE)
         elif name in chosen_by_host:

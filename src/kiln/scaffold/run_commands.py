@@ -14,6 +14,9 @@ from kiln.scaffold.project import Project
 from kiln.util import secrets
 
 INDEX_ADVICE = "Indexes, mirrors and proxies belong in kiln.toml."
+OF_THE_SITE = re.compile(r"(PIP|UV)_\w*(INDEX|FIND_LINKS)\w*|(HTTPS?|ALL|NO)_PROXY", re.IGNORECASE)
+_OF_BUILDS = re.compile(r"\w*CMAKE\w*|(C|CXX|CPP|LD)FLAGS|(FORCE|BUILD|USE|WITH)_CUDA\w*|TORCH_CUDA_ARCH_LIST")
+_BUILD_ADVICE = "If a package is compiled with it, set it under [build.NAME.env] for that package."
 _STEP_ADVICE = "If it is needed, put it in [[steps]]. A model goes in [models], and a download in [files]."
 _GROUP_ADVICE = "List a group under `requirements`. A workspace's member is the `package` of its `requirement_files`."
 
@@ -53,6 +56,9 @@ def _carry_one(draft: Draft, command: str) -> None:
         name, equals, value = words.pop(0).partition("=")
         if equals and not secrets.is_secret(name, value):
             draft.variables[name] = value
+        if equals and OF_THE_SITE.fullmatch(name):
+            draft.installs.indexes.append(value)
+            draft.remark(f"RUN {name}=...", INDEX_ADVICE)
     if not words:
         return
     words[0] = re.sub(r"^(python|pip)[\d.]*$", r"\1", os.path.basename(words[0]))
@@ -63,6 +69,8 @@ def _carry_one(draft: Draft, command: str) -> None:
         if isinstance(reader, NotCarried):
             raise reader
         reader(draft, words)
+        for name in filter(_OF_BUILDS.fullmatch, draft.variables if reader in (_pip, _sync) else ()):
+            draft.remark(f"{name} for the install", Missing(_BUILD_ADVICE))
 
 
 def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:

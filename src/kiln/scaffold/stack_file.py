@@ -1,5 +1,6 @@
 """Putting a folder's project and Dockerfile together as a stack file."""
 
+import io
 import json
 import os
 import re
@@ -7,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dotenv.parser import parse_stream
 from packaging.requirements import InvalidRequirement, Requirement
 
 from kiln.scaffold import copies, instructions, models, parent, start_command, text
@@ -87,6 +89,7 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
     serve = start_command.server(draft, project)
     if not serve and (draft.health or project.routes.health):
         draft.remark("the server", Missing("Its command or port is not known. Give them in [serve]."))
+    baked = models.table(draft, project) if serve else {}
     ports = [port for port in dict.fromkeys(draft.ports) if port != serve.get("port")]
     image = {"user": draft.user, "workdir": draft.workdir, "ports": ports}
     return {
@@ -106,7 +109,7 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
         "ignore_file": draft.ignore_file and relative(draft.ignore_file),
         "env": draft.env,
         "paths": draft.paths,
-        "models": models.table(draft, project) if serve else {},
+        "models": baked,
         "files": {target: relative(source) for target, source in copies.needed(draft)},
         "image": image | ({} if serve else start_command.keys(draft)),
         "image.labels": draft.labels,
@@ -119,8 +122,12 @@ def _settings(draft: Draft, project: Project, stem: str) -> dict[str, Any]:
 def _test_env(draft: Draft) -> dict[str, str]:
     """A server that is given a .env has an example of one. The example of a secret may well be a real one."""
     examples = "\n".join(read_text(path) for name in _ENV_EXAMPLES if (path := draft.context / name).is_file())
-    lines = re.findall(r"""(?m)^(?:export )?([A-Za-z_][A-Za-z\d_]*) *= *(["']?)(.+?)\2(?: +#.*| *)$""", examples)
-    values = {name: "not-a-secret" if secrets.is_secret(name, value) else value for name, _, value in lines}
+    given = {each.key: each.value for each in parse_stream(io.StringIO(examples)) if each.key and each.value}
+    values = {
+        name: "not-a-secret" if secrets.is_secret(name, value) else value
+        for name, value in given.items()
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not value.startswith("# ")
+    }
     return {name: value for name, value in values.items() if name not in draft.env and value.isprintable()}
 
 

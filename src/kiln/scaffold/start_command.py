@@ -68,6 +68,8 @@ def server(draft: Draft, project: Project) -> dict[str, Any]:
             word.replace(value, blank) if word == f"{flag}={value}" or (before, word) == (flag, value) else word
             for before, word in zip(["", *command], command, strict=False)
         ]
+    if command[0] == "gunicorn" and not any(word.startswith(("-b", "--bind")) for word in command):
+        command[1:1] = ["--bind", "{host}:{port}"]  # over its config file, so that `kiln run` can keep it on loopback
     return {"default": True, "command": command, "port": port, "health": health or "tcp"}
 
 

@@ -27,9 +27,10 @@ _HOW_TO_ASK = """\
 # The self-test only starts the server. To have it ask something too, write lines such as
 # {"path": "/predict", "json": {"text": "Hello"}} in a file, and name it here:
 # [answers]
-# requests = "requests.jsonl\""""
+# requests = "requests.jsonl"
+# ignore = ["id", "created"]  # fields that differ in every reply"""
 _HOW_TO_ADD_MODELS = """\
-# A model that is named here is locked, and baked in as /models/NAME unless it has a `path`:
+# A model that is named here is locked and baked in. It loads by its hub name, or from /models/NAME:
 # [models]
 # NAME = { source = "owner/model" }"""
 

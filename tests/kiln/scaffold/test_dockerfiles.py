@@ -368,3 +368,27 @@ def test_the_guide_shows_what_it_writes(init):
     dockerfile, stack = re.findall(r"```(?:dockerfile|toml)\n(.*?)```", page, re.DOTALL)
     written = init({"requirements.txt": ""}, dockerfile)
     assert (written.keys, written.left) == (tomli.loads(stack), ["7: RUN python ...", "8: ENV HF_TOKEN"])
+
+
+@pytest.mark.parametrize(
+    "lines", ['RUN CMAKE_ARGS="-DX=on" pip install net', "ENV CMAKE_ARGS=-DX=on\nRUN pip install net"]
+)
+def test_a_variable_that_a_package_is_compiled_with_is_not_dropped_in_silence(init, lines):
+    written = init({}, FROM + lines)
+    assert [each.partition(": ")[2] for each in written.stops] == ["CMAKE_ARGS for the install"]
+    assert "[build.NAME.env]" in written.text
+
+
+def test_an_index_that_is_set_for_one_command_tells_the_vendor(init):
+    written = init({}, f"{FROM}RUN PIP_EXTRA_INDEX_URL=https://example.com/whl/cu121 pip install net")
+    assert written.keys["extends"] == "cuda" and "kiln.toml" in written.text
+
+
+def test_only_an_environments_own_folders_leave_a_search_path(init):
+    written = init({}, f"{FROM}ENV PYTHONPATH=/app/myenv:/app/.venv/lib/python3.11/site-packages:/app/lib")
+    assert written.keys["paths"] == {"PYTHONPATH": ["/app/myenv", "/app/lib"]}
+
+
+def test_gunicorn_is_bound_over_its_config_file(init):
+    written = init({}, f'{FROM}EXPOSE 8080\nCMD ["gunicorn", "-c", "conf.py", "wsgi:app"]')
+    assert written.keys["serve"]["command"] == ["gunicorn", "--bind", "{host}:{port}", "-c", "conf.py", "wsgi:app"]

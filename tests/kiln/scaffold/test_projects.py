@@ -61,7 +61,9 @@ def test_a_route_that_may_be_under_a_prefix_is_not_asked(init):
 
 
 def test_the_example_of_a_dotenv_configures_the_self_test_less_its_secrets(init):
-    written = init({"main.py": API, ".env.example": 'API_KEY=hunter2\n# A=b\nexport MODE="a b" # c\nEMPTY=\n'})
+    written = init(
+        {"main.py": API, ".env.example": 'API_KEY=hunter2\n# A=b\nexport MODE="a b" # c\nEMPTY=\nURL=""\nPICK= # one\n'}
+    )
     assert written.keys["serve"]["test_env"] == {"API_KEY": "not-a-secret", "MODE": "a b"}
     assert "env" not in written.keys
 
@@ -120,6 +122,8 @@ def test_a_file_of_requests_that_is_there_is_left_alone(init, tmp_path):
         ('A.from_pretrained("team/net", revision="v2")', None, 1),
         ('A.from_pretrained("team/net")\nA.from_pretrained("other/net")', None, 1),
         ('A.from_pretrained("team/net")\nA.from_pretrained(os.environ["OTHER"])', None, 1),
+        ('NAME = os.environ.get("MODEL", "team/net")\nCrossEncoder(NAME)', {"net": "team/net"}, 0),
+        ('NAME = os.getenv("MODEL")\nCrossEncoder(NAME)', None, 1),
         ('name = "team/small"\nif big:\n    name = "team/big"\nCrossEncoder(name)', None, 1),
         ('whisper.load_model("tiny")', None, 1),
     ],
@@ -127,6 +131,21 @@ def test_a_file_of_requests_that_is_there_is_left_alone(init, tmp_path):
 def test_the_hub_models_that_the_code_names_are_baked_in(init, code, models, stops):
     written = init({"main.py": API + code, "saved/net/config.json": ""})
     assert (written.keys.get("models"), written.stops) == (models, ["the model loaded in main"] * stops)
+
+
+def test_the_dockerfiles_variable_chooses_the_model_over_its_default(init):
+    files = {"main.py": f'{API}NAME = os.getenv("MODEL", "team/small")\nCrossEncoder(NAME)'}
+    written = init(files, "FROM python\nENV MODEL=team/big\nCOPY . .\nCMD uvicorn main:app --port 80")
+    assert written.keys["models"] == {"big": "team/big"}
+
+
+def test_the_script_that_fills_bentomls_store_becomes_a_step(init):
+    service = "import bentoml\n@bentoml.service\nclass Net:\n    net = A.from_pretrained(stored.path)"
+    script = 'if __name__ == "__main__":\n    bentoml.transformers.save_model("net", A.from_pretrained("team/net"))'
+    written = init({"service.py": service, "fetch.py": script})
+    assert (written.keys["models"], written.stops) == ({"net": "team/net"}, [])
+    store = written.keys["env"]["BENTOML_HOME"]
+    assert written.keys["steps"] == [{"run": ["python", "fetch.py"]}, {"run": ["chmod", "-R", "a+rX", store]}]
 
 
 def test_two_apps_are_not_guessed_between(init):
