@@ -86,6 +86,15 @@ build.fast = {{ env.ANSWER = "41", inputs.third_party = "{headers.url}" }}
 
 
 @pytest.mark.extended
+def test_a_release_that_has_only_a_failing_source_is_told_to_give_way(lab, toy_stack, host, tmp_path):
+    sources.sdist(host.folder, "fast", files=EXTENSION)
+    site = toys.write(tmp_path / "site.toml", f'indexes.ours = "{host.url}"')
+    stack = toy_stack('requirement_files = ["r.txt"]', {"r.txt": f"--extra-index-url {host.url}\nfast==1.0"})
+    run = lab.using(KILN_CONFIG=site).json("build", stack)
+    assert run.rules == ["source.build"] and 'add "fast!=1.0" to `overrides`' in run.stderr
+
+
+@pytest.mark.extended
 def test_a_patch_to_c_is_compiled_and_a_failing_build_names_the_package_and_leaves_the_lock(lab, toy_stack, host):
     sdist = sources.sdist(host.folder, "fast", files=EXTENSION)
     text = f'requirements = ["fast @ http://{host.address}/{sdist.name}"]\nbuild.fast.env.ANSWER = "41"\n'
