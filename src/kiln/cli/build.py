@@ -1,5 +1,6 @@
 """kiln build"""
 
+import os
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -113,7 +114,7 @@ def _build_all(stacks: list[Stack], session: Session, options: pipeline.Options)
 
 
 def _build_one(stack: Stack, session: Session, options: pipeline.Options) -> Result:
-    return result_of(pipeline.build(stack, session, options), session.engine())
+    return result_of(stack, pipeline.build(stack, session, options), session.engine())
 
 
 def _name_of(stack: Stack) -> str:
@@ -127,7 +128,7 @@ def _reports_in(result: Result, stacks: list[Stack]) -> Iterator[tuple[str, Repo
         yield name, Report.of(built["report"]) if built["report"] else Report.of_failure(errors)
 
 
-def result_of(built: pipeline.Built, engine: Engine) -> Result:
+def result_of(stack: Stack, built: pipeline.Built, engine: Engine) -> Result:
     unpacked = size.of_layers(engine, built.image)
     fields = {
         "image": built.image.id,
@@ -137,12 +138,22 @@ def result_of(built: pipeline.Built, engine: Engine) -> Result:
         "report": built.report.document,
         "engine": {"kind": engine.kind, "version": engine.version, "command": engine.client_command},
     }
-    return Result(fields, _describe(built, unpacked, engine), built.report.findings, status=0 if built.tags else 1)
+    record = shlex.join(["kiln", "record", os.path.relpath(stack.path)])  # a name that the self-test does not know
+    findings = [
+        Finding(
+            each.severity, each.rule, *(text.replace("kiln record STACK", record) for text in (each.message, each.fix))
+        )
+        for each in built.report.findings
+    ]
+    return Result(fields, _describe(built, unpacked, engine), findings, status=0 if built.tags else 1)
 
 
 def _describe(built: pipeline.Built, unpacked: int, engine: Engine) -> str:
     name = built.tags[-1] if built.tags else built.image.id.removeprefix("sha256:")[:12]
-    command = " -- bash" if not built.tags else "" if image_needs.is_server(built.image) else " -- kiln-selftest"
+    is_server = image_needs.is_server(built.image)
+    command = " -- bash" if not built.tags else "" if is_server else " -- kiln-selftest"
+    ports = built.image.config.get("ExposedPorts") or {} if is_server else {}
+    published = [f"--publish=127.0.0.1:{port.partition('/')[0]}:{port.removesuffix('/tcp')}" for port in ports]
     rows = [
         ("verdict", built.report.summary),
         ("tags", "  ".join(built.tags) or "none"),
@@ -150,6 +161,6 @@ def _describe(built: pipeline.Built, unpacked: int, engine: Engine) -> str:
         ("size", f"{human_size(unpacked)} unpacked; see `kiln size {name}`"),
         ("report", str(report_store.path_of(built.report.image))),
         ("run it" if built.tags else "debug it", f"kiln run {name}{command}"),
-        ("or", shlex.join([*engine.client_command, "run", "--rm", "-it", name])),
+        ("or", shlex.join([*engine.client_command, "run", "--rm", "-it", *published, name])),
     ]
     return "\n".join(f"{label:<9}{text}" for label, text in rows)

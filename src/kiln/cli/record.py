@@ -22,7 +22,7 @@ def run(args: Namespace) -> Result:
     with open_session(offline=args.offline) as session:
         stack = stack_options.stack(args, session)
         built = pipeline.build(stack, session, options)
-        result = build.result_of(built, session.engine())
+        result = build.result_of(stack, built, session.engine())
     path = files.reference_path(stack)
     changes = {check.id: check.detail for check in built.recorded}
     result.fields |= {"reference": str(path) if built.tags else None, "changes": changes}

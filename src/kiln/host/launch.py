@@ -125,7 +125,8 @@ def _on_host_network(server: Serve, door: Port, *, is_asked: bool) -> Port:
         raise BadInput("usage", message, f"Put {' and '.join(lacking)} in the command, or leave out --publish.")
     if lacking:
         message = "the server is on the host's network and its command has no {host}, so other machines may reach it"
-        progress.warn("run.exposed", message, "To keep it to this machine, put {host} in the command.")
+        fix = "To keep it to this machine, put {host} in the command, as in --host {host} or --bind {host}:{port}."
+        progress.warn("run.exposed", message, fix)
     return door._replace(address="") if lacking else door
 
 

@@ -158,7 +158,7 @@ class Comparison:
         if error > limit:
             values = f"it is {new[0]:.6g}, not {old[0]:.6g}: " if len(old) == 1 else ""
             is_slight = _are_probabilities(old, new) and _drift(old, new) <= limit
-            text = f"{values}relative error {error:.3g} (limit {limit:g})"
+            text = f"{values}relative error {_relative_error(old, new):.3g} (limit {limit:g})"
             self.differences.append(Difference(place, text, is_slight=is_slight))
 
     def _texts(self, old: str, new: str, place: str) -> None:
@@ -183,9 +183,13 @@ def scales_of(bodies: Iterable[Any]) -> dict[str, float]:
     return {place: _rms(values) for place, values in found.items()}
 
 
+def _relative_error(old: list[float], new: list[float]) -> float:
+    return math.dist(old, new) / (math.hypot(*old) or math.hypot(*new) or 1)
+
+
 def _error(old: list[float], new: list[float], scale: float) -> float:
-    apart = math.dist(old, new)
-    error = apart / (math.hypot(*old) or math.hypot(*new) or 1)
+    """The relative error, or less where a probability or a score near zero would inflate it."""
+    apart, error = math.dist(old, new), _relative_error(old, new)
     if _are_probabilities(old, new):
         return min(error, max(apart, _drift(old, new)))
     return min(error, apart / (scale * math.sqrt(len(old)))) if scale and len(old) < VECTOR else error

@@ -18,7 +18,7 @@ _STRICTER = 10  # one server must agree with itself more closely than two vendor
 _SAME = 1e-4  # what agrees this well with the old reference stays as it is written there
 _MOST_BYTES = 1 << 20
 _MISTAKES = (401, 403, 404, 405)
-_VARIES = "Fix: have the server answer alike each time: call model.eval(), and ask for temperature 0 or a seed"
+_VARIES = "have the server answer alike each time: call model.eval(), and ask for temperature 0 or a seed"
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Recording:
         return checks, Reference(self.origin, answers)
 
     def _unsteady(self, name: str, twice: Comparison, advice: str) -> str:
-        fix = f"{_VARIES}. Or, if these fields may differ, put this in [answers]: {advice}" if advice else _VARIES
-        return f"The request {name} was sent twice, and got two answers:\n{listed(twice)}\n{fix}"
+        fix = f"if these fields may differ, put {advice} in [answers]. If not, {_VARIES}" if advice else _VARIES
+        return f"The request {name} was sent twice, and got two answers:\n{listed(twice)}\nFix: {fix}"
 
     def _alike(self, got: dict[str, Reply]) -> Iterator[tuple[str, str]]:
         """A server that gives one answer whatever it is asked would pass for ever."""

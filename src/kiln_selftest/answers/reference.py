@@ -10,7 +10,10 @@ from kiln_selftest.answers.replies import Reply
 from kiln_selftest.answers.traces import Trace
 
 _FORMAT = 1
-_ABOUT = "Written by `kiln record`. Each build must give these answers."
+_ABOUT = (
+    "Written by `kiln record`. Each build must give these answers."
+    " The sketches are not for reading: they find the layer where a wrong answer starts."
+)
 _WIDTH = 120
 _MOST_LISTED = 12
 

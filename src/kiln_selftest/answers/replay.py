@@ -62,6 +62,8 @@ class Replay:
         if not faults and is_same and (excuse := self._excuse(result, recorded, trace)):
             return Check(check_id(request.name), "passed", excuse)
         lines = [f"The answer to {request.name} ({request.route}) is not the recorded one:", listed(result), *faults]
+        if request.summary and request.name.endswith(request.fingerprint[:6]):  # a name that its writer never saw
+            lines.append(f"It was asked: {request.summary[:100]}{'...' * bool(request.summary[100:])}")
         if trace.compiled and traced and not (faults or comparison.of(expected, traced).differences):
             lines.append("The first place that differs is in a compiled region: with torch.compile off, it is right.")
         else:

@@ -20,6 +20,7 @@ START, ALIVE = "serve.start", "serve.alive"
 _LISTENS, _MEMORY, _STOP = "serve.listens", "serve.memory", "serve.stop"
 _HUNG_SECONDS = 1
 _SERVED = re.compile(r'(?m)^.* HTTP/1\.[01]" 2\d\d\b.*\n')  # an access log's line for a request that went well
+_TURNED_DOWN = re.compile(r'(?m)^.* HTTP/1\.[01]" 4\d\d\b.*\n')
 
 
 class ServeTier:
@@ -92,6 +93,8 @@ class ServeTier:
             if check.outcome == "failed":
                 running.log.settle()
                 printed = _SERVED.sub("", running.log.text(since))
+                if check.id.startswith("serve.answers"):  # which tell their own status, and are all sent at once
+                    printed = _TURNED_DOWN.sub("", printed)
                 said = self._diagnostician.with_words("The server, meanwhile:", printed)
                 check = replace(check, detail=f"{check.detail}\n{said}") if "\n" in said else check
                 has_failures = True

@@ -76,16 +76,20 @@ def test_a_folder_in_files_leaves_the_reference_out(stack):
 @pytest.mark.extended
 def test_the_first_build_records_and_only_record_replaces(lab, stack):
     lab, reference = lab.using(API_KEY=KEY), stack.with_suffix(".answers")
+    stack.with_name("requests.jsonl").write_text(f'{REQUEST}\n{{"name": "no-key", "path": "/gone"}}')
     built = lab.json("build", stack).ok().json
     first = reference.read_text()
     assert built["verdict"] == "verified" and json.loads(first)["answers"]["one"]["status"] == 200 and KEY not in first
     assert lab.json("build", stack, "--locked").ok().json["image"] == built["image"]
-    (replayed,) = (each for each in built["report"]["checks"] if each["id"].startswith("serve.answers"))
+    assert "-it --publish=127.0.0.1:8000:8000 " in lab("build", stack).ok().stdout
+    (replayed,) = (each for each in built["report"]["checks"] if each["id"].startswith("serve.answers[one"))
     assert (replayed["id"], replayed["detail"]) == ("serve.answers[one]", "as recorded")
 
     stack.with_name("server.py").write_text(server(1.1))
     wrong = lab.json("build", stack)
     assert "relative error 0.1 (limit 0.03)" in errors(wrong)["serve.answers[one]"]
+    assert f"{stack.name}`" in json.dumps(wrong.json["findings"]) and "record STACK" not in wrong.stderr
+    assert "/gone HTTP" not in wrong.stderr  # the server's line for the request that is meant to be turned down
     assert (wrong.status, wrong.json["tags"], reference.read_text()) == (1, [], first)
 
     sound = stack.read_text()

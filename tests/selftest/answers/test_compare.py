@@ -182,3 +182,7 @@ def test_what_cannot_be_decoded_is_said_to_be_not_compared():
     result = compared(b"OggS\0\xff\xfe", b"OggS\0\xff\xfd")
     assert (result.differences, result.uncompared) == ([], ["the reply: Ogg"])
     assert said(b"OggS\0\xff\xfe", b"fLaC\0\xff\xfe")
+
+
+def test_the_error_that_is_shown_is_that_of_the_two_numbers():
+    assert "it is 1, not -2: relative error 1.5 " in said({"score": -2.0}, {"score": 1.0}, scales={".score": 8.0})

@@ -109,6 +109,13 @@ def test_a_fault_is_refused_and_placed(service, code, expected):
     assert expected in detail and "The answer to owl" in detail and "torch 1 -> 2" in detail
 
 
+def test_a_request_with_no_name_is_quoted_when_it_fails(service):
+    service.lines = [OWL, {"path": RIVER["path"], "json": RIVER["json"]}]
+    service.record()
+    named, unnamed = sorted(service.failures("it.status = 500"))
+    assert 'It was asked: {"input": "长江"}' in unnamed and "It was asked" not in named
+
+
 def test_a_label_may_change_only_at_a_near_tie_of_the_logits(service):
     lead = "model.head.weight.data *= 0; model.head.bias.data[:2] = torch.tensor([5, {}])"
     service.lines = [LABEL]
