@@ -6,6 +6,7 @@ patches to follow the modules they belong to: it loads neither torch nor slow mo
 
 from kiln_compat._activation import activate, status
 from kiln_compat._cpu_limit import PATCH as _CPU_LIMIT
+from kiln_compat._full_collection import PATCH as _LATE_FULL_COLLECTION
 from kiln_compat._home import PATCH as _WRITABLE_HOME
 from kiln_compat._vendors import VENDORS as _VENDORS
 from kiln_compat._warm import PATCHES as _WARM_CACHES
@@ -29,5 +30,6 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-activate([_WRITABLE_HOME, _CPU_LIMIT, *_WARM_CACHES, *(patch for vendor in _VENDORS for patch in vendor.PATCHES)])
+_COMMON = [_WRITABLE_HOME, _CPU_LIMIT, _LATE_FULL_COLLECTION, *_WARM_CACHES]
+activate([*_COMMON, *(patch for vendor in _VENDORS for patch in vendor.PATCHES)])
 del activate, TYPE_CHECKING
