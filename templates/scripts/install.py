@@ -64,12 +64,13 @@ def install(folder: Path, target: str | None) -> None:
             *call,
         )
     if target is None:
-        for wheel in wheels:
-            _slim(_names_in(wheel), _matcher(folder / "leave-out.txt"), _matcher(folder / "strip.txt"))
-        is_skipped = _matcher(folder / "skip-bytecode.txt")
-        modules = {
-            name for wheel in wheels for name in _names_in(wheel) if name.endswith(".py") and not is_skipped(name)
-        }
+        is_left_out, is_stripped, is_skipped = (
+            _matcher(folder / name) for name in ("leave-out.txt", "strip.txt", "skip-bytecode.txt")
+        )
+        modules = set()
+        for files in map(_names_in, wheels):
+            _slim(files, is_left_out, is_stripped)
+            modules |= {name for name in files if name.endswith(".py") and not is_skipped(name)}
         bytecode.compile_all([path for name in modules if (path := SITE_PACKAGES / name).is_file()])
 
 
