@@ -1,6 +1,6 @@
 """The models of benchmarks/answers.py, and what is done to each. The names are methods in answers_server.py.
 
-The limits were settled on the first model of each task. The second is held out: change no limit for its sake.
+The limits were settled on the first model of each task. The others are held out: change no limit for their sake.
 """
 
 from dataclasses import dataclass, replace
@@ -62,6 +62,14 @@ _CHAT = Case(
     linear="mlp.down_proj",
     attention="self_attn",
 )
+_GPT2 = replace(
+    _CHAT,
+    source="distilbert/distilgpt2",
+    layers="transformer.h",
+    linear="mlp.c_proj",
+    attention="attn",
+    is_held_out=True,
+)
 _SPEECH = Case(
     "speech",
     "openai/whisper-tiny",
@@ -93,14 +101,9 @@ MODELS = {
     "resnet": _IMAGES,
     "e5": replace(_EMBEDDINGS, source="intfloat/e5-small-v2", is_held_out=True),
     "marco-tinybert": replace(_RERANKING, source="cross-encoder/ms-marco-TinyBERT-L2-v2", layer=1, is_held_out=True),
-    "distilgpt2": replace(
-        _CHAT,
-        source="distilbert/distilgpt2",
-        layers="transformer.h",
-        linear="mlp.c_proj",
-        attention="attn",
-        is_held_out=True,
-    ),
+    "distilgpt2": _GPT2,
+    "minilm-l12": replace(_EMBEDDINGS, source="sentence-transformers/all-MiniLM-L12-v2", is_held_out=True),
+    "gpt2": replace(_GPT2, source="openai-community/gpt2"),
     "wav2vec2": replace(
         _SPEECH,
         source="facebook/wav2vec2-base-960h",

@@ -15,6 +15,7 @@ TOLERANCE = 0.03
 VECTOR = 16  # numbers. Fewer are scores, each of which may be near zero by chance
 EXACT_FROM = 1e9  # so large a number is a time or an id
 
+_STRICTER = 10  # the tolerance leaves room for bfloat16 and another vendor, which not every comparison needs
 _MEDIA_FACTOR = 3
 _SCORE = re.compile(r"(?i)score|prob|confidence|logit|similarity|distance")
 _LABEL = re.compile(r"(?i)(label|class|pred)[^.]*$")
@@ -61,6 +62,10 @@ class Comparison:
         if result.has_tie:
             result.differences = [each for each in result.differences if each.key not in _FOLLOWS_TEXT]
         return result
+
+    @property
+    def strictly(self) -> "Comparison":
+        return replace(self, tolerance=self.tolerance / _STRICTER)
 
     @property
     def differs_in_wording_only(self) -> bool:

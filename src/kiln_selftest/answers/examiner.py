@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiln_selftest.answers import compare, standard
+from kiln_selftest.answers import standard
 from kiln_selftest.answers.interview import Interview, check_id
 from kiln_selftest.answers.processes import Processes
 from kiln_selftest.answers.record import Recording
@@ -77,8 +77,7 @@ class Examiner:
         return checks, reference.text() if reference else None
 
     def _interview(self, subject: Subject, requests: list[Request]) -> Interview:
-        tolerance = self._plan["tolerance"] or compare.TOLERANCE
-        return Interview(subject.send, subject.processes, requests, self._plan["ignore"], tolerance)
+        return Interview(subject.send, subject.processes, requests, self._plan["ignore"], self._plan["tolerance"])
 
     def _standard_as_recorded(self, subject: Subject) -> list[Request]:
         forms = (form for kind in standard.KINDS for each in _of_kind(kind, subject) for form in each)

@@ -18,7 +18,11 @@ class Interview:
     processes: Processes
     requests: list[Request]
     ignore: Collection[str] = ()
-    tolerance: float = compare.TOLERANCE
+    own_tolerance: float | None = None  # the stack's
+
+    @property
+    def tolerance(self) -> float:
+        return self.own_tolerance or compare.TOLERANCE
 
     def without_ignored(self, reply: Reply) -> Reply:
         return reply._replace(body=replies.without(reply.body, self.ignore))

@@ -14,7 +14,6 @@ from kiln_selftest.answers.requests import NoReply, Request
 from kiln_selftest.report import Check
 
 _CLOCK_SECONDS = 1.1  # between the two sendings, so that a field which holds the time shows itself
-_STRICTER = 10  # one server must agree with itself more closely than two vendors with each other
 _SAME = 1e-4  # what agrees this well with the old reference stays as it is written there
 _MOST_BYTES = 1 << 20
 _MISTAKES = (401, 403, 404, 405)
@@ -36,7 +35,7 @@ class Recording:
         got = {name: reply for name, reply in first.items() if isinstance(reply, Reply)}
         comparisons = self.interview.comparisons(got)
         twice = {
-            name: replace(comparisons[name], tolerance=self.interview.tolerance / _STRICTER).of(got[name], again)
+            name: comparisons[name].strictly.of(got[name], again)
             for name, again in second.items()
             if name in got and isinstance(again, Reply) and max(got[name].status, again.status) < 500
         }

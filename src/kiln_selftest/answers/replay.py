@@ -15,6 +15,9 @@ from kiln_selftest.report import Check
 
 _RECORD = "Fix: run `kiln record STACK`, and commit the reference"
 _FIX = "Fix: remove the cause; or, if the new answers are right, run `kiln record STACK`"
+_NO_ROUNDING = (
+    "The limit is this low because all is in float32 and the error jumps in one module, which rounding does not do."
+)
 _NO_LOGPROBS = "Without logprobs a near tie cannot be told from a fault, so ask for them in the request."
 
 
@@ -52,16 +55,22 @@ class Replay:
         faults = [f"It got the same answer as {twin}, which the reference tells apart."] * bool(twin)
         if again.differences:
             faults.append(f"It was sent twice, and got two answers: {again.differences[0]}")
-        if not (faults or result.differences):
+        recorded = self.reference.answers[request.name].trace
+        closely = comparison.strictly.of(expected, got[0])
+        is_in_doubt = bool(closely.differences) and not self.interview.own_tolerance and recorded.is_float32
+        if not (faults or result.differences or is_in_doubt):
             return _agreed(request, result)
 
-        recorded = self.reference.answers[request.name].trace
         trace, traced = self.interview.trace(request)
         # The trace speaks for the judged reply only if it gave the same one.
         is_same = traced is not None and not comparison.of(got[0], traced).differences
-        if not faults and is_same and (excuse := self._excuse(result, recorded, trace)):
+        has_jump = is_in_doubt and is_same and trace.is_float32 and traces.jumps_inside(recorded, trace)
+        if not (faults or has_jump or result.differences):
+            return _agreed(request, result)
+        if not (faults or has_jump) and is_same and (excuse := self._excuse(result, recorded, trace)):
             return Check(check_id(request.name), "passed", excuse)
-        lines = [f"The answer to {request.name} ({request.route}) is not the recorded one:", listed(result), *faults]
+        found = [listed(closely), _NO_ROUNDING] if has_jump and not result.differences else [listed(result)]
+        lines = [f"The answer to {request.name} ({request.route}) is not the recorded one:", *found, *faults]
         if request.summary and request.name.endswith(request.fingerprint[:6]):  # a name that its writer never saw
             lines.append(f"It was asked: {request.summary[:100]}{'...' * bool(request.summary[100:])}")
         if trace.compiled and traced and not (faults or comparison.of(expected, traced).differences):
@@ -95,7 +104,7 @@ class Replay:
 
 def _twin(name: str, reply: Reply, got: Mapping[str, object], expected: Mapping[str, Reply], usual: Comparison) -> str:
     """The request whose answer this one was given. Two answers may lie within the limit of each other."""
-    strict = replace(usual, tolerance=usual.tolerance / 10)
+    strict = usual.strictly
 
     def is_apart(other: Reply) -> bool:
         return strict.of(expected[name], other).largest > strict.tolerance

@@ -87,6 +87,10 @@ class Trace:
     def dtypes(self) -> set[str]:
         return {sketch.dtype for event in self.events for sketch in event.sketches.values()}
 
+    @property
+    def is_float32(self) -> bool:
+        return {each for each in self.dtypes if "float" in each} - {"float64"} == {"float32"}
+
     def calls(self) -> Iterator[tuple[tuple[str, str, int], Event, Event | None]]:
         """Each event, with a key that finds it in another trace, and the module in which it happened."""
         counts: Counter[tuple[str, str]] = Counter()
@@ -120,6 +124,18 @@ def first_difference(recorded: Trace, now: Trace) -> str:
                     gradual = gradual or f"{place}. The error grew step by step up to there"
             worst = max(worst, error)
     return gradual and dropped + gradual
+
+
+def jumps_inside(recorded: Trace, now: Trace) -> bool:
+    """Whether two float32 traces part at once, and not at the model's inputs or by a shape."""
+    expected, worst = {key: event.sketches for key, event, _ in recorded.calls()}, 0.0
+    for key, event, parent in now.calls():
+        before = expected.get(key, {})
+        error = max((before[name].error(each) for name, each in event.sketches.items() if name in before), default=0)
+        if error > max(_NOISE["float32"], _JUMP * worst):
+            return error < math.inf and (event.side == "out" or parent is not None)
+        worst = max(worst, error)
+    return False
 
 
 def first_inputs_differ(recorded: Trace, now: Trace) -> bool:

@@ -51,12 +51,13 @@ class Service:
     def __init__(self, subject, folder):
         self.subject, self.folder = subject, folder
         self.lines, self.ignore, self.packages = [OWL, RIVER], [], {"torch": "1"}
+        self.tolerance = None
 
     def examiner(self, code):
         self.subject.send(Request("", "POST", "/plant", "", body=json.dumps({"code": code}).encode()))
         path = toys.write(self.folder / "requests.jsonl", "\n".join(map(json.dumps, self.lines)))
         requests = requests_file.read(path) if self.lines else []
-        plan = {"ignore": self.ignore, "tolerance": None, "requests": requests}
+        plan = {"ignore": self.ignore, "tolerance": self.tolerance, "requests": requests}
         (self.folder / "plan.json").write_bytes(msgspec.json.encode(plan))
         return Examiner(self.folder, Origin("cpu", {}, self.packages))
 
@@ -107,6 +108,17 @@ def test_a_fault_is_refused_and_placed(service, code, expected):
     service.packages = {"torch": "2"}
     detail = service.failures(code)[0]
     assert expected in detail and "The answer to owl" in detail and "torch 1 -> 2" in detail
+
+
+def test_a_small_move_fails_only_if_it_jumps_in_a_float32_module_and_no_tolerance_is_set(service):
+    service.record()
+    small = "model.head.weight.data *= 1.015; model.head.bias.data *= 1.015"
+    detail = service.failures(small)[0]
+    assert "(limit 0.003)" in detail and "differs is head (Linear)" in detail
+    assert service.failures(f"{small}; model.half()") == []
+    assert service.failures("run = it.run; it.run = lambda text: run(text) * 1.015") == []
+    service.tolerance = 0.03
+    assert service.failures(small) == []
 
 
 def test_a_request_with_no_name_is_quoted_when_it_fails(service):
