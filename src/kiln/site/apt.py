@@ -9,6 +9,7 @@ from packageurl.contrib import purl2url
 
 from kiln.site.config import Site
 from kiln.site.urls import split_credentials
+from kiln.util.errors import BadInput
 
 HOST_SOURCES = Path("/etc/apt")
 _UBUNTU_SERVICES = {"ubuntu-snapshot": "https://snapshot.ubuntu.com", "launchpad": "https://launchpad.net"}
@@ -66,12 +67,23 @@ def secrets(site: Site) -> dict[str, bytes]:
         mirror, credentials = split_credentials(site.location(site.settings.apt[key]).rstrip("/"))
         rewrites.append(_rewrite(key.rstrip("/"), mirror))
         if credentials:
-            logins.append(f"machine {mirror} login {credentials[0]} password {credentials[1]}\n")
+            logins.append(_login(mirror, *credentials))
     return {
         "kiln-ca": site.ca_bundle.read_bytes(),
         "kiln-apt-mirrors": "".join(["# sed\n", *rewrites]).encode(),
         "kiln-apt-logins": "".join([*logins, "\n"]).encode(),
     }
+
+
+def _login(mirror: str, user: str, password: str) -> str:
+    """A line of apt's auth.conf, which splits at white space and has no quotes."""
+    if re.search(r"\s", user + password):
+        raise BadInput(
+            "apt.login",
+            f"the login for {mirror} has a space or a line end, which apt cannot send",
+            "Use a password or token without one.",
+        )
+    return f"machine {mirror} login {user}{f' password {password}' if password else ''}\n"
 
 
 def _rewrite(key: str, mirror: str) -> str:

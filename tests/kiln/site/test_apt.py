@@ -8,6 +8,7 @@ from packageurl.contrib import purl2url
 from kiln.site import apt
 from kiln.site.config import Site
 from kiln.site.schema import SiteFile
+from kiln.util.errors import BadInput
 from support import toys
 
 MIRROR = "http://mirror.invalid/m"
@@ -56,3 +57,17 @@ def test_a_distributions_name_means_its_own_archive_to_kiln_and_to_apt_alike(tmp
     sources = "deb [arch=amd64] {0} jammy main\nURIs: {0}\n"
     rewritten = subprocess.check_output(["sed", "-Ef", script], input=sources.format(address), text=True)
     assert rewritten == sources.format(expected)
+
+
+def test_a_token_with_no_password_does_not_take_the_next_line_for_one():
+    site = Site(SiteFile(apt={"debian": "http://token@one.invalid/d", "ubuntu": "http://me:p%40ss@two.invalid/u"}))
+    assert apt.secrets(site)["kiln-apt-logins"].decode().split() == [
+        *("machine", "http://one.invalid/d", "login", "token"),
+        *("machine", "http://two.invalid/u", "login", "me", "password", "p@ss"),
+    ]
+
+
+def test_a_password_that_apt_would_cut_short_is_refused_and_not_shown():
+    with pytest.raises(BadInput, match="has a space") as raised:
+        apt.secrets(Site(SiteFile(apt={"debian": "http://me:open%20sesame@mirror.invalid/d"})))
+    assert "sesame" not in str(raised.value)
