@@ -7,10 +7,7 @@ of its own, since within one call either wheel may win.
 from __future__ import annotations
 
 import argparse
-import base64
-import csv
 import fnmatch
-import hashlib
 import os
 import re
 import subprocess
@@ -23,6 +20,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import bytecode
+import records
 import symbols
 from reproducible import normalized_mtimes
 
@@ -83,7 +81,6 @@ def restore(folder: Path) -> None:
 
 
 def _slim(names: list[str], is_left_out: Callable[[str], bool], is_stripped: Callable[[str], bool]) -> None:
-    """The package's RECORD stays true."""
     gone = set(filter(is_left_out, (name for name in names if ".dist-info/" not in name)))
     for path in (SITE_PACKAGES / name for name in gone if not name.endswith("/")):
         path.unlink(missing_ok=True)
@@ -91,22 +88,10 @@ def _slim(names: list[str], is_left_out: Callable[[str], bool], is_stripped: Cal
         with suppress(OSError):  # it holds something else too
             (SITE_PACKAGES / folder).rmdir()
     libraries = (name for name in names if is_stripped(name) and (SITE_PACKAGES / name).is_file())
-    stripped = {name: _row(name) for name in libraries if symbols.strip(SITE_PACKAGES / name)}
+    stripped = [name for name in libraries if symbols.strip(SITE_PACKAGES / name)]
     if gone or stripped:
-        record = SITE_PACKAGES / next(name for name in names if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
-        rows = list(csv.reader(record.read_text(encoding="utf-8").splitlines()))
-        with record.open("w", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerows(
-                stripped.get(row[0], row) for row in rows if row[0] not in gone
-            )
-
-
-def _row(name: str) -> list[str]:
-    digest, path = hashlib.sha256(), SITE_PACKAGES / name
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return [name, f"sha256={base64.urlsafe_b64encode(digest.digest()).rstrip(b'=').decode()}", str(path.stat().st_size)]
+        record = next(name for name in names if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
+        records.update(SITE_PACKAGES / record, [*gone, *stripped])
 
 
 def _names_in(wheel: Path) -> list[str]:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import csv
-import hashlib
 import importlib.metadata
 import json
 import sys
@@ -15,6 +12,7 @@ from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
 
 import bytecode
+import records
 from reproducible import normalized_mtimes
 
 Patch = dict[str, Any]  # as kiln.stack.patches makes it
@@ -57,7 +55,7 @@ def _apply_to_installed(distribution: importlib.metadata.Distribution, patches: 
     record = next((site / each for each in distribution.files or [] if each.match("*.dist-info/RECORD")), None)
     if record is None:
         _fail(f"{distribution.metadata['Name']} has no RECORD, so its files are not known")
-    rows = {row[0]: row for row in csv.reader(record.read_text().splitlines()) if row}
+    rows = records.rows_of(record)
     folders = {Path(each).parts[0] for each in rows if "/" in each}
 
     def find(file: File) -> Path | None:
@@ -66,17 +64,9 @@ def _apply_to_installed(distribution: importlib.metadata.Distribution, patches: 
 
     changed = []
     for patch in patches:
-        for path in _apply(patch, find):
-            changed.append(path)
-            name = str(path.relative_to(site))
-            if path.exists():
-                rows[name] = _row(name, path.read_bytes())
-            else:
-                del rows[name]
-    if changed:
-        record.unlink()
-        with record.open("w", newline="") as listing:
-            csv.writer(listing, lineterminator="\n").writerows(rows.values())
+        changed += (paths := _apply(patch, find))
+        records.update(record, (str(path.relative_to(site)) for path in paths))
+        rows = records.rows_of(record)  # the next patch may change a file that this one made
     return changed
 
 
@@ -137,11 +127,6 @@ def _with_hunks(lines: list[str], file: File, patch: str) -> list[str]:
 
 def _starts_of(part: list[str], lines: list[str], first: int) -> list[int]:
     return [start for start in range(first, len(lines) + 1) if lines[start : start + len(part)] == part]
-
-
-def _row(file: str, data: bytes) -> list[str]:
-    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-    return [file, f"sha256={digest}", str(len(data))]
 
 
 def _fail(cause: str) -> NoReturn:
