@@ -57,7 +57,7 @@ class Trial:
 
     def __str__(self) -> str:
         errors = list(
-            map(float, re.findall(r"(?:error|moved by) (\d[\d.e-]*)", "\n".join(self.failures + self.passes)))
+            map(float, re.findall(r"(?:error|moved by) (\d[\d.e+-]*)", "\n".join(self.failures + self.passes)))
         )
         if self.place:
             said = "MISSED" if not self.failures else "refused, named" if self.is_named else "refused, MISNAMED"
