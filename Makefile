@@ -72,7 +72,7 @@ test: lint ## lint, then the main tests, with real builds
 test-quick: .venv/.developer ## the tests that need no engine and little time
 	$(PYTEST) -m 'not (slow or engine or extended or rehearsal or heavy)' $(ARGS)
 
-test-extended: .venv/.developer ## the longer tests: other engines, hosts and builders, and whole journeys
+test-extended: .venv/.developer ## the longer tests: more builds, registries, other engines and hosts, and whole journeys
 	$(PYTEST) -m 'extended and not (rehearsal or heavy)' $(ARGS)
 
 test-heavy: .venv/.developer ## the tests that download gigabytes

@@ -16,7 +16,7 @@ from rehearsal import parts, rehearsals
 from support import toys
 from support.engines import build_image, fetch_wheels, session_of
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 STACK = """
 extends = "{parent}"

@@ -119,6 +119,7 @@ print(six.__author__)
 """
 
 
+@pytest.mark.extended
 def test_a_patch_to_a_real_wheel_keeps_its_records_true_and_a_stale_one_names_its_hunk(lab, toy_stack):
     text = 'requirements = ["six==1.16.0"]\npatches.six = ["a.patch"]'
     version = '__version__ = "1.16.0"'

@@ -91,6 +91,7 @@ def test_the_file_beside_a_parent_stack_counts(tmp_path):
     assert set(user_files.of_entry(child, "/app")) == {"b", "keys", "main.py"}
 
 
+@pytest.mark.extended
 def test_any_ignore_file_chooses_what_buildkit_chooses(lab, tmp_path):
     if "DOCKER_HOST" not in lab.env:
         pytest.skip("Docker cannot be started here")

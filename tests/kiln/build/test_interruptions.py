@@ -61,6 +61,7 @@ def test_a_build_is_interrupted_in_a_layer_and_in_the_self_test_and_the_next_suc
     assert lab.json("build", slow_stack).ok().json["verdict"] == "verified"
 
 
+@pytest.mark.extended
 def test_an_apt_mirror_that_hangs_is_interrupted_and_one_that_fails_is_named(lab, os_stage, toy_stack, tmp_path):
     def mirrored_at(address):
         site = "".join(f'apt.{name} = "http://{address}/{name}"\n' for name in ("debian", "debian-security"))

@@ -16,7 +16,7 @@ from support.engines import copy_image, engine_of
 from support.fixtures.toy_stack import on_base, write_stack
 from support.index import Index
 
-pytestmark = pytest.mark.xdist_group("locked-os")
+pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("locked-os")]
 
 ARCHIVE = "https://vendor.invalid/apt"
 SERVICE = """
@@ -141,7 +141,6 @@ def test_a_lock_with_no_debs_gains_them_and_nothing_else_moves(site, tmp_path):
     assert replace(location.locked_target(load(str(stack))), os=None) == before
 
 
-@pytest.mark.extended
 def test_podman_too_gives_one_image_twice(lab, embedded_lab, slim_base, toy_stack):
     if lab is not embedded_lab:
         copy_image(slim_base, lab, embedded_lab)

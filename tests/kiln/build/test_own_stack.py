@@ -16,7 +16,7 @@ from support.debian_mirror import DebianMirror
 from support.engines import copy_image
 from support.index import Index
 
-pytestmark = pytest.mark.xdist_group("own-stack")
+pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("own-stack")]
 
 PASSWORD = "hunter2-s3cret"
 AWKWARD = "$HOME ${X:-y} `id` \"q\" 'r' \\n {{ 7*7 }} # <<EOF 语音 \\"
@@ -127,7 +127,6 @@ def test_docker_builds_it(on_docker):
     assert on_docker.ok().json["verdict"] == "verified"
 
 
-@pytest.mark.extended
 def test_the_embedded_engine_builds_it_and_says_how_to_reach_it(on_podman, embedded_lab, site):
     built = on_podman.ok().json
     assert (built["verdict"], built["tags"][1]) == ("verified", "kiln/cpu:my-speech-v2-generic")

@@ -76,7 +76,7 @@ def test_no_golden_file_has_outlived_its_stack():
     assert set(GOLDEN.iterdir()) == set(map(golden_path, STACKS))
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_hadolint_finds_nothing(tmp_path):
     texts = {f"{s.vendor.name}-{s.slug}-{s.chip}-{s.platform.arch}": dockerfile(s) for n in STACKS for s in variants(n)}
     locked = Base("registry", "2.35", digest=f"sha256:{'0' * 64}", env={"PATH": "/sdk/bin:/usr/bin"})

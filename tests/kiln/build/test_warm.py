@@ -9,7 +9,7 @@ from support.engines import engine_of
 from support.fixtures.toy_stack import toy_wheels, write_stack
 from support.runner import CHECKOUT
 
-pytestmark = pytest.mark.xdist_group("warm")
+pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("warm")]
 
 KERNELS = """
 import os, pathlib
@@ -146,7 +146,6 @@ def test_a_default_server_is_warmed_by_its_start_and_its_tests(lab, toy_parent, 
     assert output(lab, built, program=program).startswith("0 kernels.")
 
 
-@pytest.mark.extended
 def test_with_no_card_it_is_refused_unless_it_is_optional(lab, toy_parent, tmp_path):
     vendor = 'title = "Acme"\ndefault_stack = "torch"\ndefault_chip = "a1"\nchips.a1.description = "A1"\n'
     card = 'selftest = { device = "acme", driver_libraries = ["libacme.so"], driver_stubs = ["/usr/lib"] }\n'

@@ -18,7 +18,7 @@ from kiln.util import home, platforms, processes
 from kiln.util.errors import Unavailable
 from support import shipping
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 AMD64, ARM64 = platforms.PLATFORMS
 
 

@@ -20,7 +20,7 @@ from kiln.util.errors import Unavailable
 from support import registry, shipping, toys
 from support.registry import Quirks
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 OTHER_ARCH = next(each.arch for each in platforms.PLATFORMS if each != platforms.native())
 EMPTY = "application/vnd.oci.empty.v1+json"
 MANIFESTS = "/(manifests|tags|referrers)/"  # Docker itself cannot push where an absent blob is denied

@@ -13,7 +13,7 @@ from support import hosts, shipping
 from support.engines import engine_of
 from support.runner import CACHE
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("cards")]
 S5000 = {"vendor": "musa", "chip": "s5000"}
 
 

@@ -6,7 +6,7 @@ from kiln.release import attestations
 from support import hosts, shipping, toys
 from support.engines import engine_of
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 S5000 = {"vendor": "musa", "chip": "s5000"}
 
 

@@ -5,7 +5,7 @@ import pytest
 from kiln.registry import manifests
 from support import registry, shipping
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 
 def push(runner, toy):

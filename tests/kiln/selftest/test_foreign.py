@@ -13,7 +13,7 @@ from support.engines import fetch_wheels
 from support.runner import CHECKOUT
 from support.toy_image import TOY_TORCH
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 ON_PATH = "ENV PATH=/opt/venv/bin:/usr/bin:/bin"
 SITE = "/opt/venv/lib/python3.11/site-packages"
@@ -119,7 +119,6 @@ def test_an_old_python_or_none_is_said_and_does_not_stop_the_others(lab, shelf, 
     assert [line.split()[-1] for line in run.stdout.splitlines()] == ["VERDICT", "failed", "partial"]
 
 
-@pytest.mark.extended
 def test_the_overlay_brings_this_checkouts_compat(lab, shelf, cpu_image):
     ours, venv = cpu_image["image"], "/opt/kiln/venv/lib/python3.11/site-packages"
     foreign = shelf.layered(ours, f"rm -r {venv}/kiln_compat*", "LABEL io.torchkiln.vendor=")

@@ -18,7 +18,7 @@ from kiln.util.errors import Refused
 from support.fixtures.toy_stack import on_base, write_stack
 from support.toys import write
 
-pytestmark = pytest.mark.xdist_group("service-conditions")
+pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("service-conditions")]
 
 SECRET = "licence-7f3a9c41"
 SERVER = """
