@@ -18,7 +18,8 @@ from support.engines import engine_of
 from support.small_images import labels
 from support.toys import write
 
-pytestmark = pytest.mark.slow
+# In one worker, since a kiln passes over a card that another has claimed.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cards")]
 
 SELFTEST = """#!/bin/sh
 verdict=candidate outcome=not-run nodes=none
