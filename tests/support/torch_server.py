@@ -50,6 +50,11 @@ class Handler(BaseHTTPRequestHandler):
             exec(body["code"], {"it": self.service, "model": self.service.model, "torch": torch, "time": time})
         elif self.path == "/label":
             reply = {"label": f"class {service.run(body['input']).argmax()}"}
+        elif self.path == "/next-token":
+            values, tokens = service.run(body["input"]).log_softmax(0).topk(3)
+            top = [{"token": str(int(token)), "logprob": float(values[at])} for at, token in enumerate(tokens)]
+            content = [{**top[0], "top_logprobs": top}]
+            reply = {"choices": [{"message": {"content": top[0]["token"]}, "logprobs": {"content": content}}]}
         elif self.path == "/odds":
             reply = {"probabilities": (service.run(body["input"])[:2] * service.gain).softmax(0).tolist()}
         elif self.path == "/v1/embeddings":

@@ -15,9 +15,7 @@ from kiln_selftest.report import Check
 
 _RECORD = "Fix: run `kiln record STACK`, and commit the reference"
 _FIX = "Fix: remove the cause; or, if the new answers are right, run `kiln record STACK`"
-_NO_ROUNDING = (
-    "The limit is this low because all is in float32 and the error jumps in one module, which rounding does not do."
-)
+_NO_ROUNDING = "The limit is this low because all is in float32 and {}, which rounding does not do."
 _NO_LOGPROBS = "Without logprobs a near tie cannot be told from a fault, so ask for them in the request."
 
 
@@ -64,12 +62,12 @@ class Replay:
         trace, traced = self.interview.trace(request)
         # The trace speaks for the judged reply only if it gave the same one.
         is_same = traced is not None and not comparison.of(got[0], traced).differences
-        has_jump = is_in_doubt and is_same and trace.is_float32 and traces.jumps_inside(recorded, trace)
-        if not (faults or has_jump or result.differences):
+        cause = _other_than_rounding(result, recorded, trace) if is_in_doubt and is_same and trace.is_float32 else ""
+        if not (faults or cause or result.differences):
             return _agreed(request, result)
-        if not (faults or has_jump) and is_same and (excuse := self._excuse(result, recorded, trace)):
+        if not (faults or cause) and is_same and (excuse := self._excuse(result, recorded, trace)):
             return Check(check_id(request.name), "passed", excuse)
-        found = [listed(closely), _NO_ROUNDING] if has_jump and not result.differences else [listed(result)]
+        found = [listed(closely), cause] if cause and not result.differences else [listed(result)]
         lines = [f"The answer to {request.name} ({request.route}) is not the recorded one:", *found, *faults]
         if request.summary and request.name.endswith(request.fingerprint[:6]):  # a name that its writer never saw
             lines.append(f"It was asked: {request.summary[:100]}{'...' * bool(request.summary[100:])}")
@@ -100,6 +98,15 @@ class Replay:
         rows = zip(recorded.choices, now.choices, strict=True)
         partings = [generation.compare_steps(*pair, self.interview.tolerance) for pair in rows]
         return any(each.at_a_tie for each in partings) and not any(each.fault for each in partings)
+
+
+def _other_than_rounding(result: Comparison, recorded: Trace, now: Trace) -> str:
+    if traces.jumps_inside(recorded, now):
+        return _NO_ROUNDING.format("the error jumps in one module")
+    # Padding changes the inputs too, and does no harm. So they count only where the text has changed.
+    if result.has_tie and traces.first_inputs_differ(recorded, now):
+        return _NO_ROUNDING.format("the model got other inputs")
+    return ""
 
 
 def _twin(name: str, reply: Reply, got: Mapping[str, object], expected: Mapping[str, Reply], usual: Comparison) -> str:

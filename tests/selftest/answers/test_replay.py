@@ -136,6 +136,16 @@ def test_a_label_may_change_only_at_a_near_tie_of_the_logits(service):
     assert "head (Linear)" in service.failures(lead.format(9))[0]
 
 
+def test_a_near_tie_does_not_excuse_a_text_that_came_from_other_tokens(service):
+    lead = "model.head.weight.data *= 0; model.head.bias.data[:2] = torch.tensor([5, {}]); "
+    spaced = "it.tokenize = lambda text: f' {text}'.encode()"
+    service.lines = [LABEL | {"path": "/next-token"}]
+    service.record(lead.format(4.9))
+    assert service.failures(lead.format(4.9) + spaced) == []
+    assert "differs is the model's inputs" in service.failures(lead.format(5.1) + spaced)[0]
+    assert service.failures(lead.format(5.1) + "model.half()") == []
+
+
 def test_probabilities_may_move_a_little_further_in_half_precision_if_every_module_agrees(service):
     large = "model.head.weight.data *= 0; model.head.bias.data[:] = 40; model.head.bias.data[0] = 40.12; it.gain = 2; "
     service.lines = [LABEL | {"path": "/odds"}]
