@@ -1,6 +1,7 @@
 """The models of benchmarks/answers.py, and what is done to each. The names are methods in answers_server.py.
 
-The limits were settled on the first model of each task. The others are held out: change no limit for their sake.
+The limits were settled on the first model of each task. The others are held out: change no limit for their sake,
+and after a new rule, add models that it has not seen.
 """
 
 from dataclasses import dataclass, replace
