@@ -1,5 +1,7 @@
 """A binary that would not load fails the image only if it matters."""
 
+import sysconfig
+
 import pytest
 
 from kiln_selftest.inspection import variants
@@ -140,3 +142,30 @@ def test_a_waiver_or_an_adopted_base_excuses_the_binary_on_import_too(image, bui
 )
 def test_families(names, is_family):
     assert variants.families(names.split()) == [names.split()] * is_family
+
+
+def test_an_extension_that_finds_torchs_libraries_only_after_torch_is_sound(make_image):
+    image = make_image()
+    c10 = image.library("libc10.so")
+    loading = "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libc10.so')" + TOY_TORCH["torch/__init__.py"]
+    image.install(
+        "torch", "2.13.0", {**TOY_TORCH, "torch/__init__.py": loading, "torch/lib/libc10.so": c10.read_bytes()}
+    )
+    module = """#include <Python.h>
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "kernels"};
+        PyMODINIT_FUNC PyInit_kernels() { return PyModule_Create(&module); }"""
+
+    def extension(source, library=c10):
+        return image.library("user.so", source, library, f"-I{sysconfig.get_path('include')}").read_bytes()
+
+    image.require("kernels", {"kernels.abi3.so": extension(module)})
+    image.require("misnamed", {"misnamed.abi3.so": extension(module)})
+    image.require("ops", {"ops.abi3.so": extension("")})
+    image.require("inner", {"inner/__init__.py": "import inner._C", "inner/_C.abi3.so": extension("")})
+    image.require("gpu", {"gpu.abi3.so": extension("", image.library("libc10_cuda.so"))})
+    result = image.test("host", "host.import")
+    assert result.detail("host.import[kernels]", "passed") == ""
+    assert "no module but a library" in result.detail("host.import[ops]", "skipped")
+    assert "PyInit_misnamed" in result.detail("host.import[misnamed]", "failed")
+    assert "PyInit__C" in result.detail("host.import[inner]", "failed")
+    assert "libc10_cuda.so" in result.detail("host.import[gpu]", "failed")

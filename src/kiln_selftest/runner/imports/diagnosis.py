@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass, field, replace
 
 from kiln_selftest import explain
-from kiln_selftest.inspection import cures, loader, modules, programs
+from kiln_selftest.inspection import cures, elf, loader, modules, programs
 from kiln_selftest.inspection.binaries import Binaries, Fault
 from kiln_selftest.inspection.own_code import OwnCode
 from kiln_selftest.manifest import Manifest
@@ -25,6 +25,7 @@ _WANTS_CARD = re.compile(
     r"|Error_?NoDevice|ERROR_NO_DEVICE|NVMLError|\b(?:cu|mu|acl)Init\b|\baclrt\w+",
     re.IGNORECASE,
 )
+_NO_ENTRY = "does not define module export function"
 _OPTIONAL_STDLIB = ("tkinter", "_tkinter")
 _OF_THE_LOADER = re.compile(r"undefined symbol|version `\S+' not found|cannot import name|static TLS")
 
@@ -56,6 +57,8 @@ class Diagnostician:
     def of(self, subject: Subject, failure: Failure, *, on_card: bool = False) -> Diagnosis:
         if self._beside_server and os.strerror(errno.EADDRINUSE) in failure.said:
             return Diagnosis("skipped", "it opens a port that the running server holds")
+        if _is_plain_library(subject, failure):
+            return Diagnosis("skipped", "it loads, and is no module but a library, as for torch.ops.load_library")
         if subject.ancillary and (excuse := self._excuse(subject, failure)):
             return excuse
         faults = self._faults_behind(failure)
@@ -130,6 +133,15 @@ def of_output(output: str) -> Diagnosis:
     if found := programs.complaints(output.splitlines()):
         return Diagnosis("warned", "\n".join(["It imports, and says:", *found.values()]), "; ".join(found))
     return Diagnosis("passed", "")
+
+
+def _is_plain_library(subject: Subject, failure: Failure) -> bool:
+    """One whose PyInit function has the wrong name is a broken module."""
+    own = {step.module.rpartition(".")[2] for step in subject.steps}
+    for path, error in failure.loads.items():
+        if _NO_ENTRY in error and os.path.basename(path).partition(".")[0] in own and (binary := elf.read(path)):
+            return not any(symbol.startswith(b"PyInit_") for symbol in binary.defined)
+    return False
 
 
 def _says_it_wants_a_card(failure: Failure) -> bool:

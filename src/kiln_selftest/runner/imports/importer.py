@@ -39,6 +39,19 @@ def find_library(name: str, search: Callable[[str], "str | None"] = ctypes.util.
     return found
 
 
+def execute(statement: str) -> None:
+    """An extension such as flash_attn_2_cuda finds torch's libraries only once torch has loaded them."""
+    try:
+        exec(statement, {"__name__": "__main__"})
+    except (ImportError, OSError) as error:
+        wants_torch = str(error).startswith(("libc10", "libtorch")) and "cannot open shared object" in str(error)
+        if not wants_torch or "torch" in sys.modules:
+            raise
+    else:
+        return
+    exec(f"import torch; {statement}", {"__name__": "__main__"})
+
+
 def require_content(name: str) -> None:
     """Any folder on sys.path imports, the working folder's too."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
@@ -89,7 +102,7 @@ def main(steps: list[list[str]], explain_file: str) -> None:
             not_found.clear()
             failure = None
             try:
-                exec(statement, {"__name__": "__main__"})
+                execute(statement)
                 require_content(module)
             except BaseException as error:
                 failure = describe(error, explain_file)
